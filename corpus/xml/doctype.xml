@@ -1,0 +1,2 @@
+<!DOCTYPE log [<!ELEMENT log (#PCDATA)><!ENTITY w "wind">]>
+<log>&w;</log>

@@ -1,0 +1,107 @@
+//! A private `/tmp` where there are no mount namespaces.
+//!
+//! A seccomp filter traps each call that libc makes with a path. The handler makes the call itself, with paths in the
+//! temporary folders moved into the scratch folder. This is a convenience: Landlock guards the real folders.
+
+use crate::abi::{TEMPORARY_FOLDERS, path};
+use crate::signals::{self, Context, Information, SIGSYS, register};
+use crate::sys::{self, nr};
+use crate::text::Text;
+use crate::{objects, session};
+use core::ffi::{CStr, c_char};
+
+/// System calls, each with a bit for every argument that is a path.
+#[rustfmt::skip]
+const CALLS: [(u8, &[u32]); 5] = [
+    // open, stat, lstat, access, truncate, chdir, mkdir, rmdir, creat, unlink, readlink, mknod, statfs
+    (0b1, &[2, 4, 6, 21, 76, 80, 83, 84, 85, 87, 89, 133, 137]),
+    // symlink, openat, mkdirat, mknodat, newfstatat, unlinkat, readlinkat, faccessat, statx, faccessat2
+    (0b10, &[88, 257, 258, 259, 262, 263, 267, 269, 332, 439]),
+    // rename, link
+    (0b11, &[82, 86]),
+    // symlinkat
+    (0b100, &[266]),
+    // renameat, linkat, renameat2
+    (0b1010, &[264, 265, 316]),
+];
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+struct Instruction {
+    code: u16,
+    if_true: u8,
+    if_false: u8,
+    value: u32,
+}
+
+unsafe extern "C" {
+    fn __errno_location() -> *mut i32;
+}
+
+pub fn install() {
+    const LOAD: u16 = 0x20;
+    const EQUAL: u16 = 0x15;
+    const AT_LEAST: u16 = 0x35;
+    const RETURN: u16 = 0x06;
+    const ALLOW: u32 = 0x7fff_0000;
+    const TRAP: u32 = 0x0003_0000;
+    let in_libc = __errno_location as *const () as usize;
+    let Some(libc) = objects::containing(in_libc).and_then(|object| object.segment_at(in_libc)) else { return };
+
+    let mut program = [Instruction { code: RETURN, if_true: 0, if_false: 0, value: ALLOW }; 64];
+    let mut len = 0;
+    let mut emit = |code, value, if_true: usize, if_false: usize| {
+        program[len] = Instruction { code, if_true: if_true as u8, if_false: if_false as u8, value };
+        len += 1;
+    };
+    let numbers = || CALLS.iter().flat_map(|(_, numbers)| numbers.iter());
+    emit(LOAD, 0, 0, 0);
+    for (index, &number) in numbers().enumerate() {
+        emit(EQUAL, number, numbers().count() - index, 0);
+    }
+    emit(RETURN, ALLOW, 0, 0);
+    // Only calls from libc's code trap. In a static program that range holds the runtime's own calls too.
+    emit(LOAD, 12, 0, 0);
+    emit(EQUAL, (libc.start >> 32) as u32, 0, 5);
+    emit(LOAD, 8, 0, 0);
+    emit(EQUAL, sys::gate_address() as u32, 3, 0);
+    emit(AT_LEAST, libc.start as u32, 0, 2);
+    emit(AT_LEAST, libc.end as u32, 1, 0);
+    emit(RETURN, TRAP, 0, 0);
+    emit(RETURN, ALLOW, 0, 0);
+
+    signals::handle(SIGSYS, on_trap);
+    const SET_MODE_FILTER: usize = 1;
+    const SPEC_ALLOW: usize = 4;
+    // SAFETY: the array has the layout of `sock_fprog`.
+    unsafe {
+        syscall!(nr::SECCOMP, SET_MODE_FILTER, SPEC_ALLOW, [len, program.as_ptr().addr()].as_ptr());
+        // The filter outlives `exec` and the handler does not. With addresses random again, another program's libc
+        // lies elsewhere, and never traps.
+        syscall!(nr::PERSONALITY, 0);
+    }
+}
+
+extern "C" fn on_trap(_: i32, _: &Information, context: &mut Context) {
+    let number = context.registers[register::RAX];
+    let paths = CALLS.iter().find(|(_, numbers)| numbers.contains(&(number as u32))).map_or(0, |(paths, _)| *paths);
+    let mut arguments = register::ARGUMENTS.map(|register| context.registers[register]);
+    let mut moved = [const { None }; 2];
+    let positions = (0..arguments.len()).filter(|position| paths & (1 << position) != 0);
+    for (position, moved) in positions.zip(&mut moved) {
+        if arguments[position] != 0 {
+            // SAFETY: the target passed this as a C string.
+            *moved = redirected(unsafe { CStr::from_ptr(arguments[position] as *const c_char) }.to_bytes());
+            arguments[position] = moved.as_ref().map_or(arguments[position], |path: &Text| path.bytes().as_ptr().addr());
+        }
+    }
+    // SAFETY: the target's own call, with other paths.
+    context.registers[register::RAX] = unsafe { sys::call(number, &arguments) } as usize;
+}
+
+fn redirected(path: &[u8]) -> Option<Text> {
+    let inside = |folder: &[u8]| path.strip_prefix(folder).filter(|rest| matches!(rest.first(), None | Some(b'/')));
+    let rest = TEMPORARY_FOLDERS.iter().find_map(|folder| inside(folder.as_bytes()))?;
+    let is_real = session::paths(path::VISIBLE).any(|visible| inside(visible.to_bytes()).is_some());
+    (!is_real).then(|| Text::of(&[session::path(path::SCRATCH).to_bytes(), rest]))
+}

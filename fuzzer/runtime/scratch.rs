@@ -1,0 +1,108 @@
+//! Puts the scratch folder back as it was when the target finished its set-up.
+
+use crate::abi::path;
+use crate::session;
+use crate::sys::{self, AT_FDCWD, File, Global, O_DIRECTORY, O_NOFOLLOW, nr};
+use core::ffi::CStr;
+
+const MAX_KEPT: usize = 1 << 16;
+/// Deeper folders are left in place: each level takes stack and a descriptor.
+const MAX_DEPTH: usize = 512;
+
+/// An entry that was there after set-up. File systems reuse inode numbers, so the name counts too.
+#[derive(Clone, Copy)]
+struct Kept {
+    identity: u64,
+    /// A folder on the scratch folder's own file system, and not one of the user's mounted in it.
+    look_inside: bool,
+}
+
+static KEPT: Global<&[Kept]> = Global::new(&[]);
+
+fn identity(name: &CStr, inode: u64) -> u64 {
+    name.to_bytes().iter().fold(inode, |hash, &byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3))
+}
+
+fn open_folder(parent: i32, name: &CStr) -> Option<File> {
+    File::open(parent, name, O_DIRECTORY | O_NOFOLLOW).or_else(|| {
+        // SAFETY: the name is a C string. The target may have made its folder unreadable.
+        unsafe { syscall!(nr::FCHMODAT, parent, name.as_ptr(), 0o700) };
+        File::open(parent, name, O_DIRECTORY | O_NOFOLLOW)
+    })
+}
+
+pub fn remember() {
+    fn walk(parent: i32, name: &CStr, device: u64, kept: &mut [Kept], count: &mut usize) {
+        let Some(folder) = open_folder(parent, name) else { return };
+        folder.each_entry(|name, inode, is_folder| {
+            let look_inside = is_folder && sys::status(folder.0, name).is_some_and(|status| status.device == device);
+            if let Some(free) = kept.get_mut(*count) {
+                *free = Kept { identity: identity(name, inode), look_inside };
+                *count += 1;
+            }
+            if look_inside {
+                walk(folder.0, name, device, kept, count);
+            }
+        });
+    }
+    restore_copies();
+    let root = session::path(path::SCRATCH);
+    let memory = sys::allocate(MAX_KEPT * size_of::<Kept>());
+    // SAFETY: the memory is aligned, large enough, and zero is a valid `Kept`.
+    let kept = unsafe { core::slice::from_raw_parts_mut(memory.as_mut_ptr().cast::<Kept>(), MAX_KEPT) };
+    let mut count = 0;
+    walk(AT_FDCWD, root, sys::status(AT_FDCWD, root).map_or(0, |status| status.device), kept, &mut count);
+    kept[..count].sort_unstable_by_key(|entry| entry.identity);
+    // SAFETY: only the fork server's thread is in the runtime.
+    unsafe { *KEPT.get() = &kept[..count] };
+}
+
+/// Returns whether there was anything to undo.
+pub fn tidy() -> bool {
+    // SAFETY: only written by `remember`.
+    let removed = remove_new(AT_FDCWD, session::path(path::SCRATCH), unsafe { *KEPT.get() }, 0);
+    restore_copies() | removed
+}
+
+pub fn remove_all(folder: &CStr) {
+    remove_new(AT_FDCWD, folder, &[], 0);
+    sys::unlink(AT_FDCWD, folder, true);
+}
+
+fn remove_new(parent: i32, name: &CStr, kept: &[Kept], depth: usize) -> bool {
+    let Some(folder) = open_folder(parent, name).filter(|_| depth < MAX_DEPTH) else { return false };
+    let mut removed = false;
+    folder.each_entry(|name, inode, is_folder| {
+        match kept.binary_search_by_key(&identity(name, inode), |entry| entry.identity) {
+            Ok(index) => removed |= kept[index].look_inside && remove_new(folder.0, name, kept, depth + 1),
+            Err(_) => {
+                if is_folder {
+                    // SAFETY: the name is a C string. Nothing can be removed from a read-only folder.
+                    unsafe { syscall!(nr::FCHMODAT, folder.0, name.as_ptr(), 0o700) };
+                    remove_new(folder.0, name, &[], depth + 1);
+                }
+                sys::unlink(folder.0, name, is_folder);
+                removed = true;
+            }
+        }
+    });
+    removed
+}
+
+/// Files that the arguments name are copies, which the target may overwrite. A copy dated 1970 is untouched.
+fn restore_copies() -> bool {
+    let mut restored = false;
+    for (copy, original) in session::paths(path::COPY).zip(session::paths(path::ORIGINAL)) {
+        if sys::status(AT_FDCWD, copy).is_some_and(|status| status.modified[0] == 0) {
+            continue;
+        }
+        sys::unlink(AT_FDCWD, copy, false);
+        if let (Some(from), Some(to)) = (File::open(AT_FDCWD, original, 0), File::create(copy)) {
+            // SAFETY: a null offset is allowed.
+            while unsafe { syscall!(nr::SENDFILE, to.0, from.0, 0, 1 << 30) } > 0 {}
+            to.backdate();
+            restored = true;
+        }
+    }
+    restored
+}

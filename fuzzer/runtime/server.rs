@@ -1,0 +1,95 @@
+//! The fork server: keeps a process that has finished its set-up, and forks a runner from it whenever one is needed.
+
+use crate::abi::{SlotResult, batch, ending, notice, phase, setup, traits};
+use crate::session::{self, header};
+use crate::sys::{self, AT_FDCWD, File, O_WRONLY, Usage, nr};
+use crate::{counters, program, scratch, slot};
+use core::sync::atomic::Ordering::Relaxed;
+
+unsafe extern "C" {
+    /// libc's, so that its locks and fork handlers are dealt with.
+    pub fn fork() -> i32;
+    fn fflush(stream: usize) -> i32;
+}
+
+const PR_SET_CHILD_SUBREAPER: usize = 36;
+const SIGKILL: usize = 9;
+const ANY_CHILD: i32 = -1;
+const WNOHANG: usize = 1;
+
+/// Returns in each new runner, and never in the server.
+pub fn serve() {
+    if !session::set_up_with(setup::FORK_EARLY) {
+        flush_output();
+    }
+    // SAFETY: takes no pointer.
+    unsafe { syscall!(nr::PRCTL, PR_SET_CHILD_SUBREAPER, 1) };
+    scratch::remember();
+    counters::clear();
+    session::hand_over();
+    loop {
+        session::await_turn();
+        header().batch.fetch_and(!batch::FRESH, Relaxed);
+        header().phase.store(phase::STARTING, Relaxed);
+        // SAFETY: this process has one thread.
+        match unsafe { fork() } {
+            0 => return become_runner(),
+            ..0 => sys::fail(b"cannot fork the target"),
+            runner => {
+                let (status, usage) = sys::wait_for(runner);
+                end_strays(runner);
+                let hand_over = runner_ended(status, &usage);
+                scratch::tidy();
+                if hand_over {
+                    session::hand_over();
+                }
+            }
+        }
+    }
+}
+
+pub fn flush_output() {
+    // SAFETY: null means every stream.
+    unsafe { fflush(0) };
+}
+
+fn become_runner() {
+    // SAFETY: takes no pointer.
+    unsafe { syscall!(nr::SETPGID, 0, 0) };
+    if !session::batch_has(batch::CAPTURE)
+        && let Some(null) = File::open(AT_FDCWD, c"/dev/null", O_WRONLY)
+    {
+        null.install(&[1, 2]);
+    }
+}
+
+/// Children that a runner leaves behind would count towards the next run.
+fn end_strays(runner: i32) {
+    // SAFETY: a null status pointer is allowed.
+    unsafe {
+        if syscall!(nr::WAIT4, ANY_CHILD, 0, WNOHANG) >= 0 {
+            syscall!(nr::KILL, -runner, SIGKILL);
+            while syscall!(nr::WAIT4, -runner, 0, 0) > 0 {}
+            while syscall!(nr::WAIT4, ANY_CHILD, 0, WNOHANG) > 0 {}
+        }
+    }
+}
+
+/// Completes the slot that the runner was in. Returns whether it is the engine's turn.
+fn runner_ended(status: i32, usage: &Usage) -> bool {
+    let signal = (status & 0x7f) as u8;
+    let exited = if signal == 0 { (ending::EXITED, (status >> 8) as u8) } else { (ending::SIGNALLED, signal) };
+    let (ending, code) = match header().phase.swap(phase::IDLE, Relaxed) {
+        phase::IDLE => return false,
+        phase::CHECKING_LEAKS => return true,
+        phase::STARTING => (ending::SETUP_FAILED, exited.1),
+        phase::MUTATING => (ending::MUTATOR_FAILED, exited.1),
+        _ if slot::over_memory(usage) => (ending::OVER_MEMORY, 0),
+        _ => exited,
+    };
+    session::notify(notice::PROCESS_ENDED);
+    let is_harness = header().traits.load(Relaxed) & traits::HARNESS != 0;
+    let flags = if is_harness { 0 } else { program::flags() };
+    let goes_on = slot::finish(SlotResult { ending, code, flags, ..slot::begun() });
+    is_harness || !goes_on
+}

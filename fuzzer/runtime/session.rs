@@ -1,0 +1,119 @@
+//! The connection to the engine.
+
+use crate::abi::{self, Header, Shared, turn};
+use crate::sys::{self, File, Global};
+use core::ffi::{CStr, c_char};
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+static SHARED: Global<Option<&'static Shared>> = Global::new(None);
+/// A private copy of the engine's paths: no wild write may choose what gets deleted.
+static PATHS: Global<&[u8]> = Global::new(&[]);
+
+/// Maps the shared memory, if the engine started this process.
+///
+/// # Safety
+/// `environment` must be the process's own, and no other thread may exist.
+pub unsafe fn attach(environment: *mut *mut c_char) -> bool {
+    // SAFETY: passed on to the caller.
+    let Some(descriptor) = (unsafe { take_descriptor(environment) }) else { return false };
+    let Some(memory) = sys::map_shared(&descriptor, size_of::<Shared>()) else {
+        sys::fail(b"cannot map the memory shared with the engine")
+    };
+    // SAFETY: the mapping is large enough, is never unmapped, and is valid for any bits.
+    let shared = unsafe { &*memory.cast::<Shared>() };
+    shared.header.runtime_version.store(abi::VERSION, Relaxed);
+    if shared.header.engine_version.load(Relaxed) != abi::VERSION {
+        sys::exit(2);
+    }
+    let paths = sys::allocate(abi::MAX_PATHS);
+    for (index, byte) in paths.iter_mut().enumerate() {
+        *byte = shared.paths.get(index).unwrap_or(0);
+        if *byte == 0 && shared.paths.get(index + 1) == Some(0) {
+            break;
+        }
+    }
+    // SAFETY: there is one thread, and these are only read from now on.
+    unsafe {
+        *SHARED.get() = Some(shared);
+        *PATHS.get() = paths;
+    }
+    true
+}
+
+/// Reads the engine's variable and spoils it, so that programs which this one starts do not attach too. They must not
+/// load this variant's libraries either, so the engine's entry is cut from the front of the library path.
+unsafe fn take_descriptor(environment: *mut *mut c_char) -> Option<File> {
+    let find = |name: &str| {
+        // SAFETY: the environment is a null-terminated list of writable C strings.
+        let entries = (0..).map(|index| unsafe { *environment.add(index) }).take_while(|entry| !entry.is_null());
+        entries
+            // SAFETY: as above.
+            .map(|entry| unsafe { core::slice::from_raw_parts_mut(entry.cast::<u8>(), CStr::from_ptr(entry).count_bytes() + 1) })
+            .find(|entry| entry.starts_with(name.as_bytes()) && entry[name.len()] == b'=')
+            .map(|entry| &mut entry[name.len() + 1..])
+    };
+    let value = find(abi::DESCRIPTOR_VARIABLE)?;
+    let descriptor = CStr::from_bytes_until_nul(value).ok()?.to_str().ok()?.parse().ok()?;
+    value[0] = 0;
+    if let Some(folders) = find("LD_LIBRARY_PATH") {
+        let rest = folders.iter().position(|&byte| byte == b':').map_or(folders.len() - 1, |colon| colon + 1);
+        folders.copy_within(rest.., 0);
+    }
+    Some(File(descriptor))
+}
+
+#[inline]
+pub fn attached() -> Option<&'static Shared> {
+    // SAFETY: only written by `attach`.
+    unsafe { *SHARED.get() }
+}
+
+#[inline]
+pub fn shared() -> &'static Shared {
+    attached().unwrap_or_else(|| sys::fail(b"not started by squall"))
+}
+
+#[inline]
+pub fn header() -> &'static Header {
+    &shared().header
+}
+
+pub fn set_up_with(flag: u32) -> bool {
+    header().setup.load(Relaxed) & flag != 0
+}
+
+pub fn batch_has(flag: u32) -> bool {
+    header().batch.load(Relaxed) & flag != 0
+}
+
+pub fn notify(notice: u32) {
+    header().notices.fetch_or(notice, Relaxed);
+}
+
+pub fn paths(tag: u8) -> impl Iterator<Item = &'static CStr> {
+    // SAFETY: only written by `attach`.
+    let all: &[u8] = unsafe { *PATHS.get() };
+    all.split_inclusive(|&byte| byte == 0)
+        .take_while(|entry| entry.len() > 1)
+        .filter(move |entry| entry[0] == tag)
+        .filter_map(|entry| CStr::from_bytes_until_nul(&entry[1..]).ok())
+}
+
+pub fn path(tag: u8) -> &'static CStr {
+    paths(tag).next().unwrap_or_default()
+}
+
+pub fn await_turn() {
+    let futex = &header().turn;
+    loop {
+        match futex.load(Acquire) {
+            turn::TARGET => return,
+            other => sys::futex_wait(futex, other),
+        }
+    }
+}
+
+pub fn hand_over() {
+    header().turn.store(turn::ENGINE, Release);
+    sys::futex_wake(&header().turn);
+}

@@ -1,0 +1,92 @@
+//! The bookkeeping around one run, for harnesses and whole programs alike.
+
+use crate::abi::{self, HITS_PER_TURN, Hit, Request, SlotResult, Span, ending, phase, request, result};
+use crate::session::{header, shared};
+use crate::sys::Usage;
+use crate::{IS_TWIN, counters, twin};
+use core::sync::atomic::Ordering::Relaxed;
+
+#[inline]
+fn index() -> usize {
+    header().next.load(Relaxed) as usize
+}
+
+#[inline]
+pub fn request() -> Request {
+    shared().requests.get(index()).unwrap_or_default()
+}
+
+/// The request's bytes, which stay as they are until the engine's next turn.
+#[inline]
+pub fn bytes(span: Span) -> &'static [u8] {
+    match shared().inputs.pointer(span.range()) {
+        // SAFETY: the range is inside the shared memory, which is never unmapped.
+        Some(start) => unsafe { core::slice::from_raw_parts(start, span.len as usize) },
+        None => &[],
+    }
+}
+
+/// Marks the run as started. `mutant` is its input, if the target's own mutator made that.
+#[inline]
+pub fn begin(mutant: Span) {
+    shared().results.set(index(), SlotResult { mutant, ..SlotResult::default() });
+    header().phase.store(phase::RUNNING, Relaxed);
+    twin::begin_run();
+}
+
+#[inline]
+pub fn begun() -> SlotResult {
+    shared().results.get(index()).unwrap_or_default()
+}
+
+pub fn over_memory(usage: &Usage) -> bool {
+    usage.peak_bytes() > header().memory_limit.load(Relaxed)
+}
+
+/// Reads and clears the counters, stores the result and moves on. Returns whether the batch can go on without the
+/// engine.
+#[inline]
+pub fn finish(mut slot: SlotResult) -> bool {
+    let (header, index, request) = (header(), index(), request());
+    let fault = header.fault.load(Relaxed);
+    if fault != 0 && slot.ending != ending::MUTATOR_FAILED && slot.ending != ending::SETUP_FAILED {
+        (slot.ending, slot.code) = (ending::SIGNALLED, fault as u8);
+    }
+    let failed = slot.ending > ending::EXITED;
+    if IS_TWIN {
+        twin::end_run(&mut slot);
+    } else {
+        let len = if request.flags & (request::MUTATE | request::CROSS_OVER) == 0 { request.input } else { slot.mutant }.len;
+        let kept = len < header.watch_below.load(Relaxed) && reached_watched();
+        let summary = counters::scan();
+        (slot.cost, slot.pattern) = (summary.cost, summary.pattern());
+        slot.flags |= if summary.new { result::NEW } else { 0 } | if kept { result::KEPT_WATCHED } else { 0 };
+        if summary.new || kept || failed || request.flags & request::SEND_HITS != 0 {
+            slot.hits = send_hits();
+        }
+        counters::clear_scanned();
+    }
+    shared().results.set(index, slot);
+    header.next.store(index as u32 + 1, Relaxed);
+    !failed
+        && index + 1 < header.end.load(Relaxed) as usize
+        && header.report_len.load(Relaxed) == 0
+        && (header.hit_count.load(Relaxed) as usize) < HITS_PER_TURN
+        && (header.mutants_len.load(Relaxed) as usize) < abi::MAX_INPUT
+}
+
+fn reached_watched() -> bool {
+    let watched = header().watched.iter().take(header().watch_count.load(Relaxed) as usize);
+    watched.map(|hit| Hit(hit.load(Relaxed))).all(|hit| counters::get(hit.edge()) >= hit.count())
+}
+
+fn send_hits() -> Span {
+    let start = header().hit_count.load(Relaxed) as usize;
+    let mut end = start;
+    counters::each_hit(|hit| {
+        shared().hits.set(end, hit);
+        end += 1;
+    });
+    header().hit_count.store(end as u32, Relaxed);
+    Span::new(start, end - start)
+}

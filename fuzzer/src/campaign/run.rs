@@ -1,0 +1,255 @@
+//! One `squall run`, from its workers' start to their end.
+
+use super::setup::{Prepared, Request};
+use crate::engine::{self, Assignment, Budget, Exchange};
+use crate::model::{Finding, Kind, Progress, name_of};
+use crate::store::{Campaign, Corpus, TargetFolder};
+use crate::sys::{Stop, Stopped, process};
+use crate::target::{Launch, Sandbox};
+use crate::triage::{Desk, Diagnoser, News};
+use anyhow::Result;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
+use std::sync::{Arc, Mutex, OnceLock};
+use std::thread;
+use std::time::{Duration, Instant};
+
+const TICK: Duration = Duration::from_millis(20);
+/// After `--time`, a failure that is being examined gets this long.
+const GRACE: Duration = Duration::from_secs(5);
+const SYNC_INTERVAL: Duration = Duration::from_secs(2);
+const MAX_NOTES: usize = 50;
+
+pub struct Plan {
+    pub request: Request,
+    pub sandbox: Sandbox,
+    pub workers: usize,
+    pub time: Option<Duration>,
+    pub runs: Option<u64>,
+    /// Stop at the first finding for which this holds.
+    pub until_finding: Option<Box<dyn Fn(Kind) -> bool>>,
+    pub rng_seed: u64,
+}
+
+pub enum Event<'a> {
+    Started(&'a Progress),
+    /// Comes many times a second.
+    Progress(&'a Progress),
+    Ended(&'a Progress),
+    Note(&'a str),
+    Finding(&'a Finding),
+    Fixed(&'a Finding),
+}
+
+/// One target, and what its workers share.
+struct Fuzzing {
+    folder: TargetFolder,
+    launch: Arc<Launch>,
+    is_rebuilt: bool,
+    dictionary: Vec<Vec<u8>>,
+    words: Vec<Vec<u8>>,
+    desk: Arc<Desk>,
+    exchange: Exchange,
+    workers: usize,
+    /// When the first worker's target had started, and the folder was told of it.
+    started: OnceLock<Instant>,
+    starting: Mutex<()>,
+    corpus_size: AtomicUsize,
+}
+
+/// The main thread's view of a [`Fuzzing`].
+struct Watcher<'a> {
+    fuzzing: &'a Fuzzing,
+    news: Receiver<News>,
+    before: Progress,
+    now: Progress,
+    is_announced: bool,
+    logged: Instant,
+}
+
+/// Calls `tell` with each event, and the name of its target. Returns the folders of the targets that ran.
+pub fn run(campaign: &Campaign, plan: &Plan, stop: &Stop, tell: &mut dyn FnMut(&str, Event)) -> Result<Vec<TargetFolder>> {
+    let mut notes = Vec::new();
+    let result = plan.request.prepare(campaign, plan.sandbox, &mut notes).and_then(|prepared| {
+        notes.iter().for_each(|note| tell("", Event::Note(note)));
+        let folders = prepared.iter().map(|target| target.folder.clone()).collect();
+        fuzz(prepared, plan, stop, tell).map(|()| folders)
+    });
+    campaign.remove_unused_builds();
+    result
+}
+
+fn fuzz(prepared: Vec<Prepared>, plan: &Plan, stop: &Stop, tell: &mut dyn FnMut(&str, Event)) -> Result<()> {
+    let (mut targets, mut channels) = (Vec::new(), Vec::new());
+    let count = prepared.len();
+    for (index, Prepared { folder, launch, is_rebuilt, seeds, dictionary, words }) in prepared.into_iter().enumerate() {
+        let ((to_desk, news), (to_store, inputs)) = (mpsc::channel(), mpsc::channel());
+        let workers = ((plan.workers + count - 1 - index) / count).max(1);
+        let diagnoser = Arc::new(Diagnoser::new(launch.build.clone()));
+        let desk = Arc::new(Desk { diagnoser, findings: Mutex::new(folder.findings()?), news: to_desk });
+        channels.push((news, inputs, folder.progress()?));
+        let exchange = Exchange::new(seeds, workers, to_store);
+        let (started, starting, corpus_size) = Default::default();
+        targets.push(Fuzzing { folder, launch, is_rebuilt, dictionary, words, desk, exchange, workers, started, starting, corpus_size });
+    }
+    let (budget, workers_are_done) = (Budget::new(plan.runs), AtomicBool::new(false));
+    // With a core for each worker, staying on it keeps the caches warm and harms nobody.
+    let cores = Some(process::allowed_cores()).filter(|cores| cores.len() == targets.iter().map(|target| target.workers).sum::<usize>());
+    let mut cores = cores.into_iter().flatten();
+    let rng_seed = plan.rng_seed;
+
+    thread::scope(|scope| {
+        let (mut workers, mut writers, mut watchers) = (Vec::new(), Vec::new(), Vec::new());
+        let (budget, done) = (&budget, &workers_are_done);
+        for (fuzzing, (news, inputs, before)) in targets.iter().zip(channels) {
+            for index in 0..fuzzing.workers {
+                let core = cores.next();
+                workers.push(scope.spawn(move || {
+                    core.into_iter().for_each(process::pin_to);
+                    stopping_on_error(stop, || fuzzing.work(index, rng_seed, budget, stop))
+                }));
+            }
+            writers.push(scope.spawn(move || stopping_on_error(stop, || fuzzing.write_corpus(&inputs, done, stop))));
+            let now = Progress { sandbox: name_of(plan.sandbox), workers: fuzzing.workers, ..Progress::default() };
+            watchers.push(Watcher { fuzzing, news, before, now, is_announced: false, logged: Instant::now() });
+        }
+
+        let watched = stopping_on_error(stop, || {
+            while !workers.iter().all(|worker| worker.is_finished()) {
+                thread::sleep(TICK);
+                watchers.iter_mut().try_for_each(|watcher| watcher.update(plan, stop, false, tell))?;
+                let elapsed = targets.iter().filter_map(|target| target.started.get()).map(Instant::elapsed).max();
+                match elapsed.zip(plan.time) {
+                    Some((elapsed, time)) if elapsed >= time + GRACE => stop.now(),
+                    Some((elapsed, time)) if elapsed >= time => stop.soon(),
+                    _ => {}
+                }
+            }
+            Ok(())
+        });
+        let join = |thread: thread::ScopedJoinHandle<_>| thread.join().unwrap_or_else(|_| Err(anyhow::anyhow!("internal error")));
+        let mut results: Vec<_> = workers.into_iter().map(join).collect();
+        workers_are_done.store(true, Relaxed);
+        results.extend(writers.into_iter().map(join));
+        results.extend(watchers.iter_mut().map(|watcher| watcher.update(plan, stop, true, tell)));
+        results.into_iter().chain([watched]).collect()
+    })
+}
+
+/// One thread's failure ends the campaign, and a stop that was asked for is no failure.
+fn stopping_on_error(stop: &Stop, work: impl FnOnce() -> Result<()>) -> Result<()> {
+    match std::panic::catch_unwind(std::panic::AssertUnwindSafe(work)) {
+        Ok(Ok(())) => Ok(()),
+        Ok(Err(error)) if error.is::<Stopped>() => Ok(()),
+        failed => {
+            stop.now();
+            failed.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        }
+    }
+}
+
+impl Fuzzing {
+    fn work(&self, index: usize, rng_seed: u64, budget: &Budget, stop: &Stop) -> Result<()> {
+        let assignment = Assignment {
+            index,
+            rng_seed: rng_seed.wrapping_add((index as u64) << 32),
+            launch: self.launch.clone(),
+            desk: &self.desk,
+            exchange: &self.exchange,
+            budget,
+            stop,
+            dictionary: &self.dictionary,
+            words: &self.words,
+            recheck: self.is_rebuilt && index == 0,
+        };
+        engine::work(assignment, || {
+            let _starting = self.starting.lock();
+            if self.started.get().is_none() {
+                if self.folder.tokens()? != self.dictionary {
+                    self.folder.save_tokens(&self.dictionary)?;
+                }
+                self.folder.save_spec(&self.launch.spec)?;
+                let _ = self.started.set(Instant::now());
+            }
+            Ok(())
+        })
+    }
+
+    /// Saves what the workers find, off their threads.
+    fn write_corpus(&self, inputs: &Receiver<Arc<[u8]>>, workers_are_done: &AtomicBool, stop: &Stop) -> Result<()> {
+        let (mut corpus, mut synced) = (None::<Corpus>, Instant::now());
+        loop {
+            let is_last = workers_are_done.load(Relaxed);
+            let first = if is_last { Err(RecvTimeoutError::Timeout) } else { inputs.recv_timeout(TICK) };
+            if corpus.is_none() && self.started.get().is_some() {
+                corpus = Some(self.folder.corpus()?);
+            }
+            if let Some(corpus) = &mut corpus {
+                first.into_iter().chain(inputs.try_iter()).try_for_each(|input| corpus.add(&input))?;
+                self.corpus_size.store(corpus.len(), Relaxed);
+                if is_last || synced.elapsed() > SYNC_INTERVAL {
+                    // A slow disk must hold up neither new entries nor Ctrl-C.
+                    let start = Instant::now();
+                    corpus.sync(|| start.elapsed() < SYNC_INTERVAL / 8 || is_last && stop.check().is_ok())?;
+                    synced = Instant::now();
+                }
+            }
+            if is_last {
+                return Ok(());
+            }
+        }
+    }
+}
+
+impl Watcher<'_> {
+    fn update(&mut self, plan: &Plan, stop: &Stop, is_last: bool, tell: &mut dyn FnMut(&str, Event)) -> Result<()> {
+        let (name, tallies) = (self.fuzzing.folder.name(), self.fuzzing.exchange.tallies());
+        let (Some(started), Some(mode)) = (self.fuzzing.started.get(), tallies.iter().find_map(|tally| tally.mode)) else { return Ok(()) };
+        let seconds = started.elapsed().as_secs_f64();
+        let executions: u64 = tallies.iter().map(|tally| tally.executions).sum();
+        let best = tallies.iter().max_by_key(|tally| (tally.edges, tally.total_edges)).copied().unwrap_or_default();
+        // While a resumed corpus is being replayed, the count of edges is still catching up.
+        let known_edges = if self.fuzzing.is_rebuilt { 0 } else { self.before.edges };
+        self.now = Progress {
+            mode,
+            executions: self.before.executions + executions,
+            elapsed_seconds: self.before.elapsed_seconds + seconds,
+            corpus: self.fuzzing.corpus_size.load(Relaxed),
+            edges: best.edges.max(known_edges),
+            total_edges: best.total_edges,
+            executions_per_second: executions as f64 / seconds,
+            mean_length: tallies.iter().map(|tally| tally.input_bytes).sum::<u64>() as f64 / executions.max(1) as f64,
+            stability: 1.0 - best.unstable_edges as f64 / best.edges.max(1) as f64,
+            twin_share: tallies.iter().map(|tally| tally.twin_seconds).sum::<f64>() / seconds / tallies.len() as f64,
+            ..std::mem::take(&mut self.now)
+        };
+        let is_first = !std::mem::replace(&mut self.is_announced, true);
+        if is_first {
+            tell(&name, Event::Started(&self.now));
+        }
+        for news in self.news.try_iter() {
+            match news {
+                News::Note(note) if self.now.notes.contains(&note) || self.now.notes.len() >= MAX_NOTES => {}
+                News::Note(note) => {
+                    tell(&name, Event::Note(&note));
+                    self.now.notes.push(note);
+                }
+                News::Fixed(finding) => tell(&name, Event::Fixed(&finding)),
+                News::Finding(finding) => tell(&name, Event::Finding(&finding)),
+            }
+        }
+        if let Some(counts) = &plan.until_finding
+            && self.fuzzing.desk.findings().seen_since_loading().any(|finding| counts(finding.diagnosis.kind))
+        {
+            stop.now();
+        }
+        // The longer the campaign, the rarer its records.
+        if is_first || is_last || self.logged.elapsed().as_secs_f64() > (seconds / 100.0).clamp(0.5, 10.0) {
+            self.fuzzing.desk.findings().flush()?;
+            self.fuzzing.folder.progress_log().append(std::slice::from_ref(&self.now), is_last)?;
+            self.logged = Instant::now();
+        }
+        tell(&name, if is_last { Event::Ended(&self.now) } else { Event::Progress(&self.now) });
+        Ok(())
+    }
+}

@@ -1,0 +1,47 @@
+//! `squall demo`
+
+use super::run::Session;
+use super::{Exit, text};
+use crate::campaign::{Request, Requested};
+use crate::toolchain::{self, Language};
+use anyhow::Result;
+use std::fs;
+use std::time::Duration;
+
+const SOURCE: &str = include_str!("../../../targets/demo/weather.c");
+const SEED: &[u8] = include_bytes!("../../../corpus/weather/station.wx");
+const DEFAULT_TIME: Duration = Duration::from_secs(15);
+
+#[derive(clap::Args)]
+#[command(after_help = "Without --time or --runs it fuzzes for 15 seconds. It is meant to find bugs, so it exits with 1.")]
+pub struct Demo {
+    #[command(flatten)]
+    session: Session,
+}
+
+impl Demo {
+    pub(super) fn run(mut self) -> Result<Exit> {
+        // Findings name the source, so it goes where it will last.
+        let folder = toolchain::cache_folder("demo")?;
+        let source = folder.join("weather.c");
+        crate::store::write_durably(&source, SOURCE.as_bytes(), 0o666)?;
+        let scratch = tempfile::tempdir()?;
+        let (program, seed) = (scratch.path().join("weather"), scratch.path().join("station.wx"));
+        fs::write(&seed, SEED)?;
+
+        text::say(&format!("Building a parser for weather logs, with bugs planted in it: {}", source.display()));
+        let flags = ["-O1", "-fsanitize=fuzzer", "-o"].map(Into::into);
+        toolchain::drive(Language::C, [&flags[..], &[program.clone().into(), source.into()]].concat())?;
+        if self.session.runs.is_none() {
+            self.session.time.get_or_insert(DEFAULT_TIME);
+        }
+        self.session.fuzz(Request {
+            targets: Requested::Command(program, Vec::new()),
+            seeds: vec![seed],
+            dictionaries: Vec::new(),
+            timeout_ms: Some(250),
+            memory: Some(256 << 20),
+            max_len: None,
+        })
+    }
+}

@@ -1,0 +1,115 @@
+//! The command line: one file for each command.
+
+mod build;
+mod demo;
+mod doctor;
+mod findings;
+mod options;
+mod progress;
+mod replay;
+mod run;
+mod show;
+mod status;
+mod text;
+
+use crate::target::sandbox;
+use crate::toolchain::{self, CompilerFailed, Language};
+use anyhow::Result;
+use clap::{Parser, Subcommand};
+use std::ffi::OsString;
+use std::io::ErrorKind;
+use std::process::ExitCode;
+
+/// How every command but the compilers ends.
+#[derive(Clone, Copy, PartialEq)]
+enum Exit {
+    Clean = 0,
+    /// There are open findings; for `replay`, one still fails.
+    Findings = 1,
+    /// A usage or set-up error.
+    Error = 2,
+}
+
+#[derive(Parser)]
+#[command(name = "squall", version, about, after_help = AFTER_HELP)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+}
+
+const AFTER_HELP: &str = "\
+Example:
+  squall cc -O2 parser.c -o parser
+  squall run -i seeds -- ./parser @@
+
+Exit status: 0 clean, 1 open findings, 2 usage or set-up error.";
+
+#[derive(Subcommand)]
+enum Command {
+    /// Build and fuzz a bundled parser that has bugs in it
+    Demo(demo::Demo),
+    /// Compile C as clang would, for fuzzing
+    Cc,
+    /// Compile C++ as clang++ would, for fuzzing
+    #[command(name = "c++")]
+    Cxx,
+    /// Run a build with those compilers, and list what can be fuzzed
+    Build(build::Build),
+    /// Fuzz a target, or resume a campaign
+    Run(run::Run),
+    /// Show how far a campaign has come
+    Status(status::Status),
+    /// List the bugs that a campaign has found
+    Findings(findings::Findings),
+    /// Show one finding in full
+    Show(show::Show),
+    /// Run findings or files again, and say which fail
+    Replay(replay::Replay),
+    /// Check the compiler, the sanitizers and the kernel, and say how to fix what is missing
+    Doctor,
+}
+
+pub fn main(words: Vec<OsString>) -> ExitCode {
+    if let Some((language, flags)) = words.first().and_then(|program| toolchain::compiler_named(program)) {
+        return compile(language, words.into_iter().skip(1).chain(flags.iter().map(Into::into)).collect());
+    }
+    // These take words that are not for Squall to read.
+    match &words[..] {
+        [_, command, rest @ ..] if command == "cc" => return compile(Language::C, rest.into()),
+        [_, command, rest @ ..] if command == "c++" => return compile(Language::Cxx, rest.into()),
+        [_, command, plan] if command == sandbox::KEEPER_COMMAND => return sandbox::keep(plan),
+        _ => {}
+    }
+    let result = match Arguments::parse_from(words).command {
+        Command::Demo(command) => command.run(),
+        Command::Build(command) => command.run(),
+        Command::Run(command) => command.run(),
+        Command::Status(command) => command.run(),
+        Command::Findings(command) => command.run(),
+        Command::Show(command) => command.run(),
+        Command::Replay(command) => command.run(),
+        Command::Doctor => doctor::run(),
+        Command::Cc | Command::Cxx => Err(anyhow::anyhow!("`cc` and `c++` have to be the first word")),
+    };
+    ExitCode::from(report(result, Exit::Error) as u8)
+}
+
+/// Ends as a compiler does: with clang's status, or 1.
+fn compile(language: Language, words: Vec<OsString>) -> ExitCode {
+    match toolchain::drive(language, words).map_err(anyhow::Error::downcast) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(Ok(CompilerFailed(status))) => status.into(),
+        Err(Err(error)) => (report(Err(error), Exit::Findings) as u8).into(),
+    }
+}
+
+fn report(result: Result<Exit>, failure: Exit) -> Exit {
+    result.unwrap_or_else(|error| match error.downcast_ref::<std::io::Error>() {
+        // Whoever was reading has seen enough.
+        Some(error) if error.kind() == ErrorKind::BrokenPipe => Exit::Clean,
+        _ => {
+            text::say(&format!("squall: {}", format!("{error:#}").trim_end()));
+            failure
+        }
+    })
+}

@@ -1,0 +1,104 @@
+//! Options that several commands share, and the values that they take.
+
+use crate::abi::MAX_INPUT;
+use crate::model::Kind;
+use crate::store::Campaign;
+use crate::target::Sandbox;
+use anyhow::Result;
+use bytesize::ByteSize;
+use clap::{Args, ValueEnum};
+use std::path::PathBuf;
+use std::time::Duration;
+
+pub const DEFAULT_CAMPAIGN: &str = "squall-out";
+
+#[derive(Args)]
+pub struct Existing {
+    /// The campaign folder
+    #[arg(short = 'C', long, value_name = "DIR", default_value = DEFAULT_CAMPAIGN)]
+    pub campaign: PathBuf,
+}
+
+impl Existing {
+    pub fn open(&self) -> Result<Campaign> {
+        Campaign::open(&self.campaign)
+    }
+
+    /// The option that another command needs to find the same campaign.
+    pub fn as_option(&self) -> String {
+        if self.campaign.as_os_str() == DEFAULT_CAMPAIGN { String::new() } else { format!(" -C {}", super::text::quoted(&self.campaign)) }
+    }
+}
+
+#[derive(Args)]
+pub struct Confinement {
+    /// Use this tier of the sandbox, and not the best that works here
+    #[arg(long, value_name = "TIER", env = "SQUALL_SANDBOX")]
+    sandbox: Option<Sandbox>,
+    /// Give the target all of your access to files, processes and the network
+    #[arg(long)]
+    no_sandbox: bool,
+}
+
+impl Confinement {
+    pub fn choose(&self) -> Result<Sandbox> {
+        if self.no_sandbox { Ok(Sandbox::None) } else { Sandbox::choose(self.sandbox) }
+    }
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum FailOn {
+    /// Any open finding but undefined behaviour
+    Open,
+    /// Any open finding
+    Undefined,
+    None,
+}
+
+impl FailOn {
+    pub fn counts(self, kind: Kind) -> bool {
+        match self {
+            Self::Open => kind != Kind::Undefined,
+            Self::Undefined => true,
+            Self::None => false,
+        }
+    }
+}
+
+/// A bare number is seconds.
+pub fn duration(text: &str) -> Result<Duration, String> {
+    let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    let duration = seconds.map_or_else(|| humantime::parse_duration(text), Ok);
+    let is_sane = |duration: &Duration| (Duration::from_millis(1)..Duration::from_secs(1 << 32)).contains(duration);
+    duration.ok().filter(is_sane).ok_or_else(|| "expected a time of at least 1ms, such as 500ms, 30s, 10m or 8h".into())
+}
+
+/// As in other fuzzers, `K`, `M` and `G` are powers of 1024. `KB`, `MB` and `GB` are powers of 1000.
+fn size(text: &str) -> Result<u64, String> {
+    let is_short = text.ends_with(['k', 'K', 'm', 'M', 'g', 'G', 't', 'T']);
+    let size: Result<ByteSize, _> = if is_short { format!("{text}iB").parse() } else { text.parse() };
+    size.map(|size| size.0).map_err(|_| "expected a size, such as 4096, 64K, 512M or 2G".into())
+}
+
+pub fn memory(text: &str) -> Result<u64, String> {
+    let size = size(text)?;
+    if size < 8 << 20 { Err("the least is 8M, and a bare number is bytes".into()) } else { Ok(size) }
+}
+
+pub fn max_len(text: &str) -> Result<usize, String> {
+    let size = size(text)? as usize;
+    if (1..=MAX_INPUT).contains(&size) { Ok(size) } else { Err("it must be from 1 to 64M".into()) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn times_and_sizes_read_as_people_write_them() {
+        assert_eq!(["30", "0.5", "1.5s", "2m", "250ms"].map(|text| duration(text).unwrap().as_millis()), [30_000, 500, 1500, 120_000, 250]);
+        assert!(["0", "-1", "soon", "nan", "1e30", ""].iter().all(|text| duration(text).is_err()));
+        assert_eq!(["100", "4k", "1M", "1MiB", "1 MB"].map(|text| size(text).unwrap()), [100, 4096, 1 << 20, 1 << 20, 1_000_000]);
+        assert!(max_len("65M").is_err() && max_len("0").is_err() && memory("2048").is_err());
+    }
+}

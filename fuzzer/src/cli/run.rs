@@ -1,0 +1,127 @@
+//! `squall run`
+
+use super::options::{self, Confinement, DEFAULT_CAMPAIGN, Existing, FailOn};
+use super::progress::Display;
+use super::{Exit, findings, text};
+use crate::campaign::{self, Plan, Request, Requested};
+use crate::store::Campaign;
+use crate::sys::{Stop, process};
+use anyhow::{Result, bail};
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+const AFTER_HELP: &str = "\
+Examples:
+  squall run -i seeds -- ./harness              a libFuzzer harness
+  squall run -i seeds -- ./convert @@.png out   a program that reads a file
+  squall run --time 10m                         resume
+
+The timeout, the memory and length limits and the dictionary are remembered for each target.";
+
+#[derive(clap::Args)]
+#[command(after_help = AFTER_HELP)]
+pub struct Run {
+    /// A seed, or a folder of them at any depth. May be repeated
+    #[arg(short = 'i', long = "seeds", value_name = "SEEDS")]
+    pub seeds: Vec<PathBuf>,
+    /// An AFL or libFuzzer dictionary. May be repeated
+    #[arg(long = "dict", short = 'x', value_name = "FILE")]
+    pub dictionaries: Vec<PathBuf>,
+    /// The time that one input may take [default: 1s]
+    #[arg(long, value_name = "T", value_parser = options::duration)]
+    pub timeout: Option<Duration>,
+    /// The resident memory that the target may use [default: 2G]
+    #[arg(long, value_name = "SIZE", value_parser = options::memory)]
+    pub memory: Option<u64>,
+    /// The longest input, at most 64M [default: 1M]
+    #[arg(long, value_name = "SIZE", value_parser = options::max_len)]
+    pub max_len: Option<usize>,
+    #[command(flatten)]
+    pub session: Session,
+    /// Targets of the campaign to resume [default: all]
+    #[arg(value_name = "NAME", conflicts_with = "command")]
+    pub names: Vec<OsString>,
+    /// The target and its arguments. @@ stands for the input file; without it the input is standard input
+    #[arg(last = true, value_name = "TARGET")]
+    pub command: Vec<OsString>,
+}
+
+/// What `run` and `demo` have in common.
+#[derive(clap::Args)]
+pub struct Session {
+    /// The campaign folder
+    #[arg(short = 'C', long, visible_short_alias = 'o', value_name = "DIR", default_value = DEFAULT_CAMPAIGN)]
+    pub campaign: PathBuf,
+    /// How many workers [default: one for each usable core]
+    #[arg(short = 'j', long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
+    pub jobs: Option<u16>,
+    /// Stop after this long, such as 30s or 8h
+    #[arg(long, value_name = "T", value_parser = options::duration)]
+    pub time: Option<Duration>,
+    /// Stop after this many inputs. The seeds and the corpus always run
+    #[arg(long, value_name = "N")]
+    pub runs: Option<u64>,
+    /// Stop at the first finding that would fail the run
+    #[arg(long)]
+    pub until_finding: bool,
+    /// With -j 1 and --runs, the same seed gives the same corpus [default: random]
+    #[arg(long, value_name = "N")]
+    pub rng_seed: Option<u64>,
+    /// Which findings make the exit status 1
+    #[arg(long, value_name = "WHICH", default_value = "open")]
+    pub fail_on: FailOn,
+    #[command(flatten)]
+    pub confinement: Confinement,
+}
+
+impl Run {
+    pub(super) fn run(self) -> Result<Exit> {
+        let session = self.session;
+        let targets = match self.command.split_first() {
+            Some((program, arguments)) => Requested::Command(program.into(), arguments.into()),
+            None if Campaign::is_in(&session.campaign) => Requested::Names(self.names),
+            None => match self.names.first().filter(|name| Path::new(name).exists()) {
+                Some(name) => bail!("a target goes after `--`: squall run -- {}", text::quoted(name)),
+                None => bail!("{} holds no campaign to resume. Name a target: squall run -- TARGET [ARGS]", session.campaign.display()),
+            },
+        };
+        let timeout_ms = self.timeout.map(|timeout| timeout.as_millis() as u64);
+        session.fuzz(Request { targets, seeds: self.seeds, dictionaries: self.dictionaries, timeout_ms, memory: self.memory, max_len: self.max_len })
+    }
+}
+
+impl Session {
+    pub(super) fn fuzz(self, request: Request) -> Result<Exit> {
+        let (stop, fail_on) = (Stop::on_signals()?, self.fail_on);
+        process::allow_many_files();
+        let stops_for = if let FailOn::None = fail_on { FailOn::Open } else { fail_on };
+        let plan = Plan {
+            request,
+            sandbox: self.confinement.choose()?,
+            workers: self.jobs.map_or_else(process::usable_cores, usize::from),
+            time: self.time,
+            runs: self.runs,
+            until_finding: self.until_finding.then(|| Box::new(move |kind| stops_for.counts(kind)) as _),
+            rng_seed: self.rng_seed.unwrap_or_else(|| rand::random::<u32>().into()),
+        };
+        let folder_existed = self.campaign.exists();
+        let campaign = Campaign::take(&self.campaign)?;
+        let mut display = Display::new(plan.rng_seed);
+        let result = campaign::run(&campaign, &plan, &stop, &mut |target, event| display.show(target, event));
+        display.finish();
+        campaign.remove_if_empty(folder_existed);
+
+        let mut listed = findings::list(&result?)?;
+        listed.retain(|listed| listed.finding.is_open());
+        // The exit status must not depend on whether anyone read this.
+        let _ = match listed.first() {
+            None => text::print("No findings."),
+            Some(first) => {
+                let option = Existing { campaign: self.campaign }.as_option();
+                text::print(&format!("{}\n\nSee one with: squall show{option} {}", findings::table(&listed), first.finding.id))
+            }
+        };
+        Ok(if listed.iter().any(|listed| fail_on.counts(listed.finding.diagnosis.kind)) { Exit::Findings } else { Exit::Clean })
+    }
+}

@@ -1,0 +1,82 @@
+//! `squall status`
+
+use super::options::Existing;
+use super::text::{self, count, number};
+use super::Exit;
+use crate::model::{Progress, name_of};
+use anyhow::Result;
+use serde::Serialize;
+
+#[derive(clap::Args)]
+pub struct Status {
+    #[command(flatten)]
+    campaign: Existing,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Serialize)]
+struct Totals {
+    executions: u64,
+    corpus: usize,
+    edges: usize,
+    findings: usize,
+    elapsed_seconds: f64,
+    targets: Vec<TargetStatus>,
+}
+
+#[derive(Serialize)]
+struct TargetStatus {
+    name: String,
+    findings: usize,
+    open_findings: usize,
+    #[serde(flatten)]
+    progress: Progress,
+}
+
+impl Status {
+    pub(super) fn run(self) -> Result<Exit> {
+        let mut targets = Vec::new();
+        for folder in self.campaign.open()?.targets()? {
+            let findings = folder.findings()?;
+            targets.push(TargetStatus {
+                name: folder.name(),
+                findings: findings.all().count(),
+                open_findings: findings.all().filter(|finding| finding.is_open()).count(),
+                progress: Progress { corpus: folder.corpus_size()?, ..folder.progress()? },
+            });
+        }
+        if self.json {
+            text::print_json(&Totals {
+                executions: targets.iter().map(|target| target.progress.executions).sum(),
+                corpus: targets.iter().map(|target| target.progress.corpus).sum(),
+                edges: targets.iter().map(|target| target.progress.edges).sum(),
+                findings: targets.iter().map(|target| target.findings).sum(),
+                elapsed_seconds: targets.iter().map(|target| target.progress.elapsed_seconds).fold(0.0, f64::max),
+                targets,
+            })?;
+        } else {
+            text::print(&targets.iter().map(describe).collect::<Vec<_>>().join("\n\n"))?;
+        }
+        Ok(Exit::Clean)
+    }
+}
+
+fn describe(target: &TargetStatus) -> String {
+    let progress = &target.progress;
+    let speed = number(progress.executions_per_second as u64);
+    let rows = [
+        ("mode", format!("{}, {}, sandbox: {}", name_of(progress.mode), count(progress.workers, "worker"), progress.sandbox)),
+        ("time", text::time(progress.elapsed_seconds)),
+        ("runs", format!("{} ({speed} a second, {:.0} bytes on average)", number(progress.executions), progress.mean_length)),
+        ("edges", format!("{} of {}", number(progress.edges), number(progress.total_edges))),
+        ("stability", format!("{:.1}%", progress.stability * 100.0)),
+        ("twin", format!("{:.0}% of the time", progress.twin_share * 100.0)),
+        ("corpus", count(progress.corpus, "input")),
+        ("findings", format!("{} open, {} fixed", target.open_findings, target.findings - target.open_findings)),
+    ];
+    let notes = progress.notes.iter().map(|note| ("note", note.clone()));
+    let rows: Vec<_> = rows.into_iter().chain(notes).map(|(name, value)| vec![format!("  {name}"), value]).collect();
+    format!("{}\n{}", target.name, text::table(&rows))
+}

@@ -1,0 +1,57 @@
+//! Writing for people. Everything goes through [`printable`], so a target's text cannot draw on the terminal.
+
+use crate::sys::printable;
+use anyhow::Result;
+use serde::Serialize;
+use std::ffi::OsStr;
+use std::io::{Write, stderr, stdout};
+
+/// A result, on standard output.
+pub fn print(text: &str) -> Result<()> {
+    Ok(writeln!(stdout(), "{}", printable(text))?)
+}
+
+pub fn print_json(value: &impl Serialize) -> Result<()> {
+    Ok(writeln!(stdout(), "{}", serde_json::to_string_pretty(value)?)?)
+}
+
+/// Progress or an error, on standard error. A campaign goes on if nobody is listening.
+pub fn say(text: &str) {
+    let _ = writeln!(stderr(), "{}", printable(text));
+}
+
+/// For pasting into a shell.
+pub fn quoted(word: impl AsRef<OsStr>) -> String {
+    let word = word.as_ref();
+    match word.to_str().filter(|text| !text.contains(char::is_control)).map(shlex::try_quote) {
+        Some(Ok(quoted)) => quoted.into(),
+        _ => format!("$'{}'", word.as_encoded_bytes().escape_ascii()),
+    }
+}
+
+/// Such as `1,234,567`.
+pub fn number(value: impl TryInto<u64>) -> String {
+    let digits = value.try_into().unwrap_or(0).to_string();
+    let groups: Vec<_> = digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy).collect();
+    groups.join(",")
+}
+
+/// Such as `1 finding` or `2 findings`.
+pub fn count(value: usize, noun: &str) -> String {
+    format!("{} {noun}{}", number(value), if value == 1 { "" } else { "s" })
+}
+
+pub fn time(seconds: f64) -> String {
+    humantime::format_duration(std::time::Duration::from_secs(seconds as u64)).to_string()
+}
+
+/// Lines up the columns. The last one may be any width.
+pub fn table(rows: &[Vec<String>]) -> String {
+    let width = |column: usize| rows.iter().filter_map(|row| row.get(column)).map(|cell| cell.chars().count()).max().unwrap_or(0);
+    let widths: Vec<_> = (0..rows.iter().map(Vec::len).max().unwrap_or(0)).map(width).collect();
+    let line = |row: &Vec<String>| {
+        let cells: Vec<_> = row.iter().zip(&widths).map(|(cell, &width)| format!("{cell:width$}")).collect();
+        cells.join("  ").trim_end().to_string()
+    };
+    rows.iter().map(line).collect::<Vec<_>>().join("\n")
+}

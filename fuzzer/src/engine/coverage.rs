@@ -1,0 +1,162 @@
+//! What a worker's corpus covers, how often the search gets there, and which edges cannot be trusted.
+
+use crate::abi::Hit;
+use crate::target::Executor;
+
+/// The highest count in each class. A run is new when it lifts an edge into a higher one.
+const CLASS_TOPS: [u8; 9] = [0, 1, 2, 3, 7, 15, 31, 127, 255];
+/// An edge that fails to repeat this often is no longer listened to.
+const MAX_STRIKES: u8 = 4;
+
+fn class(count: u8) -> usize {
+    const CLASSES: [u8; 256] = {
+        let (mut classes, mut count) = ([0; 256], 1);
+        while count < 256 {
+            classes[count] = classes[count - 1] + (count as u8 > CLASS_TOPS[classes[count - 1] as usize]) as u8;
+            count += 1;
+        }
+        classes
+    };
+    CLASSES[usize::from(count)].into()
+}
+
+#[derive(Clone, Copy, Default)]
+struct Edge {
+    strikes: u8,
+    is_covered: bool,
+    is_unstable: bool,
+    has_failed: bool,
+    /// How many sampled runs have taken it.
+    samples: u32,
+}
+
+/// An edge that an input was the first to take this often.
+#[derive(Clone, Copy)]
+pub struct Feature {
+    /// With the lowest count of its class.
+    pub hit: Hit,
+    pub is_new_edge: bool,
+}
+
+#[derive(Default)]
+pub struct Coverage {
+    ceilings: Vec<u8>,
+    edges: Vec<Edge>,
+    covered: usize,
+    unstable: usize,
+}
+
+/// The count of `edge` in a run's hits.
+pub fn count_in(hits: &[Hit], edge: usize) -> u8 {
+    hits.binary_search_by_key(&edge, |hit| hit.edge()).map_or(0, |index| hits[index].count())
+}
+
+impl Coverage {
+    pub fn covered(&self) -> usize {
+        self.covered
+    }
+
+    pub fn unstable(&self) -> usize {
+        self.unstable
+    }
+
+    /// Makes room for a plug-in's edges.
+    pub fn grow(&mut self, limit: usize) {
+        if limit > self.edges.len() {
+            self.ceilings.resize(limit, 0);
+            self.edges.resize(limit, Edge::default());
+        }
+    }
+
+    pub fn publish(&self, executor: &Executor) {
+        executor.set_ceilings(0, &self.ceilings);
+    }
+
+    fn is_above_ceiling(&self, hit: Hit) -> bool {
+        self.ceilings.get(hit.edge()).is_some_and(|&ceiling| hit.count() > ceiling)
+    }
+
+    pub fn is_new(&self, hits: &[Hit]) -> bool {
+        hits.iter().any(|&hit| self.is_above_ceiling(hit))
+    }
+
+    /// Raises the ceilings for what three runs of one input all reached, and returns that. The first run may have been
+    /// its process's first to get somewhere, so only a difference between the other two counts against stability.
+    pub fn admit(&mut self, first: &[Hit], [second, third]: [&[Hit]; 2], executor: &Executor) -> Vec<Feature> {
+        if second != third {
+            for (run, other) in [(second, third), (third, second)] {
+                for hit in run.iter().filter(|hit| class(hit.count()) != class(count_in(other, hit.edge()))) {
+                    if self.edges.get_mut(hit.edge()).is_some_and(|edge| !std::mem::replace(&mut edge.is_unstable, true)) {
+                        self.unstable += 1;
+                        self.cover(hit.edge());
+                    }
+                }
+            }
+        }
+        let mut features = Vec::new();
+        for &hit in first {
+            let edge = hit.edge();
+            if !self.is_above_ceiling(hit) {
+                continue;
+            }
+            let repeated = hit.count().min(count_in(second, edge)).min(count_in(third, edge));
+            if self.is_above_ceiling(Hit::new(edge, repeated)) && !self.edges[edge].is_unstable {
+                let lowest = Hit::new(edge, CLASS_TOPS[class(repeated) - 1] + 1);
+                features.push(Feature { hit: lowest, is_new_edge: self.cover(edge) });
+                self.ceilings[edge] = CLASS_TOPS[class(repeated)];
+            } else {
+                self.edges[edge].strikes += 1;
+                if self.edges[edge].strikes >= MAX_STRIKES {
+                    self.ceilings[edge] = u8::MAX;
+                }
+            }
+            executor.set_ceilings(edge, &[self.ceilings[edge]]);
+        }
+        features
+    }
+
+    /// Returns whether the edge is newly covered.
+    fn cover(&mut self, edge: usize) -> bool {
+        let is_new = !std::mem::replace(&mut self.edges[edge].is_covered, true);
+        self.covered += usize::from(is_new);
+        is_new
+    }
+
+    /// Returns whether a failed run took an edge that neither the corpus nor an earlier failure did.
+    pub fn note_failure(&mut self, hits: &[Hit]) -> bool {
+        let mut is_new = false;
+        for hit in hits {
+            if let Some(edge) = self.edges.get_mut(hit.edge()) {
+                is_new |= !std::mem::replace(&mut edge.has_failed, true) && !edge.is_covered;
+            }
+        }
+        is_new
+    }
+
+    pub fn note_sample(&mut self, hits: &[Hit]) {
+        for hit in hits {
+            if let Some(edge) = self.edges.get_mut(hit.edge()) {
+                edge.samples = edge.samples.saturating_add(1);
+            }
+        }
+    }
+
+    pub fn samples(&self, edge: usize) -> u32 {
+        self.edges[edge].samples
+    }
+
+    /// Whether no later input has taken the feature's edge more often.
+    pub fn is_highest(&self, feature: Feature) -> bool {
+        class(feature.hit.count()) == class(self.ceilings[feature.hit.edge()])
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn counts_fall_into_the_usual_classes() {
+        assert_eq!([0, 1, 2, 3, 4, 7, 8, 16, 32, 127, 128, 255].map(class), [0, 1, 2, 3, 4, 4, 5, 6, 7, 7, 8, 8]);
+    }
+}

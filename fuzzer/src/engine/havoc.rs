@@ -1,0 +1,187 @@
+//! Stacks random mutations, and learns which of them, and how many, work on this target.
+
+use super::edits::Edit;
+use super::knob;
+use super::pool::State;
+use super::random::Choices;
+use super::tokens::Vocabulary;
+use libafl::inputs::BytesInput;
+use libafl::mutators::*;
+use libafl::state::{HasMaxSize, HasRand};
+use std::ops::Range;
+
+enum Operator {
+    /// One of LibAFL's.
+    Stock(fn(&mut State, &mut BytesInput) -> bool),
+    Own(fn(&mut Edit) -> bool),
+}
+
+macro_rules! stock {
+    ($mutator:expr) => {
+        Operator::Stock(|state, input| matches!($mutator.mutate(state, input), Ok(MutationResult::Mutated)))
+    };
+}
+
+macro_rules! own {
+    ($edit:ident) => {
+        Operator::Own(|edit| edit.$edit())
+    };
+}
+
+/// Each with its share before anything is known.
+const OPERATORS: [(Operator, f32); 35] = [
+    (stock!(BitFlipMutator), 2.0),
+    (stock!(ByteIncMutator), 0.5),
+    (stock!(ByteDecMutator), 0.5),
+    (stock!(ByteRandMutator), 1.0),
+    (stock!(ByteAddMutator), 1.0),
+    (stock!(WordAddMutator), 0.3),
+    (stock!(DwordAddMutator), 0.3),
+    (stock!(QwordAddMutator), 0.1),
+    (stock!(ByteInterestingMutator), 1.0),
+    (stock!(WordInterestingMutator), 0.5),
+    (stock!(DwordInterestingMutator), 0.5),
+    (stock!(BytesDeleteMutator), 1.0),
+    (stock!(BytesInsertMutator), 0.5),
+    (stock!(BytesRandInsertMutator), 0.5),
+    (stock!(BytesSetMutator), 0.3),
+    (stock!(BytesRandSetMutator), 0.3),
+    (stock!(BytesCopyMutator), 1.0),
+    (stock!(BytesInsertCopyMutator::new()), 1.0),
+    (stock!(CrossoverInsertMutator), 1.0),
+    (stock!(CrossoverReplaceMutator), 1.0),
+    (stock!(SpliceMutator), 0.5),
+    (stock!(TokenInsert), 2.0),
+    (stock!(TokenReplace), 2.0),
+    (stock!(I2SRandReplace), 0.5),
+    (own!(random_byte), 2.0),
+    (own!(compared_byte), 3.0),
+    (own!(compared_token), 2.0),
+    (own!(learned_token), 2.0),
+    (own!(constant_word), 2.0),
+    (own!(delete), 1.0),
+    (own!(truncate), 0.5),
+    (own!(repeat), 1.0),
+    (own!(number), 0.5),
+    (own!(graft), 2.0),
+    (own!(graft_over), 2.0),
+];
+
+/// How many mutations are stacked, and each number's share before anything is known.
+const DEPTHS: [(usize, f32); 5] = [(1, 4.0), (2, 4.0), (3, 2.0), (6, 1.0), (14, 0.3)];
+
+/// How a mutant was made.
+#[derive(Clone, Copy, Default)]
+pub struct Recipe {
+    /// A bit for each operator.
+    operators: u64,
+    depth: u8,
+}
+
+/// Draws from a few choices, in proportion to how often each has paid off.
+struct Bandit<const N: usize> {
+    priors: [f32; N],
+    uses: [f32; N],
+    wins: [f32; N],
+    table: [u8; 1024],
+}
+
+impl<const N: usize> Bandit<N> {
+    fn new(priors: [f32; N]) -> Self {
+        let mut bandit = Self { priors, uses: [0.0; N], wins: [0.0; N], table: [0; _] };
+        bandit.learn();
+        bandit
+    }
+
+    #[inline]
+    fn draw(&mut self, random: &mut impl Choices) -> usize {
+        let choice = usize::from(self.table[random.under(self.table.len())]);
+        self.uses[choice] += 1.0;
+        choice
+    }
+
+    fn learn(&mut self) {
+        // Each choice starts with a few wins at the average rate, so that luck alone does not starve it.
+        let credit = knob!("credit", 4) as f32;
+        let average = (self.wins.iter().sum::<f32>() + 1.0) / (self.uses.iter().sum::<f32>() + 1.0);
+        let weights: [f32; N] = std::array::from_fn(|choice| {
+            let rate = (self.wins[choice] + credit) / (self.uses[choice] * average + credit);
+            self.priors[choice] * rate.powf(knob!("greed", 1) as f32).clamp(0.1, 10.0)
+        });
+        let (total, mut below, mut start) = (weights.iter().sum::<f32>(), 0.0, 0);
+        for (choice, weight) in weights.into_iter().enumerate() {
+            below += weight;
+            let end = ((below / total * self.table.len() as f32).round() as usize).clamp(start, self.table.len());
+            self.table[start..end].fill(choice as u8);
+            start = end;
+        }
+        // Old results fade as new ones come, and not with time: a search that has levelled off keeps what it knows.
+        if self.wins.iter().sum::<f32>() > knob!("memory", 400) as f32 || self.uses.iter().any(|&uses| uses > 8e6) {
+            self.wins.iter_mut().chain(&mut self.uses).for_each(|count| *count *= 0.7);
+        }
+    }
+}
+
+pub struct Havoc {
+    operators: Bandit<{ OPERATORS.len() }>,
+    depths: Bandit<{ DEPTHS.len() }>,
+    mutant: BytesInput,
+    spare: Vec<u8>,
+}
+
+impl Havoc {
+    pub fn new() -> Self {
+        Self {
+            operators: Bandit::new(std::array::from_fn(|index| OPERATORS[index].1)),
+            depths: Bandit::new(DEPTHS.map(|(_, share)| share)),
+            mutant: BytesInput::new(Vec::new()),
+            spare: Vec::new(),
+        }
+    }
+
+    /// `focus` is where the parent last changed.
+    #[inline]
+    pub fn mutate(&mut self, state: &mut State, vocabulary: &Vocabulary, parent: &[u8], mut focus: Range<usize>, max_len: usize) -> (&mut Vec<u8>, Recipe) {
+        // Most mutants may grow a little, and ever fewer by ever more.
+        let growth = (knob!("growth", 64) as usize + parent.len() / 4) << (state.rand_mut().under(1 << 30).trailing_zeros() * 2 / 3).min(20);
+        state.set_max_size(max_len.min(parent.len() + growth));
+        self.mutant.as_mut().clear();
+        self.mutant.as_mut().extend_from_slice(parent);
+        let depth = self.depths.draw(state.rand_mut());
+        let mut recipe = Recipe { operators: 0, depth: depth as u8 };
+        let (mut left, mut tries) = (DEPTHS[depth].0, 0);
+        while left > 0 && tries < 32 {
+            let operator = self.operators.draw(state.rand_mut());
+            let applied = match &OPERATORS[operator].0 {
+                Operator::Stock(mutate) => mutate(state, &mut self.mutant),
+                Operator::Own(edit) => {
+                    edit(&mut Edit { state, input: self.mutant.as_mut(), vocabulary, focus: &mut focus, spare: &mut self.spare })
+                }
+            };
+            recipe.operators |= u64::from(applied) << operator;
+            (left, tries) = (left - usize::from(applied), tries + 1);
+        }
+        self.mutant.as_mut().truncate(max_len);
+        (self.mutant.as_mut(), recipe)
+    }
+
+    pub fn reward(&mut self, recipe: Recipe, reward: f32) {
+        self.depths.wins[usize::from(recipe.depth)] += reward;
+        for (operator, wins) in self.operators.wins.iter_mut().enumerate() {
+            if recipe.operators & (1 << operator) != 0 {
+                *wins += reward / recipe.operators.count_ones() as f32;
+            }
+        }
+    }
+
+    /// Lets the rewards so far change the odds.
+    pub fn learn(&mut self) {
+        self.operators.learn();
+        self.depths.learn();
+    }
+
+    pub fn dump(&self) {
+        eprintln!("ops {:?}", (0..OPERATORS.len()).map(|i| (i, self.operators.table.iter().filter(|&&c| c as usize == i).count())).collect::<Vec<_>>());
+        eprintln!("depths {:?}", (0..DEPTHS.len()).map(|i| self.depths.table.iter().filter(|&&c| c as usize == i).count()).collect::<Vec<_>>());
+    }
+}

@@ -1,0 +1,195 @@
+//! Input-to-state: where one side of a comparison is in the input, tries the other side there.
+
+use super::edits::splice;
+use super::knob;
+use super::random::Choices;
+use super::tokens::Vocabulary;
+use crate::abi::{Comparison, operands};
+use crate::target::Batch;
+use libafl::observers::{CmpValues, CmplogBytes};
+use libafl_bolts::rands::StdRand;
+use memchr::memmem;
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
+use std::hash::BuildHasher;
+
+/// Of the places where an operand appears, this many are tried.
+const MAX_PLACES: usize = 8;
+const MAX_GOALS: usize = 1 << 18;
+
+/// Remembers how much has gone into each comparison, so that effort goes to those that are new.
+#[derive(Default)]
+pub struct Operands {
+    /// By site and wanted value.
+    effort: FxHashMap<u64, u32>,
+}
+
+/// `left` may be in the input, and `right` is wanted in its place.
+pub type Hint = Comparison;
+
+fn integer(bytes: &[u8]) -> u64 {
+    bytes.iter().rev().fold(0, |value, &byte| value << 8 | u64::from(byte))
+}
+
+/// The fewest bytes that hold a value of `size` bytes, read as unsigned or as signed.
+fn width(value: u64, size: usize) -> usize {
+    let signed = (value << (64 - 8 * size)) as i64 >> (64 - 8 * size);
+    let bits = if signed < 0 { 65 - signed.leading_ones() } else { 64 - value.leading_zeros() };
+    (bits as usize).div_ceil(8).clamp(1, size)
+}
+
+impl Operands {
+    /// Turns a run's comparisons into hints, and takes tokens from them.
+    pub fn hints(&mut self, comparisons: &[Comparison], input: &[u8], random: &mut StdRand, vocabulary: &mut Vocabulary) -> Vec<Hint> {
+        if self.effort.len() > MAX_GOALS {
+            self.effort.clear();
+        }
+        let (mut hints, mut known) = (Vec::new(), FxHashSet::default());
+        for comparison in comparisons {
+            let (left, right) = (comparison.left(), comparison.right());
+            let is_integer = comparison.operands <= operands::CONSTANT;
+            if is_integer && (left.len() != right.len() || !(1..=8).contains(&left.len())) {
+                continue;
+            }
+            let directions = if comparison.operands == operands::CONSTANT { 1 } else { 2 };
+            // Variables compare with ever new values, so for them the site alone is the goal.
+            let goal = FxBuildHasher.hash_one((comparison.site, if comparison.operands == operands::INTEGERS { &[] } else { right }));
+            let effort = self.effort.entry(goal).or_default();
+            if *effort == 0 {
+                learn(comparison, input, vocabulary);
+            }
+            *effort += 1;
+            if left == right {
+                *effort += u32::from(comparison.operands != operands::INTEGERS) * knob!("met", 1) as u32;
+                continue;
+            }
+            if random.under(*effort as usize) >= knob!("patience", 8) as usize {
+                continue;
+            }
+            for (seen, wanted) in [(left, right), (right, left)].into_iter().take(directions) {
+                let mut add = |seen: &[u8], wanted: &[u8]| {
+                    let hint = Hint::new(0, comparison.operands, seen, wanted);
+                    if seen != wanted && memmem::find(input, seen).is_some() && known.insert(FxBuildHasher.hash_one((seen, wanted))) {
+                        hints.push(hint);
+                    }
+                };
+                if is_integer { encodings(seen, wanted, &mut add) } else { overlaps(comparison, seen, wanted, input, &mut add) }
+            }
+        }
+        hints
+    }
+}
+
+fn learn(comparison: &Comparison, input: &[u8], vocabulary: &mut Vocabulary) {
+    let (left, right) = (comparison.left(), comparison.right());
+    match comparison.operands {
+        operands::INTEGERS => {}
+        operands::CONSTANT => match &right[..width(integer(right), right.len())] {
+            [byte] => vocabulary.alphabet.add(&[*byte]),
+            bytes => {
+                vocabulary.operands.add(bytes);
+                vocabulary.operands.add(&bytes.iter().rev().copied().collect::<Vec<_>>());
+            }
+        },
+        _ => {
+            for operand in [left, right].into_iter().filter(|operand| left == right || memmem::find(input, operand).is_none()) {
+                vocabulary.operands.add(operand);
+            }
+        }
+    }
+}
+
+/// The ways in which an input may hold an integer: in either byte order, or as decimal or hexadecimal text. A
+/// comparison may be for less or greater, so the neighbours of the wanted value are tried too.
+fn encodings(seen: &[u8], wanted: &[u8], add: &mut impl FnMut(&[u8], &[u8])) {
+    let (size, seen, wanted) = (seen.len(), integer(seen), integer(wanted));
+    let width = width(seen, size).max(width(wanted, size));
+    let nearby = [wanted, wanted.wrapping_add(1), wanted.wrapping_sub(1)];
+    for wanted in nearby.into_iter().take(if size == 1 { 1 } else { 3 }) {
+        add(&seen.to_le_bytes()[..width], &wanted.to_le_bytes()[..width]);
+        add(&seen.to_be_bytes()[8 - width..], &wanted.to_be_bytes()[8 - width..]);
+    }
+    if size >= 2 && width >= 2 {
+        let signed = |value: u64| (value << (64 - 8 * size)) as i64 >> (64 - 8 * size);
+        for wanted in nearby {
+            add(seen.to_string().as_bytes(), wanted.to_string().as_bytes());
+            add(signed(seen).to_string().as_bytes(), signed(wanted).to_string().as_bytes());
+        }
+        add(format!("{seen:x}").as_bytes(), format!("{wanted:x}").as_bytes());
+    }
+}
+
+/// An operand may run past the end of the input, or past the part that the target copied. So the longest start of it
+/// that is in the input stands for it.
+fn overlaps(comparison: &Comparison, seen: &[u8], wanted: &[u8], input: &[u8], add: &mut impl FnMut(&[u8], &[u8])) {
+    let len = (1..=seen.len()).rev().find(|&len| memmem::find(input, &seen[..len]).is_some());
+    let seen = &seen[..len.unwrap_or(0)];
+    add(seen, wanted);
+    match comparison.operands {
+        operands::STRINGS => add(seen, &[wanted, b"\0"].concat()),
+        operands::SEARCH => add(seen, &[wanted, seen].concat()),
+        _ => {}
+    }
+}
+
+/// Adds at most `limit` mutants of `input` to the batch.
+pub fn apply(hints: &mut [Hint], input: &[u8], focus: usize, limit: usize, max_len: usize, random: &mut StdRand, batch: &mut Batch) {
+    // A long operand is unlikely to be in the input by chance, so those go first.
+    hints.sort_by_cached_key(|hint| (std::cmp::Reverse(hint.right_len.min(4)), random.under(1 << 16)));
+    let mut mutant = Vec::new();
+    for hint in hints {
+        let mut places: Vec<_> = match hint.left() {
+            [] => vec![0, focus.min(input.len()), input.len()],
+            [first, ..] => memchr::memchr_iter(*first, input).filter(|&at| input[at..].starts_with(hint.left())).collect(),
+        };
+        // Those nearest to the last change, and some others.
+        places.sort_by_key(|at| at.abs_diff(focus));
+        let count = places.len().min(MAX_PLACES);
+        for index in 0..count {
+            if index >= MAX_PLACES / 2 {
+                let other = index + random.under(places.len() - index);
+                places.swap(index, other);
+            }
+            if batch.len() >= limit || batch.byte_len() > super::worker::MAX_BATCH_BYTES {
+                return;
+            }
+            mutant.clear();
+            mutant.extend_from_slice(input);
+            if splice(&mut mutant, places[index]..places[index] + hint.left().len(), hint.right(), max_len) {
+                batch.push(&mutant);
+            }
+        }
+    }
+}
+
+/// For LibAFL's own input-to-state mutator, which havoc stacks with the others.
+pub fn for_libafl(hints: &[Hint]) -> Vec<CmpValues> {
+    let bytes = |buffer, len| CmplogBytes::from_buf_and_len(buffer, len);
+    let values = |hint: &Hint| CmpValues::Bytes((bytes(hint.left, hint.left_len), bytes(hint.right, hint.right_len)));
+    hints.iter().filter(|hint| hint.left_len > 0 && hint.left_len == hint.right_len).map(values).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn mutants(comparison: Comparison, input: &[u8]) -> Vec<Vec<u8>> {
+        let (mut random, mut batch) = (StdRand::with_seed(1), Batch::default());
+        let mut hints = Operands::default().hints(&[comparison], input, &mut random, &mut Vocabulary::default());
+        apply(&mut hints, input, 0, 100, 100, &mut random, &mut batch);
+        batch.inputs().map(Vec::from).collect()
+    }
+
+    #[test]
+    fn integers_are_found_in_each_encoding() {
+        let comparison = Comparison::new(1, operands::CONSTANT, &0x1234u64.to_le_bytes(), &0xbeefu64.to_le_bytes());
+        for (input, wanted) in [(&b"<\x34\x12>"[..], &b"<\xef\xbe>"[..]), (b"<\x12\x34>", b"<\xbe\xf0>"), (b"<4660>", b"<48879>"), (b"<1234>", b"<beef>")] {
+            assert!(mutants(comparison, input).contains(&wanted.into()), "{input:?}");
+        }
+    }
+
+    #[test]
+    fn a_string_may_be_longer_than_what_it_replaces() {
+        let comparison = Comparison::new(1, operands::STRINGS, b"ab", b"keyword");
+        assert!(mutants(comparison, b"x=ab;").contains(&b"x=keyword;".into()));
+    }
+}

@@ -1,0 +1,84 @@
+//! A worker's start: running the seeds, and noticing when the target makes nothing of its input.
+
+use super::worker::{MAX_BATCH_BYTES, Origin, Worker};
+use crate::model::Mode;
+use crate::target::{Ending, Options};
+use anyhow::Result;
+use std::io::Read;
+use std::sync::atomic::Ordering::Relaxed;
+
+const SEEDS_PER_BATCH: usize = 32;
+/// Where the search starts when nothing else has run to its end.
+const MADE_UP_SEEDS: [&[u8]; 3] = [b"", b"\n", b"0123456789abcdefghijklmnopqrstuv"];
+/// Lines of the target's output that a note quotes.
+const QUOTED_LINES: usize = 6;
+
+impl Worker<'_> {
+    /// Workers share the seeds out, and pass on to each other those that add coverage.
+    pub(super) fn run_seeds(&mut self) -> Result<()> {
+        let (exchange, max_len) = (self.assignment.exchange, self.target.launch.spec.limits.max_len);
+        let mut next = exchange.seeds.get(exchange.next_seed.fetch_add(1, Relaxed));
+        while let Some(first) = next.filter(|_| !self.assignment.stop.is_requested()) {
+            self.batch.clear();
+            while let Some(seed) = next.filter(|seed| seed.is_saved == first.is_saved && self.batch.len() < SEEDS_PER_BATCH && self.batch.byte_len() < MAX_BATCH_BYTES) {
+                let mut input = Vec::new();
+                match std::fs::File::open(&seed.path).and_then(|file| file.take(max_len as u64).read_to_end(&mut input)) {
+                    Ok(_) => self.batch.push(&input),
+                    Err(error) => self.assignment.desk.note(format!("skipped {}: {error}", seed.path.display())),
+                }
+                next = exchange.seeds.get(exchange.next_seed.fetch_add(1, Relaxed));
+            }
+            self.run_batch(if first.is_saved { Origin::Corpus } else { Origin::Seed })?;
+            if !first.is_saved {
+                self.note_rejections()?;
+            }
+        }
+        if self.assignment.index == 0 {
+            self.note_unread_input()?;
+        }
+        while self.import()? {}
+        if self.pool.entries.is_empty() {
+            self.batch = MADE_UP_SEEDS.iter().map(|seed| &seed[..seed.len().min(max_len)]).collect();
+            self.run_batch(Origin::MadeUp)?;
+        }
+        Ok(())
+    }
+
+    fn note_rejections(&mut self) -> Result<()> {
+        let is_rejected = |ending| matches!(ending, Ending::Rejected | Ending::Exited(1..));
+        let exchange = self.assignment.exchange;
+        let mut verdicts = exchange.verdicts.lock().unwrap();
+        verdicts.0 += self.results.outcomes.len();
+        verdicts.1 += self.results.outcomes.iter().filter(|outcome| is_rejected(outcome.ending)).count();
+        let total = exchange.seeds.iter().rev().take_while(|seed| !seed.is_saved).take(verdicts.0 + 1).count();
+        if *verdicts != (total, total) || self.batch.is_empty() {
+            return Ok(());
+        }
+        let options = Options { examine: true, ..Options::within(self.target.launch.spec.limits.timeout()) };
+        let results = self.target.fast.run_inputs(self.batch.inputs().last(), &options)?;
+        let how = match results.outcomes[0].ending {
+            Ending::Exited(status) => format!("exit status {status}"),
+            _ => "the harness returned -1".into(),
+        };
+        let output = String::from_utf8_lossy(&results.output);
+        let quoted: String = output.lines().take(QUOTED_LINES).map(|line| format!("\n  | {line:.200}")).collect();
+        self.assignment.desk.note(format!("the target rejects every seed ({how}). Check the seeds and its arguments.{quoted}"));
+        Ok(())
+    }
+
+    /// A file system may not record reads, so the edges have to agree that the input made no difference.
+    fn note_unread_input(&mut self) -> Result<()> {
+        if self.target.mode() == Mode::Harness || self.pool.entries.len() > 1 {
+            return Ok(());
+        }
+        let options = Options { check_read: true, optional: true, ..Options::within(self.target.launch.spec.limits.timeout()) };
+        let outcomes = self.target.fast.run_inputs(MADE_UP_SEEDS, &options)?.outcomes;
+        if !outcomes.is_empty() && outcomes.iter().all(|outcome| !outcome.read_input() && outcome.pattern == outcomes[0].pattern) {
+            self.assignment.desk.note(match self.target.launch.reads_standard_input() {
+                true => "the target never reads its input, which is on standard input. If it takes a file, put @@ in its arguments",
+                false => "the target never reads its input, which is the file @@. Check its arguments, or leave @@ out if it reads standard input",
+            });
+        }
+        Ok(())
+    }
+}

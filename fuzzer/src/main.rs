@@ -1,0 +1,21 @@
+//! Squall: a coverage-guided fuzzer. `docs/architecture.md` describes the parts.
+//!
+//! Imports point one way: `cli`, `campaign`, `engine`, `triage`, `target` and `toolchain`, `store` and `symbols`,
+//! `model`, `sys`.
+
+#[path = "../abi/mod.rs"]
+mod abi;
+mod campaign;
+mod cli;
+mod engine;
+mod model;
+mod store;
+mod symbols;
+mod sys;
+mod target;
+mod toolchain;
+mod triage;
+
+fn main() -> std::process::ExitCode {
+    cli::main(std::env::args_os().collect())
+}

@@ -1,0 +1,49 @@
+//! The nouns of a campaign, as plain data.
+
+mod finding;
+mod progress;
+mod spec;
+mod word;
+
+pub use finding::{Diagnosis, Finding, Frame, Kind, Severity, Stack, State};
+pub use progress::{Mode, Progress};
+pub use spec::{Limits, Placed, Placement, TargetSpec};
+pub use word::Word;
+
+use serde::{Deserialize, Serialize};
+
+/// Everything that decides a run.
+#[derive(Clone, Default, PartialEq, Debug)]
+pub struct Case {
+    pub input: Vec<u8>,
+    /// Inputs that the same process has to run first.
+    pub earlier: Vec<Vec<u8>>,
+}
+
+impl Case {
+    pub fn of(input: &[u8]) -> Self {
+        Self { input: input.into(), earlier: Vec::new() }
+    }
+
+    pub fn inputs(&self) -> impl Iterator<Item = &[u8]> {
+        self.earlier.iter().chain([&self.input]).map(Vec::as_slice)
+    }
+}
+
+/// One of the two programs that each build gives.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Variant {
+    Fast,
+    Twin,
+}
+
+/// The name of a file with these contents. libFuzzer uses the same, so corpora merge without duplicates.
+pub fn content_name(contents: &[u8]) -> String {
+    sha1_smol::Sha1::from(contents).hexdigest()
+}
+
+/// How a unit variant is spelled in JSON, which is also how it is shown.
+pub fn name_of(value: impl Serialize) -> String {
+    serde_json::to_value(value).ok().and_then(|value| value.as_str().map(String::from)).unwrap_or_default()
+}

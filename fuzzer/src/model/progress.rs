@@ -1,0 +1,37 @@
+//! How far one target's fuzzing has come.
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, PartialEq, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Mode {
+    /// Many inputs in one process.
+    Harness,
+    /// A fork at `main` for each input.
+    #[default]
+    Fork,
+    /// A process that runs its constructors too, for each input.
+    Exec,
+}
+
+#[derive(Clone, PartialEq, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Progress {
+    pub mode: Mode,
+    pub sandbox: String,
+    pub workers: usize,
+    /// These two add up over every run of the campaign. The rest describe the latest.
+    pub executions: u64,
+    pub elapsed_seconds: f64,
+    pub corpus: usize,
+    pub edges: usize,
+    pub total_edges: usize,
+    pub executions_per_second: f64,
+    pub mean_length: f64,
+    /// The share of covered edges that count the same each time an input runs.
+    pub stability: f64,
+    /// The share of the workers' time that the twin took.
+    pub twin_share: f64,
+    /// What the user should know about the target's behaviour.
+    pub notes: Vec<String>,
+}

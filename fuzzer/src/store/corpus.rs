@@ -1,0 +1,54 @@
+//! The corpus folder: plain files, named by their contents.
+
+use crate::model::content_name;
+use anyhow::{Context, Result};
+use std::collections::HashSet;
+use std::ffi::OsString;
+use std::fs::{self, File};
+use std::path::PathBuf;
+
+/// A file appears whole, so killing Squall loses nothing that was added. [`Corpus::sync`] guards against power loss.
+pub struct Corpus {
+    folder: PathBuf,
+    partial: PathBuf,
+    names: HashSet<OsString>,
+    unsynced: Vec<PathBuf>,
+}
+
+impl Corpus {
+    pub(super) fn open(folder: PathBuf, partial: PathBuf) -> Result<Self> {
+        fs::create_dir_all(&folder).with_context(|| format!("cannot make {}", folder.display()))?;
+        Ok(Self { names: super::names(&folder)?.into_iter().collect(), folder, partial, unsynced: Vec::new() })
+    }
+
+    pub fn len(&self) -> usize {
+        self.names.len()
+    }
+
+    pub fn add(&mut self, input: &[u8]) -> Result<()> {
+        let name = content_name(input);
+        let path = self.folder.join(&name);
+        // A file that power loss cut short has the name but not the length.
+        if self.names.insert(name.into()) || !fs::metadata(&path).is_ok_and(|file| file.len() == input.len() as u64) {
+            fs::write(&self.partial, input)
+                .and_then(|()| fs::rename(&self.partial, &path))
+                .with_context(|| format!("cannot write {}", path.display()))?;
+            self.unsynced.push(path);
+        }
+        Ok(())
+    }
+
+    /// Puts what was added on the disk, a file at a time for as long as `go_on` says. The kernel writes the rest soon.
+    pub fn sync(&mut self, go_on: impl Fn() -> bool) -> Result<()> {
+        if self.unsynced.is_empty() {
+            return Ok(());
+        }
+        while let Some(path) = self.unsynced.pop_if(|_| go_on()) {
+            // Someone may be pruning the folder.
+            if let Ok(file) = File::open(&path) {
+                file.sync_data().with_context(|| format!("cannot write {}", path.display()))?;
+            }
+        }
+        File::open(&self.folder).and_then(|folder| folder.sync_all()).with_context(|| format!("cannot write {}", self.folder.display()))
+    }
+}

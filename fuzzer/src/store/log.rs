@@ -1,0 +1,106 @@
+//! An append-only file of records. Each line is a CRC-32 in hex, a space, and the JSON that it covers.
+
+use anyhow::{Context, Result};
+use serde::{Serialize, de::DeserializeOwned};
+use std::fs::File;
+use std::io::{ErrorKind, Read, Seek, SeekFrom, Write};
+use std::marker::PhantomData;
+use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
+
+pub struct Log<T> {
+    path: PathBuf,
+    records: PhantomData<fn(T)>,
+}
+
+impl<T: Serialize + DeserializeOwned> Log<T> {
+    pub fn at(path: PathBuf) -> Self {
+        Self { path, records: PhantomData }
+    }
+
+    /// Every whole record. One that a crash cut short, or that is damaged, costs only its own line.
+    pub fn read(&self) -> Result<Vec<T>> {
+        Ok(self.tail(u64::MAX)?.split(|&byte| byte == b'\n').filter_map(decode).collect())
+    }
+
+    pub fn last(&self) -> Result<Option<T>> {
+        const LIKELY_ENOUGH: u64 = 1 << 16;
+        match self.tail(LIKELY_ENOUGH)?.rsplit(|&byte| byte == b'\n').find_map(decode) {
+            None => Ok(self.read()?.pop()),
+            found => Ok(found),
+        }
+    }
+
+    fn tail(&self, len: u64) -> Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        let read = File::open(&self.path).and_then(|mut file| {
+            file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(len)))?;
+            file.read_to_end(&mut bytes)
+        });
+        match read {
+            Err(error) if error.kind() != ErrorKind::NotFound => {
+                Err(error).with_context(|| format!("cannot read {}", self.path.display()))
+            }
+            _ => Ok(bytes),
+        }
+    }
+
+    /// With `durable`, the records are on the disk when this returns.
+    pub fn append(&self, records: &[T], durable: bool) -> Result<()> {
+        let append = || -> Result<()> {
+            let mut file = File::options().read(true).append(true).create(true).open(&self.path)?;
+            let (len, mut last) = (file.metadata()?.len(), [b'\n']);
+            file.read_at(&mut last, len.saturating_sub(1))?;
+            let mut lines = if last == [b'\n'] { Vec::new() } else { vec![b'\n'] };
+            for record in records {
+                let json = serde_json::to_string(record)?;
+                writeln!(lines, "{:08x} {json}", crc32fast::hash(json.as_bytes()))?;
+            }
+            file.write_all(&lines)?;
+            if durable {
+                file.sync_data()?;
+                self.path.parent().map(|folder| File::open(folder)?.sync_all()).transpose()?;
+            }
+            Ok(())
+        };
+        append().with_context(|| format!("cannot write {}", self.path.display()))
+    }
+}
+
+fn decode<T: DeserializeOwned>(line: &[u8]) -> Option<T> {
+    let (checksum, json) = str::from_utf8(line).ok()?.trim().split_once(' ')?;
+    (u32::from_str_radix(checksum, 16) == Ok(crc32fast::hash(json.as_bytes()))).then(|| serde_json::from_str(json).ok())?
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::sys::seeded;
+    use proptest::prelude::*;
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn a_log_cut_anywhere_keeps_its_whole_records_and_takes_more(records: Vec<String>, cut: prop::sample::Index) {
+            let folder = tempfile::tempdir().unwrap();
+            let log = Log::at(folder.path().join("log"));
+            log.append(&records, false).unwrap();
+            let bytes = std::fs::read(&log.path).unwrap();
+            let len = cut.index(bytes.len() + 1);
+            std::fs::write(&log.path, &bytes[..len]).unwrap();
+            log.append(&["more".to_string()], false).unwrap();
+
+            let whole = bytes.iter().take(len + 1).filter(|&&byte| byte == b'\n').count();
+            prop_assert_eq!(log.read().unwrap(), [&records[..whole], &["more".into()]].concat());
+            prop_assert_eq!(log.last().unwrap(), Some("more".into()));
+        }
+    }
+
+    #[test]
+    fn a_changed_record_is_not_believed() {
+        let line = format!("{:08x} 12", crc32fast::hash(b"12"));
+        assert_eq!(decode(line.as_bytes()), Some(12));
+        assert_eq!(decode::<u32>(line.replace(" 12", " 13").as_bytes()), None);
+    }
+}

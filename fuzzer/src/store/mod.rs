@@ -1,0 +1,229 @@
+//! The campaign folder, which is Squall's only state. `docs/campaign-folder.md` describes the format.
+
+mod corpus;
+mod findings;
+mod log;
+
+pub use corpus::Corpus;
+pub use findings::{Evidence, Findings};
+
+use crate::model::{Progress, TargetSpec};
+use anyhow::{Context, Result, bail};
+use log::Log;
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use std::ffi::{OsStr, OsString};
+use std::fs::{self, File, TryLockError};
+use std::io::{ErrorKind, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+const FORMAT: u32 = 1;
+const MARKER: &str = "squall.json";
+const SPEC: &str = "target.json";
+/// Starts the name of a file that is still being written.
+const PARTIAL: &str = ".partial";
+
+#[derive(Serialize, Deserialize)]
+struct Marker {
+    format: u32,
+}
+
+pub struct Campaign {
+    path: PathBuf,
+    /// Held by the one process that may write.
+    lock: Option<File>,
+}
+
+impl Campaign {
+    pub fn is_in(path: &Path) -> bool {
+        path.join(MARKER).exists()
+    }
+
+    /// For reading, whether or not the campaign is running.
+    pub fn open(path: &Path) -> Result<Self> {
+        if !Self::is_in(path) {
+            bail!("{} holds no campaign. Start one with `squall run`, or name its folder with -C", path.display());
+        }
+        let marker: Marker = read_json(&path.join(MARKER))?;
+        if marker.format != FORMAT {
+            bail!("{} has format {}, and this Squall reads format {FORMAT}: upgrade Squall", path.display(), marker.format);
+        }
+        Ok(Self { path: path.canonicalize()?, lock: None })
+    }
+
+    /// For writing. Makes the campaign if the folder is missing or empty.
+    pub fn take(path: &Path) -> Result<Self> {
+        fs::create_dir_all(path).with_context(|| format!("cannot make the campaign folder {}", path.display()))?;
+        let lock = File::open(path).with_context(|| format!("cannot open {}", path.display()))?;
+        if let Err(TryLockError::WouldBlock) = lock.try_lock() {
+            bail!("another squall is running in {}. Stop it, or name another folder with -C", path.display());
+        }
+        if !Self::is_in(path) {
+            if let Some(other) = names(path)?.iter().find(|name| !is_partial(name) && *name != "lost+found") {
+                bail!(
+                    "{} is not a Squall campaign, and holds other files, such as {}. Name a new or empty folder with -C",
+                    path.display(),
+                    other.display()
+                );
+            }
+            write_json(&path.join(MARKER), &Marker { format: FORMAT })?;
+        }
+        Ok(Self { lock: Some(lock), ..Self::open(path)? })
+    }
+
+    /// Removes a campaign in which no target ever started.
+    pub fn remove_if_empty(&self, keep_folder: bool) {
+        if self.lock.is_some() && names(&self.path).is_ok_and(|names| names == [MARKER]) {
+            let _ = fs::remove_file(self.path.join(MARKER));
+            if !keep_folder {
+                let _ = fs::remove_dir(&self.path);
+            }
+        }
+    }
+
+    /// Clears away the builds that have been replaced, and those that never started.
+    pub fn remove_unused_builds(&self) {
+        names(&self.path).unwrap_or_default().iter().for_each(|name| self.target(name).remove_unused_builds());
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub fn target(&self, name: &OsStr) -> TargetFolder {
+        TargetFolder { path: self.path.join(name), name: name.into() }
+    }
+
+    /// In order of name.
+    pub fn targets(&self) -> Result<Vec<TargetFolder>> {
+        Ok(names(&self.path)?.iter().map(|name| self.target(name)).filter(TargetFolder::exists).collect())
+    }
+}
+
+#[derive(Clone)]
+pub struct TargetFolder {
+    path: PathBuf,
+    name: OsString,
+}
+
+impl TargetFolder {
+    pub fn name(&self) -> String {
+        self.name.to_string_lossy().into()
+    }
+
+    pub fn file_name(&self) -> &OsStr {
+        &self.name
+    }
+
+    pub fn exists(&self) -> bool {
+        self.path.join(SPEC).exists()
+    }
+
+    /// Fails if someone else has put files where this target would go. Seeds in its corpus folder are welcome.
+    pub fn check_is_ours(&self) -> Result<()> {
+        let is_expected = |name: &OsString| is_partial(name) || ["builds", "corpus", "tokens.json"].iter().any(|own| name == own);
+        if !self.exists() && (self.path.is_file() || !names(&self.path)?.iter().all(is_expected)) {
+            bail!("{} is in the way of this target, and is not Squall's. Move it, or name another folder with -C", self.path.display());
+        }
+        Ok(())
+    }
+
+    pub fn spec(&self) -> Result<TargetSpec> {
+        read_json(&self.path.join(SPEC))
+    }
+
+    pub fn save_spec(&self, spec: &TargetSpec) -> Result<()> {
+        write_json(&self.path.join(SPEC), spec)
+    }
+
+    pub fn builds(&self) -> PathBuf {
+        self.path.join("builds")
+    }
+
+    /// Removes every build but the one that the saved target uses, and the folder itself if that leaves it empty.
+    fn remove_unused_builds(&self) {
+        let used = self.spec().map(|spec| spec.build);
+        if used.is_err() && self.exists() || self.check_is_ours().is_err() {
+            return;
+        }
+        for name in names(&self.builds()).unwrap_or_default() {
+            let is_build = name.len() == 16 && name.as_encoded_bytes().iter().all(u8::is_ascii_hexdigit);
+            if is_build && !used.as_ref().is_ok_and(|used| name == **used) {
+                let _ = fs::remove_dir_all(self.builds().join(name));
+            }
+        }
+        let _ = fs::remove_dir(self.builds()).and_then(|()| fs::remove_dir(&self.path));
+    }
+
+    /// The dictionary tokens that earlier runs were given.
+    pub fn tokens(&self) -> Result<Vec<Vec<u8>>> {
+        let path = self.path.join("tokens.json");
+        if path.exists() { read_json(&path) } else { Ok(Vec::new()) }
+    }
+
+    pub fn save_tokens(&self, tokens: &[Vec<u8>]) -> Result<()> {
+        write_json(&self.path.join("tokens.json"), &tokens)
+    }
+
+    pub fn progress(&self) -> Result<Progress> {
+        Ok(self.progress_log().last()?.unwrap_or_default())
+    }
+
+    pub fn progress_log(&self) -> Log<Progress> {
+        Log::at(self.path.join("progress.log"))
+    }
+
+    pub fn findings(&self) -> Result<Findings> {
+        Findings::load(self.name(), &self.path)
+    }
+
+    pub fn corpus_folder(&self) -> PathBuf {
+        self.path.join("corpus")
+    }
+
+    pub fn corpus_size(&self) -> Result<usize> {
+        Ok(names(&self.corpus_folder())?.len())
+    }
+
+    pub fn corpus(&self) -> Result<Corpus> {
+        Corpus::open(self.corpus_folder(), self.path.join(PARTIAL))
+    }
+}
+
+fn is_partial(name: &OsStr) -> bool {
+    name.as_encoded_bytes().starts_with(PARTIAL.as_bytes())
+}
+
+fn names(folder: &Path) -> Result<Vec<OsString>> {
+    let entries = match fs::read_dir(folder) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
+        entries => entries.with_context(|| format!("cannot list {}", folder.display()))?,
+    };
+    let mut names = entries.map(|entry| Ok(entry?.file_name())).collect::<Result<Vec<_>>>()?;
+    names.sort();
+    Ok(names)
+}
+
+fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
+    let text = fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
+    serde_json::from_slice(crate::sys::without_bom(&text)).with_context(|| format!("{} is damaged", path.display()))
+}
+
+fn write_json(path: &Path, value: &impl Serialize) -> Result<()> {
+    write_durably(path, &[serde_json::to_vec(value)?, vec![b'\n']].concat(), 0o666)
+}
+
+/// After a crash or power loss the file is either as it was or complete.
+pub fn write_durably(path: &Path, contents: &[u8], mode: u32) -> Result<()> {
+    let folder = path.parent().unwrap_or(Path::new("."));
+    let write = || -> Result<()> {
+        fs::create_dir_all(folder)?;
+        let permissions = fs::Permissions::from_mode(mode);
+        let mut file = tempfile::Builder::new().prefix(PARTIAL).permissions(permissions).tempfile_in(folder)?;
+        file.write_all(contents)?;
+        file.as_file().sync_data()?;
+        file.persist(path)?;
+        Ok(File::open(folder)?.sync_all()?)
+    };
+    write().with_context(|| format!("cannot write {}", path.display()))
+}

@@ -1,0 +1,56 @@
+//! Reads ELF files.
+
+use memmap2::Mmap;
+use object::elf::{DT_NEEDED, DT_RPATH, DT_RUNPATH, Dyn64};
+use object::read::elf::{Dyn, ElfFile64, ProgramHeader};
+use object::{LittleEndian, Object, ObjectSection, ObjectSymbol};
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+type Elf<'a> = ElfFile64<'a, LittleEndian>;
+
+pub fn map(path: &Path) -> std::io::Result<Mmap> {
+    // SAFETY: linkers and editors replace such files, and do not change them in place.
+    unsafe { Mmap::map(&std::fs::File::open(path)?) }
+}
+
+pub fn section<'a>(file: &'a [u8], name: &str) -> Option<&'a [u8]> {
+    Elf::parse(file).ok()?.section_by_name(name)?.data().ok()
+}
+
+pub fn defines(file: &[u8], symbol: &str) -> bool {
+    Elf::parse(file).is_ok_and(|elf| elf.symbol_by_name(symbol).is_some_and(|symbol| !symbol.is_undefined()))
+}
+
+/// The dynamic loader that a program asks for.
+pub fn interpreter(file: &[u8]) -> Option<&Path> {
+    let headers = Elf::parse(file).ok()?.elf_program_headers();
+    let name = headers.iter().find_map(|header| header.interpreter(LittleEndian, file).ok()?)?;
+    Some(Path::new(OsStr::from_bytes(name)))
+}
+
+/// Makes the loader look for all of a file's libraries in `LD_LIBRARY_PATH` first. It would not, for one that is
+/// needed by its path or found through an old-style `DT_RPATH`.
+pub fn prefer_library_path(file: &mut [u8]) {
+    let changes = || -> Option<Vec<(usize, u64)>> {
+        let table = Elf::parse(file).ok()?.section_by_name(".dynamic")?.file_range()?.0 as usize;
+        let entries: &[Dyn64<LittleEndian>] = object::slice_from_all_bytes(section(file, ".dynamic")?).ok()?;
+        let strings = section(file, ".dynstr")?;
+        let changes = entries.iter().enumerate().filter_map(|(index, entry)| {
+            let (at, value) = (table + index * size_of_val(entry), entry.d_val(LittleEndian));
+            match entry.tag32(LittleEndian)? {
+                DT_RPATH => Some((at, u64::from(DT_RUNPATH))),
+                DT_NEEDED => {
+                    let name = strings.get(value as usize..)?.split(|&byte| byte == 0).next()?;
+                    Some((at + 8, value + memchr::memrchr(b'/', name)? as u64 + 1))
+                }
+                _ => None,
+            }
+        });
+        Some(changes.collect())
+    };
+    for (at, value) in changes().unwrap_or_default() {
+        file[at..at + 8].copy_from_slice(&value.to_le_bytes());
+    }
+}

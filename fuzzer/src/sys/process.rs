@@ -1,0 +1,87 @@
+//! Looks at processes through `/proc`, and shares out cores.
+
+use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
+use nix::unistd::Pid;
+use procfs::WithCurrentSystemInfo;
+use procfs::process::Process;
+use std::time::Duration;
+
+pub fn children(pid: i32) -> Vec<i32> {
+    let tasks = Process::new(pid).and_then(|process| process.tasks()).into_iter().flatten().flatten();
+    tasks.flat_map(|task| task.children()).flatten().map(|child| child as i32).collect()
+}
+
+/// Parents come before their children.
+pub fn descendants(pid: i32) -> Vec<i32> {
+    let mut all = children(pid);
+    let mut next = 0;
+    while let Some(&parent) = all.get(next) {
+        all.extend(children(parent));
+        next += 1;
+    }
+    all
+}
+
+pub fn is_descendant(pid: i32, ancestor: i32) -> bool {
+    let parent = |pid: &i32| Some(Process::new(*pid).ok()?.stat().ok()?.ppid);
+    std::iter::successors(parent(&pid), parent).any(|parent| parent == ancestor)
+}
+
+pub fn group_leader(pid: i32) -> Option<i32> {
+    Some(Process::new(pid).ok()?.stat().ok()?.pgrp)
+}
+
+pub fn signal(pid: i32, signal: i32) {
+    // SAFETY: takes no pointer.
+    unsafe { libc::kill(pid, signal) };
+}
+
+/// What a process and its descendants are doing.
+#[derive(Default, Clone, Copy)]
+pub struct Activity {
+    pub cpu: Duration,
+    /// Some thread is running, or waiting for a core.
+    pub runnable: bool,
+    /// Of the largest process.
+    pub resident_bytes: u64,
+}
+
+impl Activity {
+    pub fn of(pid: i32) -> Self {
+        let mut activity = Self::default();
+        for process in [pid].into_iter().chain(descendants(pid)).flat_map(Process::new) {
+            let Ok(stat) = process.stat() else { continue };
+            let ticks = stat.utime + stat.stime + (stat.cutime + stat.cstime).max(0) as u64;
+            activity.cpu += Duration::from_secs_f64(ticks as f64 / procfs::ticks_per_second() as f64);
+            activity.resident_bytes = activity.resident_bytes.max(stat.rss_bytes().get());
+            let mut threads = process.tasks().into_iter().flatten().flatten();
+            activity.runnable |= threads.any(|thread| thread.stat().is_ok_and(|stat| stat.state == 'R'));
+        }
+        activity
+    }
+}
+
+/// How many cores this process can keep busy, given its affinity and any container's limit.
+pub fn usable_cores() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from)
+}
+
+/// The cores that this thread may run on.
+pub fn allowed_cores() -> Vec<usize> {
+    let allowed = sched_getaffinity(Pid::from_raw(0)).unwrap_or_default();
+    (0..CpuSet::count()).filter(|&core| allowed.is_set(core) == Ok(true)).collect()
+}
+
+/// Keeps this thread, and the processes that it starts from now on, to one core.
+pub fn pin_to(core: usize) {
+    let mut cores = CpuSet::new();
+    let _ = cores.set(core).and_then(|()| sched_setaffinity(Pid::from_raw(0), &cores));
+}
+
+/// Each worker holds several descriptors, and the usual soft limit is only 1024.
+pub fn allow_many_files() {
+    use nix::sys::resource::{Resource, getrlimit, setrlimit};
+    if let Ok((soft, hard)) = getrlimit(Resource::RLIMIT_NOFILE) {
+        let _ = setrlimit(Resource::RLIMIT_NOFILE, soft.max(hard.min(16 * usable_cores() as u64)), hard);
+    }
+}

@@ -1,0 +1,50 @@
+//! The request to stop, which every thread can see.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+#[derive(Clone, Default)]
+pub struct Stop {
+    soon: Arc<AtomicBool>,
+    now: Arc<AtomicBool>,
+}
+
+/// The error with which work gives way to [`Stop::now`].
+#[derive(Debug)]
+pub struct Stopped;
+
+impl std::fmt::Display for Stopped {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        formatter.write_str("interrupted")
+    }
+}
+
+impl std::error::Error for Stopped {}
+
+impl Stop {
+    /// A stop that Ctrl-C, SIGTERM and SIGHUP request.
+    pub fn on_signals() -> std::io::Result<Self> {
+        let stop = Self::default();
+        for signal in [libc::SIGINT, libc::SIGTERM, libc::SIGHUP] {
+            signal_hook::flag::register(signal, stop.now.clone())?;
+        }
+        Ok(stop)
+    }
+
+    /// Start nothing new, but finish checking what has been found.
+    pub fn soon(&self) {
+        self.soon.store(true, Relaxed);
+    }
+
+    pub fn now(&self) {
+        self.now.store(true, Relaxed);
+    }
+
+    pub fn is_requested(&self) -> bool {
+        self.soon.load(Relaxed) || self.now.load(Relaxed)
+    }
+
+    pub fn check(&self) -> Result<(), Stopped> {
+        if self.now.load(Relaxed) { Err(Stopped) } else { Ok(()) }
+    }
+}

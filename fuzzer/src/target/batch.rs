@@ -1,0 +1,208 @@
+//! What goes to a target, and what comes back.
+
+use crate::abi::{Comparison, Hit, Request, Span, request, result};
+use std::time::Duration;
+
+/// Inputs, in the order in which they run.
+#[derive(Default, Clone)]
+pub struct Batch {
+    pub(super) bytes: Vec<u8>,
+    pub(super) requests: Vec<Request>,
+}
+
+impl Batch {
+    pub fn clear(&mut self) {
+        self.bytes.clear();
+        self.requests.clear();
+    }
+
+    pub fn len(&self) -> usize {
+        self.requests.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.requests.is_empty()
+    }
+
+    pub fn truncate(&mut self, len: usize) {
+        self.requests.truncate(len);
+    }
+
+    pub fn byte_len(&self) -> usize {
+        self.bytes.len()
+    }
+
+    #[inline]
+    pub(super) fn store(&mut self, input: &[u8]) -> Span {
+        let span = Span::new(self.bytes.len(), input.len());
+        self.bytes.extend_from_slice(input);
+        span
+    }
+
+    #[inline]
+    pub fn push(&mut self, input: &[u8]) {
+        let input = self.store(input);
+        self.requests.push(Request { input, ..Request::default() });
+    }
+
+    /// The target's own mutator makes the input from `parent`, or its crossover does from both. Once the batch has
+    /// run, [`Batch::input`] is what it made.
+    pub fn push_mutation(&mut self, parent: &[u8], other: Option<&[u8]>, seed: u32) {
+        let flags = if other.is_some() { request::CROSS_OVER } else { request::MUTATE };
+        let (input, other) = (self.store(parent), self.store(other.unwrap_or_default()));
+        self.requests.push(Request { input, other, seed, flags });
+    }
+
+    /// Asks for this slot's counters even if nothing in them is new.
+    pub fn want_hits(&mut self, slot: usize) {
+        self.requests[slot].flags |= request::SEND_HITS;
+    }
+
+    #[inline]
+    pub fn wants_hits(&self, slot: usize) -> bool {
+        self.requests[slot].flags & request::SEND_HITS != 0
+    }
+
+    #[inline]
+    pub fn input(&self, slot: usize) -> &[u8] {
+        &self.bytes[self.requests[slot].input.range()]
+    }
+
+    pub fn inputs(&self) -> impl Iterator<Item = &[u8]> {
+        (0..self.len()).map(|slot| self.input(slot))
+    }
+}
+
+impl<'a> FromIterator<&'a [u8]> for Batch {
+    fn from_iter<T: IntoIterator<Item = &'a [u8]>>(inputs: T) -> Self {
+        let mut batch = Self::default();
+        inputs.into_iter().for_each(|input| batch.push(input));
+        batch
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Options<'a> {
+    /// For each run, in the target's own time: see [`watchdog`](super::watchdog).
+    pub timeout: Duration,
+    /// Run in a new process, keep its output, and sample the stack of a run that has to be stopped.
+    pub examine: bool,
+    /// Run in a new process.
+    pub fresh: bool,
+    /// The batch may be cut short, by a request to stop or by a run that times out.
+    pub optional: bool,
+    /// Do not clean the scratch folder between runs of a harness.
+    pub keep_files: bool,
+    pub log_comparisons: bool,
+    pub check_leaks: bool,
+    pub check_read: bool,
+    pub watch: Watch<'a>,
+}
+
+impl Options<'_> {
+    pub fn within(timeout: Duration) -> Self {
+        Self { timeout, ..Self::default() }
+    }
+}
+
+/// Marks the runs that are shorter than `below` and reach all of `hits`.
+#[derive(Clone, Copy, Default)]
+pub struct Watch<'a> {
+    pub below: usize,
+    pub hits: &'a [Hit],
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Debug)]
+pub enum Ending {
+    Returned,
+    /// The harness returned -1.
+    Rejected,
+    Exited(u8),
+    /// By a signal that means a bug.
+    Crashed(u8),
+    /// By any other signal, or with the fork server.
+    Killed(u8),
+    TimedOut,
+    OverMemory,
+    MutatorFailed,
+}
+
+impl Ending {
+    pub fn ran_to_its_end(self) -> bool {
+        matches!(self, Self::Returned | Self::Rejected)
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Outcome {
+    pub ending: Ending,
+    /// There is no [`Incident`] for this run.
+    pub uneventful: bool,
+    pub(super) flags: u16,
+    /// The sum of the edge counters; in the twin, the number of comparisons.
+    pub cost: u32,
+    /// A hash of the set of edges.
+    pub pattern: u32,
+    pub(super) hits: Span,
+}
+
+impl Outcome {
+    /// Ran to its end, and was not turned down by the harness.
+    pub fn is_accepted(&self) -> bool {
+        self.uneventful && self.ending != Ending::Rejected
+    }
+
+    pub fn is_new(&self) -> bool {
+        self.flags & result::NEW != 0
+    }
+
+    pub fn kept_watched(&self) -> bool {
+        self.flags & result::KEPT_WATCHED != 0
+    }
+
+    pub fn may_leak(&self) -> bool {
+        self.flags & result::UNBALANCED != 0
+    }
+
+    pub fn read_input(&self) -> bool {
+        self.flags & result::READ_INPUT != 0
+    }
+}
+
+/// A run that ended badly, or that a sanitizer had something to say about.
+pub struct Incident {
+    pub slot: usize,
+    pub report: String,
+    /// What the same process ran before, if this run ended it.
+    pub history: Batch,
+}
+
+#[derive(Default)]
+pub struct Results {
+    /// One for each slot that ran.
+    pub outcomes: Vec<Outcome>,
+    pub incidents: Vec<Incident>,
+    pub comparisons: Vec<Comparison>,
+    /// With [`Options::examine`].
+    pub output: Vec<u8>,
+    pub(super) hits: Vec<Hit>,
+}
+
+impl Results {
+    pub(super) fn clear(&mut self) {
+        self.outcomes.clear();
+        self.incidents.clear();
+        self.comparisons.clear();
+        self.output.clear();
+        self.hits.clear();
+    }
+
+    /// In order of edge. Empty unless the run was new, watched, failed or asked for them.
+    pub fn hits(&self, slot: usize) -> &[Hit] {
+        self.hits.get(self.outcomes[slot].hits.range()).unwrap_or_default()
+    }
+
+    pub fn report(&self, slot: usize) -> &str {
+        self.incidents.iter().find(|incident| incident.slot == slot).map_or("", |incident| &incident.report)
+    }
+}

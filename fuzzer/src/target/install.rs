@@ -1,0 +1,193 @@
+//! Copies a program, its libraries and their twins out of the build folder.
+
+use super::placement::Layout;
+use crate::abi::{TWIN_SECTION, plugin_name};
+use crate::model::{Limits, TargetSpec, Variant, name_of};
+use crate::store::write_durably;
+use crate::sys::elf;
+use anyhow::{Context, Result, bail};
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, fs};
+use xxhash_rust::xxh3::Xxh3;
+
+const SYSTEM_FOLDERS: [&str; 4] = ["/lib", "/lib64", "/usr/lib", "/usr/lib64"];
+/// Written last, so a build that has it is whole.
+const COMPLETE: &str = "complete";
+
+/// The folder with the copies: for each variant `bin/NAME`, `lib/` and `plugins/`, and beside them `files/`.
+#[derive(Clone)]
+pub struct Build {
+    folder: PathBuf,
+    name: OsString,
+}
+
+impl Build {
+    pub fn at(builds: &Path, spec: &TargetSpec) -> Self {
+        Self { folder: builds.join(&spec.build), name: spec.origin.file_name().unwrap_or_default().into() }
+    }
+
+    pub fn folder(&self) -> &Path {
+        &self.folder
+    }
+
+    pub fn program(&self, variant: Variant) -> PathBuf {
+        self.part(variant, "bin").join(&self.name)
+    }
+
+    pub fn libraries(&self, variant: Variant) -> PathBuf {
+        self.part(variant, "lib")
+    }
+
+    pub fn plugins(&self, variant: Variant) -> PathBuf {
+        self.part(variant, "plugins")
+    }
+
+    pub fn file(&self, name: &str) -> PathBuf {
+        self.folder.join("files").join(name)
+    }
+
+    fn part(&self, variant: Variant, part: &str) -> PathBuf {
+        self.folder.join(name_of(variant)).join(part)
+    }
+
+    /// The program and every library and plug-in of one variant.
+    pub fn objects(&self, variant: Variant) -> Vec<PathBuf> {
+        let folders = [self.libraries(variant), self.plugins(variant)];
+        let mut objects: Vec<_> = folders.iter().flat_map(fs::read_dir).flatten().flatten().map(|entry| entry.path()).collect();
+        objects.sort();
+        objects.insert(0, self.program(variant));
+        objects
+    }
+
+    /// Adds the plug-in that the target loaded as `name`. Returns whether the twin can now load its twin.
+    pub fn add_plugin(&self, name: &Path, path: &Path) -> Result<bool> {
+        let Some(contents) = fs::metadata(path).is_ok_and(|file| file.is_file()).then(|| elf::map(path).ok()).flatten() else {
+            return Ok(false);
+        };
+        let Some(twin) = elf::section(&contents, TWIN_SECTION) else { return Ok(false) };
+        let copy = OsString::from_vec(plugin_name(name.as_os_str().as_bytes()).collect());
+        // A plug-in can be rebuilt without the program.
+        if !elf::map(&self.plugins(Variant::Fast).join(&copy)).is_ok_and(|old| *old == *contents) {
+            // The loader finds one that is asked for by name alone among the libraries.
+            write_object(&self.libraries(Variant::Twin).join(name.file_name().unwrap_or_default()), twin)?;
+            write_variants(&contents, |variant| self.plugins(variant).join(&copy))?;
+        }
+        Ok(true)
+    }
+}
+
+/// Puts `program` into a folder under `builds`, unless the same build is there already.
+pub fn install(program: &Path, arguments: &[OsString], limits: Limits, builds: &Path) -> Result<TargetSpec> {
+    let (origin, real, library_path) = locate(program)?;
+    let contents = elf::map(&real).with_context(|| format!("cannot read {}", real.display()))?;
+    if elf::section(&contents, TWIN_SECTION).is_none() {
+        bail!("{} was not built by Squall. Rebuild it with CC=\"squall cc\", or under `squall build -- COMMAND`", program.display());
+    }
+    if elf::section(&contents, ".preinit_array").is_none() {
+        bail!("{} is a library. Name a program or a harness that uses it", program.display());
+    }
+    let libraries = libraries(&real, &contents, library_path)?;
+    let layout = Layout::of(arguments, &[&origin, builds])?;
+
+    let mut hash = Xxh3::new();
+    hash.update(&contents);
+    for (name, contents) in &libraries {
+        hash.update(name.as_bytes());
+        hash.update(contents);
+    }
+    let mut files = Vec::new();
+    for (name, path) in &layout.copies {
+        files.push((name, fs::read(path).with_context(|| format!("cannot read {}", path.display()))?));
+    }
+    files.iter().for_each(|(_, contents)| hash.update(&[&contents.len().to_le_bytes(), &contents[..]].concat()));
+
+    let spec = TargetSpec {
+        origin: origin.into(),
+        build: format!("{:016x}", hash.digest()),
+        arguments: layout.arguments,
+        placements: layout.placements,
+        visible: layout.visible,
+        limits,
+    };
+    let build = Build::at(builds, &spec);
+    if !build.folder.join(COMPLETE).exists() {
+        write_variants(&contents, |variant| build.program(variant))?;
+        for (name, contents) in &libraries {
+            write_variants(contents, |variant| build.libraries(variant).join(name))?;
+        }
+        for (name, contents) in files {
+            write_durably(&build.file(name), &contents, 0o600)?;
+        }
+        write_durably(&build.folder.join(COMPLETE), &[], 0o666)?;
+    }
+    Ok(spec)
+}
+
+/// A library that has no twin serves both variants.
+fn write_variants(contents: &[u8], path: impl Fn(Variant) -> PathBuf) -> Result<()> {
+    write_object(&path(Variant::Twin), elf::section(contents, TWIN_SECTION).unwrap_or(contents))?;
+    write_object(&path(Variant::Fast), contents)
+}
+
+fn write_object(path: &Path, contents: &[u8]) -> Result<()> {
+    let mut contents = contents.to_vec();
+    elf::prefer_library_path(&mut contents);
+    write_durably(path, &contents, 0o777)
+}
+
+/// The program's absolute path, the ELF file behind it, and folders that it expects on the library path.
+fn locate(program: &Path) -> Result<(PathBuf, PathBuf, Vec<PathBuf>)> {
+    let on_path = || which::which(program).ok().filter(|_| program.parent() == Some(Path::new("")));
+    let found = if program.exists() { Some(program.into()) } else { on_path() };
+    let origin = std::path::absolute(found.with_context(|| format!("the target {} does not exist", program.display()))?)?;
+    if !origin.is_file() {
+        bail!("the target {} is not a file", program.display());
+    }
+    let contents = elf::map(&origin).with_context(|| format!("cannot read the target {}", program.display()))?;
+    let (Some(folder), Some(name)) = (origin.parent(), origin.file_name()) else { bail!("the target has no name") };
+    if !contents.starts_with(b"#!") || memchr::memmem::find(&contents, b"temporary wrapper script for").is_none() {
+        return Ok((origin.clone(), origin, Vec::new()));
+    }
+    // libtool keeps the real program in `.libs`, and its script lists the libraries that are not installed yet.
+    let value = |start: &[u8], end: u8| {
+        let rest = &contents[memchr::memmem::find(&contents, start)? + start.len()..];
+        Some(&rest[..memchr::memchr(end, rest)?])
+    };
+    let archives = value(b"notinst_deplibs='", b'\'').unwrap_or_default().split(|&byte| byte == b' ').filter(|word| !word.is_empty());
+    let beside_archives = archives.map(|archive| folder.join(OsStr::from_bytes(archive)).with_file_name(".libs"));
+    let exported = env::split_paths(OsStr::from_bytes(value(b"LD_LIBRARY_PATH=\"", b'$').unwrap_or_default()));
+    let library_path = exported.filter(|folder| folder.is_absolute()).chain(beside_archives).collect();
+    let real = folder.join(".libs").join(name);
+    Ok((origin, real, library_path))
+}
+
+/// The libraries that the loader would give the program, other than the system's own.
+fn libraries(program: &Path, contents: &[u8], mut folders: Vec<PathBuf>) -> Result<Vec<(OsString, memmap2::Mmap)>> {
+    let Some(loader) = elf::interpreter(contents) else { return Ok(Vec::new()) };
+    folders.extend(env::var_os("LD_LIBRARY_PATH").iter().flat_map(env::split_paths));
+    let listing = Command::new(loader)
+        .arg("--list")
+        .arg(program.canonicalize()?)
+        .env("LD_LIBRARY_PATH", env::join_paths(folders)?)
+        .output()
+        .with_context(|| format!("cannot run the target's loader, {}", loader.display()))?;
+    if !listing.status.success() {
+        bail!("the target cannot start: {}", String::from_utf8_lossy(&listing.stderr).trim());
+    }
+    let mut libraries = Vec::new();
+    // Each line is `NAME => PATH (ADDRESS)`, or `PATH (ADDRESS)`.
+    for line in listing.stdout.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii) {
+        let line = &line[..memchr::memmem::rfind(line, b" (0x").unwrap_or(0)];
+        let (name, path) = memchr::memmem::find(line, b" => ").map_or((line, line), |at| (&line[..at], &line[at + 4..]));
+        let (name, path) = (Path::new(OsStr::from_bytes(name)), Path::new(OsStr::from_bytes(path)));
+        if let (Some(name), Ok(contents)) = (name.file_name(), elf::map(path))
+            && (elf::section(&contents, TWIN_SECTION).is_some() || !SYSTEM_FOLDERS.iter().any(|system| path.starts_with(system)))
+        {
+            libraries.push((name.into(), contents));
+        }
+    }
+    Ok(libraries)
+}

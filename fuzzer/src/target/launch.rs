@@ -1,0 +1,116 @@
+//! How a variant is started: its arguments, environment and paths.
+
+use super::placement::{self, names_input_file};
+use super::sandbox::Plan;
+use super::{Build, Sandbox};
+use crate::abi::{self, path};
+use crate::model::{Placed, TargetSpec, Variant, Word};
+use anyhow::{Result, ensure};
+use std::env;
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+const SANITIZER_VARIABLES: [&str; 5] = ["ASAN_OPTIONS", "UBSAN_OPTIONS", "LSAN_OPTIONS", "MSAN_OPTIONS", "TSAN_OPTIONS"];
+
+/// The user's options come after these, and override them. A huge `malloc` that the program checks is no bug.
+const PREFERRED: &str = "allocator_may_return_null=1:malloc_context_size=16:symbolize=0";
+/// A small quarantine keeps the heap in the cache. Each run frees far less.
+const PREFERRED_FOR_ASAN: &str = "quarantine_size_mb=16:detect_odr_violation=0:allocator_release_to_os_interval_ms=-1";
+
+/// These come last. The runtime handles signals, and the engine reads the reports.
+const REQUIRED: &str = "handle_segv=0:handle_sigbus=0:handle_sigfpe=0:handle_sigill=0:handle_sigtrap=0:handle_abort=0:\
+    leak_check_at_exit=0:abort_on_error=0:log_path=stderr:color=never:print_summary=1:strip_path_prefix='':\
+    stack_trace_format='    #%n %p  (%m+%o)'";
+const REQUIRED_FOR_UBSAN: &str = "halt_on_error=0:print_stacktrace=1:report_error_type=1";
+
+/// Everything about a target that its workers have in common.
+pub struct Launch {
+    pub spec: TargetSpec,
+    pub build: Build,
+    pub sandbox: Sandbox,
+}
+
+impl Launch {
+    pub fn new(spec: TargetSpec, builds: &Path, sandbox: Sandbox) -> Self {
+        Self { build: Build::at(builds, &spec), spec, sandbox }
+    }
+
+    pub fn reads_standard_input(&self) -> bool {
+        !self.spec.arguments.iter().any(|argument| names_input_file(&argument.0))
+    }
+
+    /// The keeper's plan, and the paths for the runtime.
+    pub(super) fn plan(&self, variant: Variant, descriptor: i32) -> Result<(Plan, Vec<u8>)> {
+        let library_path = env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
+        // The loader splits its path at colons, which the campaign folder's name may hold.
+        let own_libraries = [PathBuf::from("$ORIGIN/../lib")].into_iter();
+        let library_path = env::join_paths(own_libraries.chain(env::split_paths(&library_path).filter(|folder| folder.is_absolute())))?;
+
+        let scratch = self.sandbox.scratch_folder()?;
+        let (input, mut arguments) = placement::with_input_file(&self.spec.arguments, &scratch);
+        arguments.insert(0, self.spec.origin.clone());
+        // The campaign may have moved.
+        let mut visible = self.spec.visible.clone();
+        visible.extend([self.build.folder(), &scratch].into_iter().filter_map(placement::temporary_entry).map(Word::from));
+        visible.sort();
+        visible.dedup();
+
+        let mut paths = Vec::new();
+        let mut add = |tag: u8, path: &Path| paths.extend([&[tag], path.as_os_str().as_bytes(), &[0]].concat());
+        add(path::SCRATCH, &scratch);
+        add(path::INPUT, &input);
+        add(path::PLUGINS, &self.build.plugins(variant));
+        visible.iter().for_each(|entry| add(path::VISIBLE, entry));
+        for placement in &self.spec.placements {
+            if let Placed::Copy(name) = &placement.what {
+                add(path::COPY, &scratch.join(&placement.at));
+                add(path::ORIGINAL, &self.build.file(name));
+            }
+        }
+        paths.push(0);
+        ensure!(paths.len() <= abi::MAX_PATHS, "the target's arguments name too many files");
+
+        let mut environment = vec![
+            (abi::DESCRIPTOR_VARIABLE, descriptor.to_string().into()),
+            ("LD_LIBRARY_PATH", library_path),
+            // Symbols are then looked up once, and not again in each fork.
+            ("LD_BIND_NOW", "1".into()),
+            ("TMPDIR", scratch.clone().into()),
+            ("PWD", scratch.join(super::sandbox::WORK).into()),
+        ];
+        if variant == Variant::Twin {
+            environment.extend(SANITIZER_VARIABLES.map(|name| (name, self.sanitizer_options(name))));
+        }
+        let plan = Plan {
+            sandbox: self.sandbox,
+            scratch: scratch.into(),
+            placements: self.spec.placements.clone(),
+            visible,
+            program: self.build.program(variant).into(),
+            arguments,
+            environment: environment.into_iter().map(|(name, value)| (name.into(), Word(value))).collect(),
+            shared_descriptor: Some(descriptor),
+        };
+        Ok((plan, paths))
+    }
+
+    /// The twin reads the options that all sanitizers share from `ASAN_OPTIONS` and then again from the other variables,
+    /// so Squall's preferences go only where they cannot override the user's.
+    fn sanitizer_options(&self, variable: &str) -> OsString {
+        let own = |name| env::var_os(name).unwrap_or_default();
+        let mentioned = |option: &str| {
+            // Suppressions name functions, so the sanitizer has to symbolise if there are any.
+            let name = option.split_inclusive('=').next().unwrap_or_default().replace("symbolize", "suppressions");
+            let is_in = |variable| memchr::memmem::find(own(variable).as_bytes(), name.as_bytes()).is_some();
+            SANITIZER_VARIABLES.into_iter().any(is_in)
+        };
+        let largest_block = format!("max_allocation_size_mb={}", self.spec.limits.memory.div_ceil(1 << 20));
+        let preferred = PREFERRED.split(':').chain([&*largest_block]).filter(|option| !mentioned(option));
+        let for_asan = (variable == "ASAN_OPTIONS").then_some(PREFERRED_FOR_ASAN);
+        let for_ubsan = (variable == "UBSAN_OPTIONS").then_some(REQUIRED_FOR_UBSAN);
+        let own = own(variable);
+        let options = preferred.chain(for_asan).map(OsStr::new).chain([&*own]).chain([REQUIRED].into_iter().chain(for_ubsan).map(OsStr::new));
+        options.collect::<Vec<_>>().join(OsStr::new(":"))
+    }
+}

@@ -1,0 +1,88 @@
+//! A target runs cases and returns outcomes, whichever mode is behind it.
+
+mod batch;
+mod executor;
+mod install;
+mod launch;
+mod placement;
+mod process;
+mod regions;
+pub mod sandbox;
+mod watchdog;
+
+pub use batch::{Batch, Ending, Incident, Options, Outcome, Results, Watch};
+pub use executor::Executor;
+pub use install::{Build, install};
+pub use launch::Launch;
+pub use sandbox::Sandbox;
+
+use crate::abi::{WARM_UP_INPUT, traits};
+use crate::model::{Mode, Variant};
+use crate::sys::Stop;
+use anyhow::Result;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+/// A harness's first call may take this long, if it then turns out to have been its set-up.
+const FIRST_CALL_LIMIT: Duration = Duration::from_secs(10);
+const SLOW_FIRST_CALL: Duration = Duration::from_millis(100);
+
+/// Both variants of one program, each in a sandbox of its own.
+pub struct Target {
+    pub fast: Executor,
+    pub twin: Executor,
+    pub launch: Arc<Launch>,
+}
+
+impl Target {
+    /// Fails with the target's own message if either variant cannot start.
+    pub fn start(launch: Arc<Launch>, stop: &Stop) -> Result<Self> {
+        let executor = |variant| Executor::new(launch.clone(), variant, stop.clone());
+        let mut target = Self { fast: executor(Variant::Fast)?, twin: executor(Variant::Twin)?, launch };
+        target.twin.spawn()?;
+        target.fast.start()?;
+        if target.mode() == Mode::Harness {
+            target.warm_up_if_needed()?;
+        }
+        target.adopt_plugins()?;
+        target.twin.start()?;
+        Ok(target)
+    }
+
+    pub fn mode(&self) -> Mode {
+        match (self.fast.has(traits::HARNESS), self.fast.forks_early()) {
+            (true, _) => Mode::Harness,
+            (false, false) => Mode::Fork,
+            (false, true) => Mode::Exec,
+        }
+    }
+
+    /// Some harnesses set themselves up on their first call. That call is made once, before the fork server starts.
+    fn warm_up_if_needed(&mut self) -> Result<()> {
+        let timeout = FIRST_CALL_LIMIT.max(self.launch.spec.limits.timeout());
+        let mut time = || -> Result<Option<Duration>> {
+            let start = Instant::now();
+            let results = self.fast.run_inputs([WARM_UP_INPUT], &Options::within(timeout))?;
+            Ok(results.incidents.is_empty().then(|| start.elapsed()))
+        };
+        if let Some(first) = time()?.filter(|&first| first > SLOW_FIRST_CALL)
+            && time()?.is_some_and(|second| second < first / 10)
+        {
+            self.twin.warm_up()?;
+            self.fast.warm_up()?;
+            self.fast.start()?;
+        }
+        self.fast.end_runner();
+        Ok(())
+    }
+
+    /// Copies plug-ins that the fast variant has loaded into the build, so that the twin loads their twins.
+    pub fn adopt_plugins(&mut self) -> Result<()> {
+        for (name, path) in self.fast.take_new_plugins() {
+            if self.launch.build.add_plugin(&name, &path)? {
+                self.twin.shut_down();
+            }
+        }
+        Ok(())
+    }
+}

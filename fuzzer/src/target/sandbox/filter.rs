@@ -1,0 +1,111 @@
+//! Landlock and seccomp: the whole of the second tier, and what namespaces leave open in the first.
+
+use super::{Sandbox, mounts};
+use crate::abi::TEMPORARY_FOLDERS;
+use crate::sys::confine;
+use anyhow::{Context, Result, bail};
+use landlock::{ABI, AccessFs, Ruleset, RulesetAttr, RulesetCreatedAttr, RulesetStatus, path_beneath_rules};
+use libc::*;
+use seccompiler::SeccompCmpOp::{self, Eq, MaskedEq, Ne};
+use seccompiler::{BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCondition, SeccompFilter, SeccompRule, TargetArch};
+use std::collections::BTreeMap;
+use std::os::fd::OwnedFd;
+use std::path::Path;
+
+const SETXATTRAT: i64 = 463;
+const REMOVEXATTRAT: i64 = 466;
+const FILE_SETATTR: i64 = 469;
+
+/// No namespace confines these.
+const NEVER: &[i64] = &[SYS_io_uring_setup, SYS_open_by_handle_at, SYS_add_key, SYS_keyctl, SYS_request_key];
+
+/// What Landlock lets through: changes to a file's mode, owner, times or attributes, and ways to reach other processes.
+#[rustfmt::skip]
+const NOT_WITHOUT_NAMESPACES: &[i64] = &[
+    SYS_chmod, SYS_fchmod, SYS_fchmodat, SYS_fchmodat2, SYS_chown, SYS_fchown, SYS_lchown, SYS_fchownat,
+    SYS_utime, SYS_utimes, SYS_futimesat, SYS_setxattr, SYS_lsetxattr, SYS_fsetxattr, SETXATTRAT, SYS_removexattr,
+    SYS_lremovexattr, SYS_fremovexattr, REMOVEXATTRAT, FILE_SETATTR, SYS_truncate, SYS_openat2,
+    SYS_socket, SYS_pidfd_send_signal, SYS_shmget, SYS_shmat, SYS_shmctl, SYS_semget, SYS_semop, SYS_semtimedop,
+    SYS_semctl, SYS_msgget, SYS_msgsnd, SYS_msgrcv, SYS_msgctl, SYS_mq_open, SYS_mq_unlink, SYS_setpriority, SYS_ioprio_set,
+    SYS_utimensat,
+];
+
+/// Each of these takes the process that it acts on as its first argument.
+#[rustfmt::skip]
+const AIMED_AT_A_PROCESS: &[i64] = &[SYS_kill, SYS_tkill, SYS_tgkill, SYS_rt_sigqueueinfo, SYS_rt_tgsigqueueinfo];
+/// These do too, and mean the caller when it is 0.
+const AIMED_UNLESS_ZERO: &[i64] = &[SYS_prlimit64, SYS_sched_setaffinity, SYS_sched_setscheduler, SYS_sched_setparam, SYS_sched_setattr];
+
+#[derive(Default)]
+struct Rules(BTreeMap<i64, Vec<SeccompRule>>);
+
+impl Rules {
+    /// Matches the call when each condition holds: an argument's index, a comparison and a value.
+    fn when(&mut self, call: i64, conditions: &[(u8, SeccompCmpOp, c_int)]) -> Result<()> {
+        let conditions = conditions.iter().cloned().map(|(argument, comparison, value)| {
+            SeccompCondition::new(argument, SeccompCmpArgLen::Dword, comparison, u64::from(value as u32))
+        });
+        self.0.entry(call).or_default().push(SeccompRule::new(conditions.collect::<Result<_, _>>()?)?);
+        Ok(())
+    }
+
+    fn always(&mut self, calls: &[i64]) {
+        self.0.extend(calls.iter().map(|&call| (call, Vec::new())));
+    }
+
+    fn compile(self, action: SeccompAction) -> Result<BpfProgram> {
+        Ok(SeccompFilter::new(self.0, SeccompAction::Allow, action, TargetArch::x86_64)?.try_into()?)
+    }
+}
+
+/// Confines this process and all that it starts.
+pub fn restrict(sandbox: Sandbox, scratch: &Path) -> Result<()> {
+    let has_namespaces = sandbox == Sandbox::Namespaces;
+    // A read-only mount does not stop writes to devices and named pipes.
+    let aliases = TEMPORARY_FOLDERS.iter().filter(|_| has_namespaces);
+    let writable = mounts::DEVICES.iter().chain(aliases).map(Path::new).chain([scratch]);
+    let changes = AccessFs::from_write(ABI::V5);
+    let ruleset = Ruleset::default().handle_access(changes)?.create()?.add_rules(path_beneath_rules(writable, changes))?;
+    if ruleset.restrict_self()?.ruleset == RulesetStatus::NotEnforced && !has_namespaces {
+        bail!("this kernel has no Landlock");
+    }
+
+    let mut denied = Rules::default();
+    denied.always(NEVER);
+    // A Unix socket has a path, which no namespace hides. One from a connected stream pair cannot be aimed elsewhere.
+    denied.when(SYS_socket, &[(0, Ne, AF_INET), (0, Ne, AF_INET6), (0, Ne, AF_NETLINK)])?;
+    denied.when(SYS_socketpair, &[(1, MaskedEq(0xe), SOCK_DGRAM)])?;
+    if !has_namespaces {
+        denied.always(NOT_WITHOUT_NAMESPACES);
+        // Before Linux 6.2, Landlock lets a file be emptied by opening it for reading.
+        for (call, flags) in [(SYS_open, 1), (SYS_openat, 2)] {
+            denied.when(call, &[(flags, MaskedEq((O_ACCMODE | O_TRUNC) as u64), O_RDONLY | O_TRUNC)])?;
+        }
+        const F_SETOWN_EX: c_int = 15;
+        const FS_IOC_FSSETXATTR: c_int = 0x401c_5820;
+        for command in [F_SETOWN, F_SETOWN_EX] {
+            denied.when(SYS_fcntl, &[(1, Eq, command)])?;
+        }
+        for request in [TIOCSTI as c_int, FS_IOC_SETFLAGS as c_int, FS_IOC_FSSETXATTR] {
+            denied.when(SYS_ioctl, &[(1, Eq, request)])?;
+        }
+    }
+    confine::install_filter(&denied.compile(SeccompAction::Errno(EPERM as u32))?, false).context("cannot install a seccomp filter")?;
+    Ok(())
+}
+
+/// Holds up each call by this thread's children that acts on another process, until the keeper has judged it.
+pub fn hold_signals() -> Result<Option<OwnedFd>> {
+    let mut held = Rules::default();
+    held.always(AIMED_AT_A_PROCESS);
+    for &call in AIMED_UNLESS_ZERO {
+        held.when(call, &[(0, Ne, 0)])?;
+    }
+    // seccompiler has no action for a notification.
+    let mut program = held.compile(SeccompAction::Log)?;
+    for instruction in program.iter_mut().filter(|instruction| instruction.k == SECCOMP_RET_LOG) {
+        instruction.k = SECCOMP_RET_USER_NOTIF;
+    }
+    nix::sys::prctl::set_no_new_privs()?;
+    confine::install_filter(&program, true).context("cannot install a seccomp filter that notifies")
+}

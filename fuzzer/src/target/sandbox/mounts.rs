@@ -1,0 +1,77 @@
+//! The namespace tier: a read-only view of the files, with a private `/tmp`, `/dev`, process list and network.
+
+use super::SCRATCH_BYTES;
+use crate::abi::{MAX_INPUT, TEMPORARY_FOLDERS};
+use crate::model::Word;
+use crate::sys::confine;
+use anyhow::{Context, Result};
+use nix::mount::{MsFlags, mount};
+use nix::sched::{CloneFlags, unshare};
+use std::fs::{self, File};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::{OpenOptionsExt, symlink};
+use std::path::{Path, PathBuf};
+
+pub const DEVICES: [&str; 5] = ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom"];
+const NONE: Option<&str> = None;
+
+/// This process's next child is the first in the new process list.
+pub fn enter(visible: &[Word]) -> Result<()> {
+    enter_namespaces()?;
+    mount(NONE, "/", NONE, MsFlags::MS_REC | MsFlags::MS_PRIVATE, NONE).context("cannot make the mounts private")?;
+    confine::make_read_only(c"/", true).context("cannot make the files read-only, which needs Linux 5.12")?;
+    confine::bring_up_loopback().context("cannot bring up loopback")?;
+
+    // These are opened before the new mounts cover them.
+    let kept = DEVICES.iter().map(Path::new).chain(visible.iter().map(|path| &**path));
+    let open = |path: &Path| File::options().read(true).custom_flags(libc::O_PATH).open(path).ok();
+    let kept: Vec<_> = kept.filter_map(|path| Some((path, open(path)?))).collect();
+
+    let [scratch, aliases @ ..] = TEMPORARY_FOLDERS;
+    mount_tmpfs(scratch, &format!("size={},nr_inodes=65536,mode=1777", SCRATCH_BYTES + MAX_INPUT as u64))?;
+    mount_tmpfs("/dev", "size=64k,mode=755")?;
+    fs::create_dir("/dev/shm")?;
+    for (name, target) in [("fd", "fd"), ("stdin", "fd/0"), ("stdout", "fd/1"), ("stderr", "fd/2")] {
+        symlink(format!("/proc/self/{target}"), format!("/dev/{name}"))?;
+    }
+    for alias in aliases.iter().map(Path::new).filter(|alias| alias.is_dir()) {
+        bind(Path::new(scratch), alias)?;
+    }
+    for (path, file) in kept {
+        if !path.exists() {
+            if file.metadata()?.is_dir() { fs::create_dir(path)? } else { fs::write(path, "")? }
+        }
+        bind(&PathBuf::from(format!("/proc/self/fd/{}", file.as_raw_fd())), path)?;
+    }
+    Ok(confine::make_read_only(c"/dev", false)?)
+}
+
+fn enter_namespaces() -> Result<()> {
+    let namespaces = CloneFlags::CLONE_NEWNS | CloneFlags::CLONE_NEWPID | CloneFlags::CLONE_NEWNET | CloneFlags::CLONE_NEWIPC | CloneFlags::CLONE_NEWUTS;
+    let (user, group) = (nix::unistd::geteuid(), nix::unistd::getegid());
+    // In a user namespace, root could not read other users' files.
+    if user.is_root() && unshare(namespaces).is_ok() {
+        return Ok(());
+    }
+    unshare(namespaces | CloneFlags::CLONE_NEWUSER).context("cannot make a user namespace")?;
+    fs::write("/proc/self/setgroups", "deny")
+        .and_then(|()| fs::write("/proc/self/uid_map", format!("{user} {user} 1")))
+        .and_then(|()| fs::write("/proc/self/gid_map", format!("{group} {group} 1")))
+        .context("cannot map the user into a user namespace")
+}
+
+fn mount_tmpfs(path: &str, options: &str) -> Result<()> {
+    mount(Some("squall"), path, Some("tmpfs"), MsFlags::MS_NOSUID | MsFlags::MS_NODEV, Some(options))
+        .with_context(|| format!("cannot mount a private {path}"))
+}
+
+fn bind(from: &Path, to: &Path) -> Result<()> {
+    mount(Some(from), to, NONE, MsFlags::MS_BIND | MsFlags::MS_REC, NONE).with_context(|| format!("cannot mount {}", to.display()))
+}
+
+/// From inside the new process list. The keeper stays outside it, and keeps the old `/proc`.
+pub fn mount_proc() -> Result<()> {
+    unshare(CloneFlags::CLONE_NEWNS)?;
+    let flags = MsFlags::MS_RDONLY | MsFlags::MS_NOSUID | MsFlags::MS_NODEV | MsFlags::MS_NOEXEC;
+    mount(Some("proc"), "/proc", Some("proc"), flags, NONE).context("cannot mount a private /proc")
+}

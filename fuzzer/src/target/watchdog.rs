@@ -1,0 +1,134 @@
+//! Waits for the target's turn to end, and stops a run that takes too long or too much memory.
+//!
+//! A run is charged its own time: the processor time that it gets, and the time that it spends blocked. Time spent
+//! waiting for a core, or on a suspended machine, is not its fault.
+
+use super::process::Process;
+use super::{Ending, Options};
+use crate::abi::{SAMPLE_SIGNAL, phase, turn};
+use crate::sys::process::{self, Activity};
+use crate::sys::shared::SharedMemory;
+use crate::sys::{Stop, Stopped};
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+/// The longest that a target's set-up, or anything else outside a run, may take.
+pub const SETUP_LIMIT: Duration = Duration::from_secs(120);
+/// The fork server has stalled if it spends this long between runs.
+const IDLE_LIMIT: Duration = Duration::from_secs(5);
+const TICK: Duration = Duration::from_millis(10);
+/// A tick that takes longer than this was held up.
+const LONGEST_TICK: Duration = Duration::from_millis(50);
+/// While its memory grows this fast for each tick, a run that is being examined is on its way to the memory limit.
+const FAST_GROWTH: u64 = 1 << 20;
+/// Enough that the frames they all share are the loop that does not end.
+const SAMPLES: usize = 24;
+
+pub enum Verdict {
+    /// The target gave the turn back.
+    Done,
+    /// It did, after the watchdog stopped the run in this slot.
+    Stopped { slot: usize, ending: Ending },
+    /// The fork server has ended or makes no sense, and has to be replaced.
+    Lost,
+}
+
+pub struct Watchdog<'a> {
+    pub shared: &'a SharedMemory,
+    pub process: &'a mut Process,
+    pub stop: &'a Stop,
+    pub options: &'a Options<'a>,
+    pub memory_limit: u64,
+}
+
+/// The time charged to what the target has been doing since the last tick.
+struct Charge {
+    slot_and_phase: (u32, u32),
+    time: Duration,
+    last: Option<Activity>,
+}
+
+impl Watchdog<'_> {
+    pub fn wait(mut self) -> Result<Verdict, Stopped> {
+        let header = &self.shared.header;
+        let mut verdict = Verdict::Done;
+        let mut charge = Charge { slot_and_phase: (u32::MAX, 0), time: Duration::ZERO, last: None };
+        loop {
+            let start = Instant::now();
+            match self.shared.await_turn(TICK) {
+                turn::ENGINE => return Ok(verdict),
+                turn::TARGET => self.stop.check()?,
+                _ => return Ok(Verdict::Lost),
+            }
+            if self.options.optional && self.stop.is_requested() {
+                header.end.store(0, Relaxed);
+            }
+            self.process.collect_output();
+            if self.process.exit_status().is_some() {
+                return Ok(Verdict::Lost);
+            }
+            let (slot, phase) = (header.next.load(Relaxed), header.phase.load(Relaxed));
+            if (slot, phase) != charge.slot_and_phase {
+                charge = Charge { slot_and_phase: (slot, phase), time: Duration::ZERO, last: None };
+                continue;
+            }
+            let in_run = matches!(phase, phase::RUNNING | phase::MUTATING) && matches!(verdict, Verdict::Done);
+            let runner = self.process.runner();
+            let activity = runner.or(self.process.server()).map(Activity::of).unwrap_or_default();
+            charge.add(activity, start.elapsed(), self.options.examine);
+            match runner.filter(|_| in_run) {
+                Some(runner) => {
+                    let ending = match activity.resident_bytes > self.memory_limit {
+                        true => Ending::OverMemory,
+                        false if charge.time > self.options.timeout => Ending::TimedOut,
+                        false => continue,
+                    };
+                    self.end_run(runner, activity.runnable);
+                    (verdict, charge.time) = (Verdict::Stopped { slot: slot as usize, ending }, Duration::ZERO);
+                }
+                None => {
+                    let limit = if matches!(phase, phase::STARTING | phase::CHECKING_LEAKS) { SETUP_LIMIT } else { IDLE_LIMIT };
+                    if charge.time > limit {
+                        return Ok(Verdict::Lost);
+                    }
+                }
+            }
+        }
+    }
+
+    fn end_run(&mut self, runner: i32, is_spinning: bool) {
+        let header = &self.shared.header;
+        // A sample can end a sleep, so a blocked run gets only one.
+        let samples = if !self.options.examine { 0 } else if is_spinning { SAMPLES } else { 1 };
+        for _ in 0..samples {
+            let len = header.report_len.load(Relaxed);
+            process::signal(runner, SAMPLE_SIGNAL);
+            // A sample ends with an empty line.
+            let is_whole = || {
+                let end = header.report_len.load(Relaxed) as usize;
+                end > len as usize + 1 && [end - 2, end - 1].map(|at| self.shared.report.get(at)) == [Some(b'\n'); 2]
+            };
+            let arrived = (0..500).any(|_| self.shared.await_turn(Duration::from_millis(1)) != turn::TARGET || is_whole());
+            if !arrived || header.turn.load(Relaxed) != turn::TARGET || self.stop.check().is_err() {
+                break;
+            }
+        }
+        if self.process.runner() == Some(runner) {
+            process::signal(runner, libc::SIGKILL);
+        }
+    }
+}
+
+impl Charge {
+    fn add(&mut self, now: Activity, elapsed: Duration, excuse_growth: bool) {
+        let Some(last) = self.last.replace(now) else { return };
+        if excuse_growth && now.resident_bytes > last.resident_bytes + FAST_GROWTH {
+            return;
+        }
+        self.time += match now.runnable || last.runnable {
+            // The kernel counts processor time in ticks as long as ours, so one of ours may see two of them.
+            true => now.cpu.saturating_sub(last.cpu).min(elapsed + TICK),
+            false => elapsed.min(LONGEST_TICK),
+        };
+    }
+}

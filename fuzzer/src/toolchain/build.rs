@@ -1,0 +1,77 @@
+//! Runs a project's own build with Squall as its compiler.
+
+use super::COMPILER_NAMES;
+use crate::sys::elf;
+use anyhow::{Context, Result, bail};
+use std::collections::BTreeSet;
+use std::ffi::{OsStr, OsString};
+use std::io::{ErrorKind, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, fs};
+
+/// Names the file in which each link notes the program that it made.
+const LIST_VARIABLE: &str = "SQUALL_BUILD_LIST";
+
+pub struct Built {
+    pub path: PathBuf,
+    pub is_harness: bool,
+}
+
+/// Returns the programs that the command linked and left in place.
+pub fn build(program: &OsStr, arguments: &[OsString]) -> Result<Vec<Built>> {
+    super::Clang::find()?;
+    let compilers = compiler_links()?;
+    let list = tempfile::NamedTempFile::new()?;
+    let path = env::var_os("PATH").unwrap_or_default();
+    let status = Command::new(program)
+        .args(arguments)
+        .env("CC", compilers.join("squall-cc"))
+        .env("CXX", compilers.join("squall-c++"))
+        .env("PATH", env::join_paths([compilers.clone()].into_iter().chain(env::split_paths(&path)))?)
+        .env(LIST_VARIABLE, list.path())
+        .status()
+        .with_context(|| format!("cannot run {}", program.display()))?;
+    if !status.success() {
+        bail!("the build failed: {} ended with {status}", program.display());
+    }
+    let list = fs::read(list)?;
+    let paths: BTreeSet<_> = list.split(|&byte| byte == 0).map(|path| PathBuf::from(OsStr::from_bytes(path))).collect();
+    // CMake keeps the programs with which it tested the compiler.
+    let wanted = paths.into_iter().filter(|path| !path.iter().any(|part| part == "CMakeFiles"));
+    Ok(wanted
+        .filter_map(|path| Some(Built { is_harness: elf::defines(&elf::map(&path).ok()?, "__squall_harness_main"), path }))
+        .collect())
+}
+
+pub(super) fn record(program: &Path) -> Result<()> {
+    if let Some(mut list) = env::var_os(LIST_VARIABLE).and_then(|list| fs::File::options().append(true).open(list).ok()) {
+        list.write_all(&[program.canonicalize()?.as_os_str().as_bytes(), b"\0"].concat())?;
+    }
+    Ok(())
+}
+
+/// A folder of links to this binary. It has to last, since configured builds remember their compiler's path.
+fn compiler_links() -> Result<PathBuf> {
+    let squall = env::current_exe()?;
+    let folder = cache_folder(&format!("compilers-{:08x}", crc32fast::hash(squall.as_os_str().as_bytes())))?;
+    for (name, _) in COMPILER_NAMES {
+        match std::os::unix::fs::symlink(&squall, folder.join(name)) {
+            Err(error) if error.kind() != ErrorKind::AlreadyExists => {
+ return Err(error).with_context(|| format!("cannot write to {}", folder.display()));
+}
+            _ => {}
+        }
+    }
+    Ok(folder)
+}
+
+/// Makes a folder of Squall's in the user's cache.
+pub fn cache_folder(name: &str) -> Result<PathBuf> {
+    let cache = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|cache| cache.is_absolute());
+    let make = |cache: PathBuf| Some(cache.join("squall").join(name)).filter(|folder| fs::create_dir_all(folder).is_ok());
+    // A service account may have no home to write to.
+    let in_temporary_folder = || Ok(tempfile::Builder::new().prefix("squall-").tempdir().context("cannot make a temporary folder")?.keep());
+    cache.or_else(|| Some(env::home_dir()?.join(".cache"))).and_then(make).map_or_else(in_temporary_folder, Ok)
+}

@@ -1,0 +1,120 @@
+//! Finds and starts clang and objcopy.
+
+use super::{CompilerFailed, Language};
+use anyhow::{Context, Result, bail};
+use std::ffi::OsString;
+use std::io::Write;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitStatus, Output};
+use std::{env, fs};
+
+/// Longer command lines go through a response file.
+const MAX_COMMAND_LINE: usize = 100_000;
+
+pub struct Clang {
+    pub path: PathBuf,
+    language: Language,
+}
+
+impl Clang {
+    /// `$SQUALL_CLANG`, or else the newest `clang` or `clang-N` on the path.
+    pub fn find() -> Result<Self> {
+        let path = match env::var_os("SQUALL_CLANG") {
+            Some(name) => which::which(&name).with_context(|| format!("SQUALL_CLANG names {}", name.display()))?,
+            None => newest().context("no clang is installed. On Debian: apt-get install clang-19 libclang-rt-19-dev")?,
+        };
+        Ok(Self { path, language: Language::C })
+    }
+
+    pub fn speaking(self, language: Language) -> Self {
+        Self { language, ..self }
+    }
+
+    pub fn version(&self) -> Option<u32> {
+        version_of(&self.path)
+    }
+
+    pub(super) fn command(&self, words: &[OsString], scratch: &Path) -> Result<Command> {
+        let mut command = Command::new(&self.path);
+        if self.language == Language::Cxx {
+            command.arg("--driver-mode=g++");
+        }
+        if words.iter().map(|word| word.len() + 1).sum::<usize>() < MAX_COMMAND_LINE {
+            command.args(words);
+        } else {
+            let (mut file, path) = tempfile::NamedTempFile::new_in(scratch)?.keep()?;
+            file.write_all(&response_file(words))?;
+            command.arg(prefixed("@", path));
+        }
+        Ok(command)
+    }
+}
+
+fn newest() -> Option<PathBuf> {
+    let own = env::current_exe().ok();
+    let mut numbered = Vec::new();
+    for entry in env::split_paths(&env::var_os("PATH")?).flat_map(fs::read_dir).flatten().flatten() {
+        if let Some(version) = entry.file_name().to_str().and_then(|name| name.strip_prefix("clang-")?.parse::<u32>().ok()) {
+            numbered.push((version, entry.path()));
+        }
+    }
+    let numbered = numbered.into_iter().rev().filter(|(_, path)| path.exists()).max_by_key(|(version, _)| *version);
+    let plain = which::which_all("clang").into_iter().flatten().find(|path| {
+        // Neither a link to Squall, nor a cache that might call one.
+        path.canonicalize().is_ok_and(|real| Some(&real) != own.as_ref() && !real.ends_with("ccache") && !real.ends_with("squall"))
+    });
+    match (numbered, plain) {
+        (Some((version, numbered)), Some(plain)) => {
+            let same = numbered.canonicalize().ok() == plain.canonicalize().ok();
+            Some(if same || version_of(&plain) <= Some(version) { numbered } else { plain })
+        }
+        (numbered, plain) => numbered.map(|(_, path)| path).or(plain),
+    }
+}
+
+fn version_of(clang: &Path) -> Option<u32> {
+    let output = Command::new(clang).arg("-dumpversion").output().ok()?;
+    String::from_utf8_lossy(&output.stdout).trim().split('.').next()?.parse().ok()
+}
+
+pub fn response_file(words: &[OsString]) -> Vec<u8> {
+    let escape = |&byte: &u8| matches!(byte, b'"' | b'\\').then_some(b'\\').into_iter().chain([byte]);
+    words.iter().flat_map(|word| [b'"'].into_iter().chain(word.as_bytes().iter().flat_map(escape)).chain(*b"\"\n")).collect()
+}
+
+pub fn prefixed(prefix: &str, rest: impl Into<OsString>) -> OsString {
+    OsString::from_iter([prefix.into(), rest.into()])
+}
+
+pub fn succeeded(status: ExitStatus) -> Result<()> {
+    if status.success() { Ok(()) } else { Err(CompilerFailed(status.code().unwrap_or(1) as u8).into()) }
+}
+
+/// A fast variant without its twin would pass for a good build the next time that `make` runs, so it is removed.
+pub fn twin_succeeded(result: Output, output: &Path) -> Result<()> {
+    if !result.status.success() {
+        let _ = fs::remove_file(output);
+        bail!(
+            "the sanitizer twin of {} failed to build:\n{}Run `squall doctor`, or pass -fno-sanitize=all to build without sanitizers.",
+            output.display(),
+            String::from_utf8_lossy(&result.stderr)
+        );
+    }
+    Ok(())
+}
+
+/// Takes a section out of an ELF file, and adds files to it as sections that are never loaded.
+pub fn replace_sections(elf: &Path, remove: &str, add: &[(&str, &Path)]) -> Result<()> {
+    let mut objcopy = Command::new("objcopy");
+    objcopy.args(["--remove-section", remove]);
+    for (name, file) in add {
+        objcopy.arg("--add-section").arg(prefixed(&format!("{name}="), file));
+    }
+    let result = objcopy.arg(Path::new(".").join(elf)).output().context("cannot run objcopy. On Debian: apt-get install binutils");
+    if !result.as_ref().is_ok_and(|result| result.status.success()) {
+        let _ = fs::remove_file(elf);
+        bail!("cannot add the twin to {}: {}", elf.display(), String::from_utf8_lossy(&result?.stderr).trim());
+    }
+    Ok(())
+}

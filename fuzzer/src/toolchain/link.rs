@@ -1,0 +1,225 @@
+//! Links the fast variant, links the twin from the units that went into it, and puts the one inside the other.
+
+use super::arguments::{Argument, Source};
+use super::clang::{self, prefixed};
+use super::compile::{self, COMPARING_FUNCTIONS};
+use super::unit::{self, Recipe, Unit};
+use super::{Job, build, sanitizers};
+use crate::abi::TWIN_SECTION;
+use crate::sys::elf;
+use anyhow::{Context, Result};
+use object::read::archive::ArchiveFile;
+use std::collections::{BTreeSet, HashSet};
+use std::ffi::{OsStr, OsString};
+use std::fs;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+const FAST_RUNTIME: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/fast.o"));
+const TWIN_RUNTIME: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/twin.o"));
+const OBJECT_GLUE: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/object.o"));
+const HARNESS_MAIN: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/harness.a"));
+
+#[derive(Clone, Copy, PartialEq)]
+enum Product {
+    Program,
+    Library,
+    /// `-r`: one object made of several.
+    Object,
+    /// A program that does not start through libc, so the runtime has nowhere to take over.
+    Bare,
+}
+
+struct Link<'a> {
+    job: &'a Job,
+    product: Product,
+    output: PathBuf,
+    /// With each source replaced by its object.
+    arguments: Vec<Argument>,
+}
+
+pub(super) fn link(job: &Job) -> Result<()> {
+    let invocation = &job.invocation;
+    let product = if invocation.has(&["-r"]) || invocation.arguments.iter().any(|word| word.is_linker_word(&["-r"])) {
+        Product::Object
+    } else if invocation.has(&["-shared", "--shared"]) {
+        Product::Library
+    } else if invocation.has(&["-nostdlib", "-nostartfiles"]) {
+        Product::Bare
+    } else {
+        Product::Program
+    };
+    let output = invocation.output.clone().unwrap_or_else(|| "a.out".into());
+    let arguments = invocation.arguments.iter().map(|argument| match argument {
+        Argument::Source(source) => compile_for_link(job, source, &output).map(Argument::File),
+        other => Ok(other.clone()),
+    });
+    let link = Link { job, product, arguments: arguments.collect::<Result<_>>()?, output };
+
+    let words = link.words(&link.arguments, false, &link.output)?;
+    clang::succeeded(job.clang.command(&words, job.scratch.path())?.status()?)?;
+    if product == Product::Bare || !link.output.is_file() {
+        return Ok(());
+    }
+    link.add_twin().inspect_err(|_| _ = fs::remove_file(&link.output))?;
+    if product == Product::Program {
+        build::record(&link.output)?;
+    }
+    Ok(())
+}
+
+fn compile_for_link(job: &Job, source: &Source, output: &Path) -> Result<PathBuf> {
+    // The dependency file is named after the real output, and not after the object in the scratch folder.
+    let given = |option| job.invocation.arguments.iter().any(|argument| argument.value_of(option).is_some());
+    let mut flags: Vec<OsString> = Vec::new();
+    if job.invocation.has(&["-MD", "-MMD"]) {
+        if !given("-MF") {
+            flags.extend(["-MF".into(), output.with_extension("d").into()]);
+        }
+        if !given("-MT") && !given("-MQ") {
+            flags.extend(["-MQ".into(), output.into()]);
+        }
+    }
+    let object = job.file(".o", &[])?;
+    compile::compile(job, source, &object, &flags)?;
+    Ok(object)
+}
+
+impl Link<'_> {
+    /// The whole command line for one variant.
+    fn words(&self, arguments: &[Argument], twin: bool, output: &Path) -> Result<Vec<OsString>> {
+        let job = self.job;
+        let (mut first, mut last): (Vec<OsString>, Vec<OsString>) = Default::default();
+        if self.product == Product::Program {
+            first.extend(["--wrap=main", "--undefined=main", "--export-dynamic-symbol=__squall_*"].map(Into::into));
+            if job.invocation.sanitizers.harness {
+                first.push("--undefined=LLVMFuzzerTestOneInput".into());
+                last.push(job.file(".a", HARNESS_MAIN)?.into());
+            }
+            if twin {
+                first.extend(["__sanitizer_cov_trace_*", "__wrap_*"].map(|names| format!("--export-dynamic-symbol={names}").into()));
+                // The program's own `signal` wins over the runtime's, as it would over libc's.
+                first.push("--allow-multiple-definition".into());
+            }
+            last.push(job.file(".o", if twin { TWIN_RUNTIME } else { FAST_RUNTIME })?.into());
+        }
+        if self.product != Product::Object {
+            if twin {
+                first.extend(COMPARING_FUNCTIONS.map(|name| format!("--wrap={name}").into()));
+            }
+            if !arguments.iter().any(|argument| argument.is_flag(STATIC)) {
+                first.push("--wrap=dlopen".into());
+            }
+            last.push(job.file(".o", OBJECT_GLUE)?.into());
+        }
+        // libtool and CMake learn what the compiler links by default from `-v`. In a response file, they do not see ours.
+        let hidden = |words: &[OsString]| -> Result<_> {
+            Ok([prefixed("-Wl,@", job.file(".rsp", &clang::response_file(words))?)])
+        };
+        let mut words = Vec::from(hidden(&first)?);
+        words.extend(arguments.iter().flat_map(Argument::words));
+        words.extend(hidden(&last)?);
+        words.extend(["-Qunused-arguments".into(), "-o".into(), output.into()]);
+        Ok(words)
+    }
+
+    fn add_twin(&self) -> Result<()> {
+        let job = self.job;
+        let (mut arguments, replaced) = self.twin_arguments()?;
+        let fast = elf::map(&self.output)?;
+        let mut units = Unit::decode_all(elf::section(&fast, unit::SECTION).unwrap_or_default())?;
+        // `--gc-sections` drops a unit with its object, though the twin may still need it.
+        let gathered: HashSet<_> = units.iter().copied().collect();
+        units.extend(Unit::decode_all(&replaced)?.into_iter().filter(|unit| !gathered.contains(unit)));
+
+        let mut compiled = BTreeSet::new();
+        let mut objects = Vec::new();
+        for unit in &units {
+            compiled.extend(serde_json::from_slice::<Recipe>(unit.recipe)?.sanitizers);
+            objects.push(Argument::File(job.file(".o", unit.twin)?));
+        }
+        arguments.splice(0..0, objects);
+        let names = job.invocation.sanitizers.names_to_link(compiled);
+        let twin = job.file(".twin", &[])?;
+        let mut words = self.words(&arguments, true, &twin)?;
+        if names.is_empty() || self.product == Product::Object {
+            words.push("-fno-sanitize-link-runtime".into());
+        }
+        words.extend(sanitizers::link_flags(&names).into_iter().map(Into::into));
+        clang::twin_succeeded(job.clang.command(&words, job.scratch.path())?.output()?, &self.output)?;
+        // Third-party objects that were joined with `ld -r` bring units along.
+        if elf::section(&elf::map(&twin)?, unit::SECTION).is_some() {
+            clang::replace_sections(&twin, unit::SECTION, &[])?;
+        }
+
+        let recipe = compile::recipe(job.invocation.arguments.iter().flat_map(Argument::words).collect(), names)?;
+        if self.product == Product::Object {
+            return compile::embed(job, &self.output, &twin, &recipe);
+        }
+        let recipes: Vec<_> = units.iter().map(|unit| unit.recipe).chain([&recipe[..]]).collect();
+        let recipes = job.file(".json", &recipes.join(&b'\n'))?;
+        clang::replace_sections(&self.output, unit::SECTION, &[(TWIN_SECTION, &twin), (unit::RECIPES_SECTION, &recipes)])
+    }
+
+    /// The link's arguments without the fast objects, and the units of those objects.
+    ///
+    /// Archives stay, for members that Squall did not compile. The twin's objects come first and define the same
+    /// symbols, so the linker takes no fast member, unless told to take the whole archive.
+    fn twin_arguments(&self) -> Result<(Vec<Argument>, Vec<u8>)> {
+        let (mut arguments, mut units, mut whole_archive) = (Vec::<Argument>::new(), Vec::new(), false);
+        for argument in &self.arguments {
+            whole_archive |= argument.is_linker_word(&["--whole-archive", "-whole-archive"]);
+            whole_archive &= !argument.is_linker_word(&["--no-whole-archive", "-no-whole-archive"]);
+            if argument.is_linker_word(&["defs"]) && arguments.last().is_some_and(|last| last.is_linker_word(&["-z"])) {
+                arguments.pop();
+                continue;
+            }
+            let is_map_name = arguments.pop_if(|last| last.is_linker_word(&["-Map", "--Map", "--dependency-file"])).is_some();
+            let names_map = ["-Map=", "--Map=", "--dependency-file="].iter().any(|start| argument.value_of(start).is_some());
+            if is_map_name || names_map || argument.is_flag(STATIC) || argument.is_linker_word(NEEDS_EVERY_SYMBOL) {
+                continue;
+            }
+            let path = match argument {
+                Argument::File(path) => Some(path.clone()),
+                Argument::Linker(word) if Path::new(word).is_file() => Some(word.into()),
+                _ => argument.value_of("-l").filter(|_| whole_archive).and_then(|name| self.find_archive(name)),
+            };
+            let contents = path.as_deref().and_then(|path| elf::map(path).ok());
+            let contents = contents.as_deref().unwrap_or_default();
+            if let Some(section) = elf::section(contents, unit::SECTION) {
+                units.extend(section);
+            } else if let (true, Some(path), Ok(archive)) = (whole_archive, &path, ArchiveFile::parse(contents)) {
+                for member in archive.members() {
+                    let member = member.with_context(|| format!("cannot read {}", path.display()))?;
+                    let object = match member.is_thin() {
+                        true => fs::read(path.with_file_name(OsStr::from_bytes(member.name())))?,
+                        false => member.data(contents)?.to_vec(),
+                    };
+                    match elf::section(&object, unit::SECTION) {
+                        Some(section) => units.extend(section),
+                        None => arguments.push(Argument::File(self.job.file(".o", &object)?)),
+                    }
+                }
+            } else {
+                arguments.push(argument.clone());
+            }
+        }
+        Ok((arguments, units))
+    }
+
+    /// The archive that `-lNAME` means, if that is one of the build's own.
+    fn find_archive(&self, name: &OsStr) -> Option<PathBuf> {
+        let prefers_static = self.arguments.iter().any(|word| word.is_flag(STATIC) || word.is_linker_word(&["-Bstatic"]));
+        let files = match name.as_bytes().strip_prefix(b":") {
+            Some(exact) => vec![OsStr::from_bytes(exact).into()],
+            None => [".so", ".a"][usize::from(prefers_static)..].iter().map(|end| OsString::from_iter([OsStr::new("lib"), name, OsStr::new(end)])).collect(),
+        };
+        let folders = self.arguments.iter().filter_map(|argument| argument.value_of("-L"));
+        folders.flat_map(|folder| files.iter().map(move |file| Path::new(folder).join(file))).find(|path| path.exists())
+    }
+}
+
+/// Sanitizers need the dynamic loader, so the twin is never static.
+const STATIC: &[&str] = &["-static", "--static", "-static-pie"];
+/// A twin library takes the sanitizers and the runtime from the program that loads it.
+const NEEDS_EVERY_SYMBOL: &[&str] = &["--no-undefined", "-no-undefined", "-zdefs", "--fatal-warnings"];

@@ -1,0 +1,233 @@
+//! Decides which of a worker's failed runs are worth examining, and files what they show.
+//!
+//! Examining takes milliseconds, and a shallow bug fails millions of runs. So each failure gets a cheap signature, and
+//! one that has been seen before is only counted, except now and then, in case two bugs share it.
+
+use super::examine::{Examiner, TWIN_SLOWDOWN, can_leak};
+use super::report::{self, Source};
+use super::{Diagnoser, sequence};
+use crate::model::{Case, Finding, Kind, Variant};
+use crate::store::{Evidence, Findings};
+use crate::target::{Batch, Ending, Incident, Options, Target};
+use anyhow::Result;
+use rustc_hash::{FxBuildHasher, FxHashMap};
+use std::hash::BuildHasher;
+use std::sync::mpsc::Sender;
+use std::sync::{Arc, Mutex, MutexGuard};
+
+/// Frames of a raw stack that go into a signature. The sanitizer's own and libc's are among them.
+const SIGNATURE_FRAMES: usize = 6;
+/// A failure that depends on threads or chance gets this many tries.
+const ATTEMPTS: usize = 3;
+/// How often a known failure is examined again only because its input is shorter.
+const MAX_SHRINKS: u32 = 16;
+
+pub enum News {
+    /// Seen for the first time, or back after a fix.
+    Finding(Box<Finding>),
+    Fixed(Box<Finding>),
+    /// Something about the target that the user should know. The same note may come many times.
+    Note(String),
+}
+
+/// What all of a target's workers file their findings with.
+pub struct Desk {
+    pub diagnoser: Arc<Diagnoser>,
+    pub findings: Mutex<Findings>,
+    pub news: Sender<News>,
+}
+
+impl Desk {
+    pub fn findings(&self) -> MutexGuard<'_, Findings> {
+        self.findings.lock().unwrap()
+    }
+
+    pub fn note(&self, note: impl Into<String>) {
+        let _ = self.news.send(News::Note(note.into()));
+    }
+}
+
+#[derive(Default)]
+struct Seen {
+    times: u64,
+    shrinks: u32,
+    /// The findings that it turned out to be.
+    ids: Vec<String>,
+}
+
+pub struct Sifter {
+    desk: Arc<Desk>,
+    examiner: Examiner,
+    seen: FxHashMap<u64, Seen>,
+}
+
+impl Sifter {
+    pub fn new(desk: Arc<Desk>) -> Self {
+        Self { examiner: Examiner::new(desk.diagnoser.clone()), desk, seen: FxHashMap::default() }
+    }
+
+    /// `has_new_edge` tells that no earlier failure, and nothing in the corpus, went where this run did.
+    pub fn sift(&mut self, target: &mut Target, variant: Variant, input: &[u8], ending: Ending, incident: &Incident, has_new_edge: bool) -> Result<()> {
+        let reports = report::parse(&incident.report);
+        let is_fatal = matches!(ending, Ending::Crashed(_)) || reports.iter().any(|report| matches!(report.source, Source::Memory | Source::Thread));
+        match (ending, variant) {
+            _ if is_fatal || !reports.is_empty() => {}
+            (Ending::TimedOut | Ending::OverMemory, Variant::Fast) => {}
+            (_, Variant::Fast) => return Ok(note_about(ending).into_iter().for_each(|note| self.desk.note(note))),
+            (_, Variant::Twin) => return Ok(()),
+        }
+        let signature = signature(variant, ending, &reports, is_fatal);
+        let seen = self.seen.entry(signature).or_default();
+        seen.times += 1;
+        let was_stopped = matches!(ending, Ending::TimedOut | Ending::OverMemory);
+        let mut findings = self.desk.findings();
+        let is_shorter = !was_stopped && seen.shrinks < MAX_SHRINKS && seen.ids.iter().any(|id| findings.would_shrink(id, 0, input.len()));
+        seen.shrinks += u32::from(is_shorter);
+        // Examining a hang takes seconds, so those are looked at again more rarely.
+        let is_due = seen.times.is_power_of_two() && (!was_stopped || seen.ids.is_empty() || seen.times.ilog2().is_multiple_of(8));
+        if !is_due && !is_shorter && !has_new_edge {
+            // A run that was stopped early might have finished, so it is not counted.
+            seen.ids.iter().filter(|_| !was_stopped).for_each(|id| findings.seen(id));
+            return Ok(());
+        }
+        drop(findings);
+
+        let case = Case::of(input);
+        let mut bugs = self.examiner.examine(target, &case)?.bugs;
+        let shows_crash = |bugs: &[Evidence]| bugs.iter().any(|bug| bug.diagnosis.kind < Kind::Leak);
+        let is_twins_limit = variant == Variant::Twin && is_limit(&incident.report, &reports);
+        if is_fatal && !is_twins_limit && !shows_crash(&bugs) {
+            bugs.extend(self.try_harder(target, variant, case, &incident.history, signature)?);
+        }
+        let ids = bugs.into_iter().map(|bug| self.file(target, bug)).collect::<Result<_>>()?;
+        self.seen.entry(signature).or_default().ids = ids;
+        Ok(())
+    }
+
+    /// For a crash that did not happen again: tries the input a few more times, and then after the earlier inputs.
+    fn try_harder(&mut self, target: &mut Target, variant: Variant, case: Case, history: &Batch, wanted: u64) -> Result<Vec<Evidence>> {
+        let timeout = target.launch.spec.limits.timeout() * TWIN_SLOWDOWN;
+        let executor = if variant == Variant::Fast { &mut target.fast } else { &mut target.twin };
+        let has_left_files = executor.has_left_files();
+        let mut fails_after = |earlier: &[&[u8]], keep_files: bool| -> Result<bool> {
+            let options = Options { fresh: true, keep_files, ..Options::within(timeout) };
+            let results = executor.run_inputs(earlier.iter().copied().chain([&*case.input]), &options)?;
+            let (ending, report) = (results.outcomes[earlier.len()].ending, results.report(earlier.len()));
+            Ok(signature(variant, ending, &report::parse(report), true) == wanted)
+        };
+        let history: Vec<_> = history.inputs().collect();
+        let mut earlier = Vec::new();
+        if !history.is_empty() && fails_after(&history, false)? {
+            if has_left_files && !fails_after(&history, true)? {
+                target.fast.keep_files();
+                target.twin.keep_files();
+                self.desk.note("the harness needs its files from one call to the next, so they are no longer removed between calls");
+                return Ok(Vec::new());
+            }
+            earlier = sequence::shorten(history, |earlier| fails_after(earlier, false))?;
+        }
+        let case = Case { earlier: earlier.into_iter().map(Vec::from).collect(), ..case };
+        for attempt in 0..ATTEMPTS {
+            let mut bugs = self.examiner.examine(target, &case)?.bugs;
+            bugs.retain(|bug| bug.diagnosis.kind < Kind::Leak);
+            if !bugs.is_empty() {
+                let reproducible = attempt == 0 && !case.earlier.is_empty();
+                return Ok(bugs.into_iter().map(|bug| Evidence { reproducible, ..bug }).collect());
+            }
+        }
+        self.desk.note("a run crashed but never did again, alone or after the inputs before it, so it is not a finding");
+        Ok(Vec::new())
+    }
+
+    /// Looks for leaks among inputs that allocated more than they freed.
+    pub fn sift_leaks(&mut self, target: &mut Target, suspects: &[Vec<u8>]) -> Result<()> {
+        if suspects.is_empty() || !can_leak(target) {
+            return Ok(());
+        }
+        let leaks = self.examiner.leaks_after(target, suspects)?;
+        for leak in &leaks {
+            let known = self.desk.findings().with_key(&leak.key).filter(|finding| finding.is_open()).map(|finding| finding.id.clone());
+            if let Some(id) = known {
+                self.desk.findings().seen(&id);
+                continue;
+            }
+            let needed = sequence::shorten(suspects.iter().collect(), |inputs| {
+                let inputs: Vec<_> = inputs.iter().copied().cloned().collect();
+                Ok(!inputs.is_empty() && self.examiner.leaks_after(target, &inputs)?.iter().any(|other| other.key == leak.key))
+            })?;
+            let mut earlier: Vec<_> = needed.into_iter().cloned().collect();
+            let case = Case { input: earlier.pop().unwrap_or_default(), earlier };
+            for bug in self.examiner.examine(target, &case)?.bugs {
+                self.file(target, bug)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Replays the open findings on a new build, and marks those that have gone.
+    pub fn recheck(&mut self, target: &mut Target) -> Result<()> {
+        let open: Vec<_> = self.desk.findings().all().filter(|finding| finding.is_open()).cloned().collect();
+        for finding in open {
+            let case = self.desk.findings().case(&finding.id)?;
+            let (same, others) = self.examiner.examine(target, &case)?.split(&finding);
+            match same {
+                Some(evidence) => self.desk.findings().save(finding, evidence)?,
+                // One that does not always fail cannot be shown to be fixed.
+                None if !finding.reproducible => {}
+                None => {
+                    self.desk.findings().mark_fixed(&finding.id)?;
+                    let _ = self.desk.news.send(News::Fixed(Box::new(finding)));
+                }
+            }
+            others.into_iter().try_for_each(|bug| self.file(target, bug).map(drop))?;
+        }
+        Ok(())
+    }
+
+    /// Records a bug, after seeing whether a new crash happens every time. Returns its finding's id.
+    fn file(&mut self, target: &mut Target, mut bug: Evidence) -> Result<String> {
+        let is_new = self.desk.findings().with_key(&bug.diagnosis.key).is_none();
+        if is_new && bug.reproducible && bug.diagnosis.kind < Kind::Hang {
+            bug.reproducible = self.examiner.examine(target, &bug.case)?.bugs.iter().any(|again| again.diagnosis.key == bug.diagnosis.key);
+        }
+        let (finding, is_news) = self.desk.findings().record(bug)?;
+        let id = finding.id.clone();
+        if is_news {
+            let _ = self.desk.news.send(News::Finding(Box::new(finding)));
+        }
+        Ok(id)
+    }
+}
+
+/// Undefined behaviour is printed once in each process, so it is no part of a crash's signature.
+fn signature(variant: Variant, ending: Ending, reports: &[report::Report], is_fatal: bool) -> u64 {
+    let frames = if is_fatal { SIGNATURE_FRAMES } else { 1 };
+    let relevant = reports.iter().filter(|report| !is_fatal || report.source != Source::Undefined);
+    let tops = relevant.map(|report| {
+        // The stack runs out at a different frame each time.
+        let stack = if super::diagnose::is_stack_overflow(report) { &[] } else { report.stack() };
+        (&report.class, &stack[..stack.len().min(frames)])
+    });
+    let ending = Some(ending).filter(|ending| !matches!(ending, Ending::Returned | Ending::Rejected | Ending::Exited(_)));
+    FxBuildHasher.hash_one((variant, ending, tops.collect::<Vec<_>>()))
+}
+
+/// Whether the twin may only have met a limit of its own.
+fn is_limit(text: &str, reports: &[report::Report]) -> bool {
+    use super::diagnose::{is_refused_allocation, is_stack_overflow};
+    report::refused_memory(text) || reports.iter().any(|report| is_stack_overflow(report) || is_refused_allocation(report))
+}
+
+fn note_about(ending: Ending) -> Option<String> {
+    Some(match ending {
+        Ending::Exited(status) => {
+            format!("the harness called exit({status}). That is no finding, but each time costs a new process: return instead")
+        }
+        Ending::Killed(signal) => {
+            let name = nix::sys::signal::Signal::try_from(i32::from(signal)).map_or("a signal", |signal| signal.as_str());
+            format!("the target was killed by {name}, which is no finding, and was started again")
+        }
+        Ending::MutatorFailed => "the target's custom mutator crashed, exited or hung, and those mutations were skipped".into(),
+        _ => return None,
+    })
+}

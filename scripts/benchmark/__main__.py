@@ -1,0 +1,97 @@
+"""Races Squall against other fuzzers, and prints the results as Markdown."""
+
+import argparse
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from . import tables
+from .fuzzers import Afl, Fuzzer, Honggfuzz, Job, LibFuzzer, Squall
+from .targets import EMPTY, HARNESS_BUGS, HARNESSES, LIBXML2, LIBYAML, PROGRAM_BUGS, PROGRAMS, WORK, Bug, Target
+from .trials import Trial, run_all
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    target: Target
+    bug: Bug | None = None
+    max_len: int | None = None
+    cores: int = 1
+
+
+@dataclass(frozen=True)
+class Race:
+    title: str
+    rows: list[Row]
+    peers: Sequence[Fuzzer]
+    sanitizers: bool
+    tabulate: Callable[[tables.Race], str]
+    seconds: int | None = None
+
+
+def whole(targets: list[Target]) -> list[Row]:
+    return [Row(target.name, target) for target in targets]
+
+
+def planted(bugs: list[Bug]) -> list[Row]:
+    return [Row(bug.name, bug.target, bug) for bug in bugs]
+
+
+LENGTHS = [Row(f"at most {length} bytes", EMPTY, max_len=length) for length in (8, 64)]
+WORKERS = [Row(f"{target.name} -j {cores}", target, cores=cores) for target in (LIBYAML, LIBXML2) for cores in (1, 2)]
+BOTH_AFLS = [Afl(), Afl(sand=True)]
+RACES = {
+    "plain": Race("Harnesses", whole(HARNESSES), [LibFuzzer(), Afl(), Honggfuzz()], False, tables.coverage),
+    "asan": Race("Harnesses with sanitizers", whole(HARNESSES), [LibFuzzer()], True, tables.coverage),
+    "bugs": Race("Bugs planted in harnesses", planted(HARNESS_BUGS), [LibFuzzer()], True, tables.bugs),
+    "programs": Race("Programs", whole(PROGRAMS), [Afl()], False, tables.coverage),
+    "programs-asan": Race("Programs with sanitizers", whole(PROGRAMS), BOTH_AFLS, True, tables.coverage),
+    "programs-bugs": Race("Bugs planted in programs", planted(PROGRAM_BUGS), BOTH_AFLS, True, tables.bugs),
+    "empty": Race("An empty harness", LENGTHS, [LibFuzzer()], False, tables.throughput, seconds=3),
+    "workers": Race("One worker and two", WORKERS, [], True, tables.throughput, seconds=5),
+}
+
+
+def plan(name: str, options: argparse.Namespace) -> tables.Race:
+    """Builds what a race needs, and lists its trials."""
+    race = RACES[name]
+    fuzzers = [peer for peer in race.peers if not options.peer or peer.name in options.peer] + [Squall()]
+    seeds = range(options.first_seed, options.first_seed + options.trials)
+
+    def trials(row: Row, fuzzer: Fuzzer) -> list[Trial]:
+        source = (row.bug or row.target).source()
+        programs = [each.build(row.target, source) for each in fuzzer.toolchains(row.target, race.sanitizers)]
+        folder = WORK / "trials" / f"{name}/{row.name}/{fuzzer.name}".replace(" ", "-")
+        jobs = [Job(row.target, programs, folder / str(seed), seed, bool(row.bug), row.max_len) for seed in seeds]
+        return [Trial(fuzzer, job, race.seconds or options.seconds, row.cores) for job in jobs]
+
+    rows = [row for row in race.rows if not options.target or row.target.name in options.target]
+    return {row.name: [trials(row, fuzzer) for fuzzer in fuzzers] for row in rows}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
+    parser.add_argument("races", nargs="*", metavar="RACE", help=f"from {', '.join(RACES)} (default: all)")
+    parser.add_argument("--target", action="append", choices=[target.name for target in HARNESSES + PROGRAMS])
+    parser.add_argument("--peer", action="append", help="race only this peer")
+    parser.add_argument("--trials", type=int, default=5)
+    parser.add_argument("--seconds", type=int, default=30)
+    parser.add_argument("--first-seed", type=int, default=1)
+    parser.add_argument("--lanes", type=int, default=1, help="trials at a time, each on its own core")
+    parser.add_argument("--quick", action="store_true", help="reuse the peers' earlier trials, for tuning")
+    options = parser.parse_args()
+    if unknown := set(options.races) - set(RACES):
+        parser.error(f"no such race: {', '.join(unknown)}")
+
+    for name, race in {name: plan(name, options) for name in options.races or RACES}.items():
+        # Fuzzers alternate, so that a slow spell on the machine falls on all of them.
+        trials = [trial for row in race.values() for turn in zip(*row, strict=True) for trial in turn]
+        trials = [trial for trial in trials if not (options.quick and trial.fuzzer.name != "Squall" and trial.done())]
+        run_all(trials, 1 if name == "workers" else min(options.lanes, len(os.sched_getaffinity(0))))
+        if race:
+            print(f"### {RACES[name].title}\n\n{RACES[name].tabulate(race)}\n", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,175 @@
+"""How each fuzzer builds a target, is started, and reports its runs."""
+
+import json
+import os
+import re
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+from .targets import ROOT, WORK, Target
+from .toolchain import HERE, Toolchain, clang
+
+SQUALL = os.environ.get("SQUALL", str(ROOT / "target/release/squall"))
+PEERS = WORK / "peers"
+Command = list[str | Path]
+
+
+@dataclass(frozen=True)
+class Job:
+    """One fuzzer's turn on one target. The folder holds `seeds`, and gets everything that the fuzzer writes."""
+
+    target: Target
+    programs: list[Path]
+    folder: Path
+    seed: int
+    until_crash: bool = False
+    max_len: int | None = None
+
+    def log(self) -> str:
+        return (self.folder / "log").read_text(errors="replace")
+
+
+class Fuzzer:
+    name: str
+
+    def toolchains(self, target: Target, sanitizers: bool) -> list[Toolchain]:
+        raise NotImplementedError
+
+    def command(self, job: Job, seconds: int) -> Command:
+        raise NotImplementedError
+
+    def corpus(self, job: Job) -> Path:
+        return job.folder / "corpus"
+
+    def saved(self, job: Job, start: float) -> list[tuple[float, Path]]:
+        """Each corpus file, with the seconds from `start` until it was found."""
+        return [(path.stat().st_mtime - start, path) for path in self.corpus(job).iterdir()]
+
+    def statistics(self, job: Job) -> dict[str, float]:
+        """At least `runs`."""
+        raise NotImplementedError
+
+    def crashed(self, job: Job) -> bool:
+        raise NotImplementedError
+
+
+class LibFuzzer(Fuzzer):
+    name = "libFuzzer"
+
+    def toolchains(self, target: Target, sanitizers: bool) -> list[Toolchain]:
+        extra = ",address" if sanitizers else ""
+        link = [f"-fsanitize=fuzzer{extra}", "-Wl,--wrap=unlink"]
+        return [clang([f"-fsanitize=fuzzer-no-link{extra}"], link, [HERE / "keep_corpus.c"])]
+
+    def command(self, job: Job, seconds: int) -> Command:
+        self.corpus(job).mkdir(exist_ok=True)
+        flags = [f"-max_total_time={seconds}", f"-seed={job.seed}", "-print_final_stats=1"]
+        if job.max_len:
+            flags += [f"-max_len={job.max_len}", "-len_control=0"]
+        return [job.programs[0], *flags, self.corpus(job), "seeds"]
+
+    def statistics(self, job: Job) -> dict[str, float]:
+        return {"runs": sum(map(int, re.findall(r"number_of_executed_units: (\d+)", job.log())))}
+
+    def crashed(self, job: Job) -> bool:
+        return any(job.folder.glob("crash-*"))
+
+
+class Honggfuzz(Fuzzer):
+    name = "honggfuzz"
+
+    def toolchains(self, target: Target, sanitizers: bool) -> list[Toolchain]:
+        """The flags that its compiler wrapper would pass."""
+        subprocess.run([HERE / "build-peers"], check=True)
+        archives = [str(PEERS / "honggfuzz" / name / f"{name}.a") for name in ("libhfuzz", "libhfcommon")]
+        symbols = subprocess.check_output(["nm", "--defined-only", archives[0]], text=True)
+        wrapped = sorted(set(re.findall(r" __wrap_(\w+)", symbols)))
+        compile = ["-fsanitize-coverage=trace-pc-guard,trace-cmp,trace-div,indirect-calls", "-fno-builtin"]
+        link = [f"-Wl,--wrap={name}" for name in wrapped]
+        link += ["-Wl,--whole-archive", archives[0], "-Wl,--no-whole-archive", archives[1], "-pthread"]
+        return [clang(compile, link, [])]
+
+    def command(self, job: Job, seconds: int) -> Command:
+        self.corpus(job).mkdir(exist_ok=True)
+        flags = ["-n1", "-P", "-v", "--run_time", str(seconds), "-i", "seeds", "-o", "corpus"]
+        return [PEERS / "honggfuzz/honggfuzz", *flags, "--", job.programs[0]]
+
+    def statistics(self, job: Job) -> dict[str, float]:
+        return {"runs": sum(map(int, re.findall(r"Summary iterations:(\d+)", job.log())))}
+
+    def crashed(self, job: Job) -> bool:
+        return any(job.folder.glob("SIG*"))
+
+
+class Afl(Fuzzer):
+    """With CmpLog. With sanitizers, either the main binary has ASan, or in SAND mode a third one does."""
+
+    def __init__(self, sand: bool = False) -> None:
+        self.sand = sand
+        self.name = "AFL++ SAND" if sand else "AFL++"
+
+    def toolchains(self, target: Target, sanitizers: bool) -> list[Toolchain]:
+        subprocess.run([HERE / "build-peers"], check=True)
+
+        def toolchain(*settings: str) -> Toolchain:
+            cc = ["env", "AFL_QUIET=1", *settings, str(PEERS / "AFLplusplus/afl-clang-fast")]
+            return Toolchain(cc, [*cc[:-1], f"{cc[-1]}++"], [], [] if target.arguments else ["-fsanitize=fuzzer"])
+
+        main = toolchain("AFL_USE_ASAN=1") if sanitizers and not self.sand else toolchain()
+        sand = [toolchain("AFL_USE_ASAN=1", "AFL_LLVM_ONLY_FSRV=1")] if self.sand else []
+        return [main, toolchain("AFL_LLVM_CMPLOG=1"), *sand]
+
+    def command(self, job: Job, seconds: int) -> Command:
+        settings = ["AFL_NO_UI", "AFL_NO_AFFINITY", "AFL_SKIP_CPUFREQ", "AFL_I_DONT_CARE_ABOUT_MISSING_CRASHES"]
+        settings += ["AFL_AUTORESUME", *(["AFL_BENCH_UNTIL_CRASH"] if job.until_crash else [])]
+        # Its input file is in memory, as its manual advises.
+        memory = Path("/dev/shm") / f"squall-bench-{os.getpid()}-{abs(hash(job.folder))}"
+        script = 'mkdir "$AFL_TMPDIR" && "$@"; status=$?; rm -r "$AFL_TMPDIR"; exit $status'
+        main, cmplog, *sand = job.programs
+        flags: Command = ["-V", str(seconds), "-s", str(job.seed), "-i", "seeds", "-o", "out", "-c", cmplog]
+        flags += ["-w", *sand] if sand else []
+        environment = [f"AFL_TMPDIR={memory}", *(f"{setting}=1" for setting in settings)]
+        fuzz = [PEERS / "AFLplusplus/afl-fuzz", *flags, "--", main, *job.target.arguments]
+        return ["env", *environment, "sh", "-c", script, "sh", *fuzz]
+
+    def saved(self, job: Job, start: float) -> list[tuple[float, Path]]:
+        """Trimming rewrites a file, so its time is read from its name."""
+        files = (job.folder / "out/default/queue").glob("id*")
+        return [(int(re.findall(r"time:(\d+)", path.name)[0]) / 1000, path) for path in files]
+
+    def statistics(self, job: Job) -> dict[str, float]:
+        text = (job.folder / "out/default/fuzzer_stats").read_text()
+        return {"runs": int(re.findall(r"execs_done +: (\d+)", text)[0])}
+
+    def crashed(self, job: Job) -> bool:
+        return any(job.folder.glob("out/default/crashes/id*"))
+
+
+class Squall(Fuzzer):
+    name = "Squall"
+
+    def toolchains(self, target: Target, sanitizers: bool) -> list[Toolchain]:
+        flags = [] if sanitizers else ["-fno-sanitize=all"]
+        link = flags if target.arguments else [*flags, "-fsanitize=fuzzer"]
+        version = str(Path(SQUALL).stat().st_mtime_ns)
+        return [Toolchain([SQUALL, "cc"], [SQUALL, "c++"], flags, link, version=version)]
+
+    def command(self, job: Job, seconds: int) -> Command:
+        flags = ["--time", f"{seconds}s", "--rng-seed", str(job.seed), "-i", "seeds"]
+        if job.until_crash:
+            flags.append("--until-finding")
+        if job.max_len:
+            flags += ["--max-len", str(job.max_len)]
+        return [SQUALL, "run", *flags, "--", job.programs[0], *job.target.arguments]
+
+    def corpus(self, job: Job) -> Path:
+        return job.folder / "squall-out" / job.target.name / "corpus"
+
+    def statistics(self, job: Job) -> dict[str, float]:
+        target = json.loads(subprocess.check_output([SQUALL, "status", "--json"], cwd=job.folder))["targets"][0]
+        return {"runs": target["executions"], "length": target["mean_length"], "twin": target["twin_share"]}
+
+    def crashed(self, job: Job) -> bool:
+        findings = json.loads(subprocess.check_output([SQUALL, "findings", "--json"], cwd=job.folder))
+        return any(finding["kind"] == "crash" for finding in findings)

@@ -1,0 +1,52 @@
+"""Builds a target with one compiler and set of flags."""
+
+import hashlib
+import os
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from .targets import CLANG, WORK, Target
+
+HERE = Path(__file__).parent
+
+
+@dataclass(frozen=True)
+class Toolchain:
+    cc: list[str]
+    cxx: list[str]
+    compile: list[str]
+    link: list[str]
+    support: list[Path] = field(default_factory=list)
+    version: str = ""
+
+    def build(self, target: Target, source: Path) -> Path:
+        """Builds the target, reusing objects and programs that were made the same way."""
+        folder = WORK / "builds" / digest(repr((self.cc, self.compile, target.name, target.flags, source)))
+        program = folder / digest(repr((self.link, self.version))) / target.name
+        if program.exists():
+            return program
+        program.parent.mkdir(parents=True, exist_ok=True)
+
+        def compile_one(file: str) -> Path:
+            output = folder / f"{Path(file).stem}.o"
+            if not output.exists():
+                compiler = self.cxx if file.endswith(".cc") else self.cc
+                flags = ["-O2", "-g", "-w", *self.compile, *target.flags]
+                subprocess.run([*compiler, *flags, "-c", file, "-o", output], cwd=source, check=True)
+            return output
+
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            objects = list(pool.map(compile_one, [target.entry, *target.library, *map(str, self.support)]))
+        linker = self.cxx if target.entry.endswith(".cc") else self.cc
+        subprocess.run([*linker, *objects, *self.link, *target.libraries, "-o", program], check=True)
+        return program
+
+
+def digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:12]
+
+
+def clang(compile: list[str], link: list[str], support: list[Path]) -> Toolchain:
+    return Toolchain([CLANG], [CLANG.replace("clang", "clang++")], compile, link, support)
