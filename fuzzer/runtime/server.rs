@@ -39,7 +39,9 @@ pub fn serve() {
                 let (status, usage) = sys::wait_for(runner);
                 end_strays(runner);
                 let hand_over = runner_ended(status, &usage);
-                scratch::tidy();
+                if scratch::tidy() {
+                    session::notify(notice::LEFT_FILES);
+                }
                 if hand_over {
                     session::hand_over();
                 }

@@ -180,8 +180,10 @@ fn describe(signal: i32, information: &Information, context: &mut Context) {
 }
 
 fn die(signal: i32) -> ! {
+    const SET_DUMPABLE: usize = 4;
     // SAFETY: restores the default action, and sends the signal to this thread.
     unsafe {
+        syscall!(nr::PRCTL, SET_DUMPABLE, 0);
         __sigaction(signal, Some(&DEFAULT), None);
         syscall!(nr::TGKILL, sys::pid(), syscall!(nr::GETTID), signal);
     }

@@ -15,7 +15,10 @@ unsafe extern "C" fn __sanitizer_on_print(text: *const c_char) {
 
 #[cold]
 fn log_integers(site: usize, operands: u16, size: usize, left: u64, right: u64) {
-    if log::admits(site, left.rotate_left(32) ^ right) {
+    // An address is nowhere in the input, and may differ from one process to the next.
+    const ADDRESSES: core::ops::Range<u64> = 0x5000_0000_0000..0x8000_0000_0000;
+    let has_address = ADDRESSES.contains(&left) || operands == operands::INTEGERS && ADDRESSES.contains(&right);
+    if !has_address && log::admits(site, left.rotate_left(32) ^ right) {
         log::add(site, operands, &left.to_le_bytes()[..size], &right.to_le_bytes()[..size]);
     }
 }

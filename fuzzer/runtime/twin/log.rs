@@ -45,8 +45,18 @@ pub fn wanted() -> bool {
     LOGGING.load(Relaxed)
 }
 
+/// The same number in every process: the distance from the runtime, or for a site in a library, from libc.
+fn relative(site: usize) -> usize {
+    unsafe extern "C" {
+        fn __errno_location();
+    }
+    let [own, libc] = [relative as *const (), __errno_location as *const ()].map(|anchor| site.wrapping_sub(anchor.addr()) as isize);
+    (if own.unsigned_abs() < libc.unsigned_abs() { own } else { libc }) as usize
+}
+
 /// Whether this site has room for another pair, and has not logged one with this hash.
 pub fn admits(site: usize, pair: u64) -> bool {
+    let site = relative(site);
     let mix = |value: u64| (value ^ (value >> 29)).wrapping_mul(0x9e37_79b9_7f4a_7c15);
     // SAFETY: threads that race here can only lose or repeat an entry.
     let seen = unsafe { SEEN.get() };
@@ -61,7 +71,7 @@ pub fn admits(site: usize, pair: u64) -> bool {
 pub fn add(site: usize, operands: u16, left: &[u8], right: &[u8]) {
     let count = &header().comparison_count;
     if (count.load(Relaxed) as usize) < MAX_COMPARISONS {
-        let comparison = Comparison::new(site as u32, operands, left, right);
+        let comparison = Comparison::new(relative(site) as u32, operands, left, right);
         shared().comparisons.set(count.fetch_add(1, Relaxed) as usize, comparison);
     }
 }

@@ -127,6 +127,15 @@ impl Edit<'_> {
 
     /// Repeats a piece in place, which is what makes names long, lists full and nesting deep.
     pub fn repeat(&mut self) -> bool {
+        self.repeat_times(|random, most| random.size(most))
+    }
+
+    /// Repeats a piece until it fills at least half of the room that is left.
+    pub fn stretch(&mut self) -> bool {
+        self.repeat_times(|random, most| most - random.under(most / 2))
+    }
+
+    fn repeat_times(&mut self, times: fn(&mut StdRand, usize) -> usize) -> bool {
         let (at, len) = (self.position(), self.input.len());
         let at = at.min(len.saturating_sub(1));
         let room = self.state.max_size().saturating_sub(len);
@@ -134,7 +143,7 @@ impl Edit<'_> {
         if len == 0 || room < count {
             return false;
         }
-        let times = self.random().size(room / count);
+        let times = times(self.random(), room / count);
         self.spare.clear();
         self.spare.extend_from_slice(&self.input[at..at + count]);
         while self.spare.len() < times * count {

@@ -67,6 +67,9 @@ const OPERATORS: [(Operator, f32); 35] = [
     (own!(graft_over), 2.0),
 ];
 
+/// What most mutants may add to their parent, beside a quarter of its length.
+const GROWTH: usize = 64;
+
 /// How many mutations are stacked, and each number's share before anything is known.
 const DEPTHS: [(usize, f32); 5] = [(1, 4.0), (2, 4.0), (3, 2.0), (6, 1.0), (14, 0.3)];
 
@@ -143,8 +146,8 @@ impl Havoc {
     #[inline]
     pub fn mutate(&mut self, state: &mut State, vocabulary: &Vocabulary, parent: &[u8], mut focus: Range<usize>, max_len: usize) -> (&mut Vec<u8>, Recipe) {
         // Most mutants may grow a little, and ever fewer by ever more.
-        let growth = (knob!("growth", 64) as usize + parent.len() / 4) << (state.rand_mut().under(1 << 30).trailing_zeros() * 2 / 3).min(20);
-        state.set_max_size(max_len.min(parent.len() + growth));
+        let doublings = state.rand_mut().under(1 << 30).trailing_zeros().min(20);
+        state.set_max_size(max_len.min(parent.len() + ((GROWTH + parent.len() / 4) << (doublings * 2 / 3))));
         self.mutant.as_mut().clear();
         self.mutant.as_mut().extend_from_slice(parent);
         let depth = self.depths.draw(state.rand_mut());
@@ -160,6 +163,11 @@ impl Havoc {
             };
             recipe.operators |= u64::from(applied) << operator;
             (left, tries) = (left - usize::from(applied), tries + 1);
+        }
+        // No edge leads the way to a buffer's end, so a few mutants are stretched for no other reason.
+        if doublings >= 2 && state.rand_mut().one_in(knob!("stretch", 32) as usize) {
+            state.set_max_size(max_len.min(parent.len() + (GROWTH << doublings)));
+            Edit { state, input: self.mutant.as_mut(), vocabulary, focus: &mut focus, spare: &mut self.spare }.stretch();
         }
         self.mutant.as_mut().truncate(max_len);
         (self.mutant.as_mut(), recipe)

@@ -12,10 +12,14 @@ use std::ops::Range;
 pub type State = StdState<InMemoryCorpus<BytesInput>, BytesInput, StdRand, InMemoryCorpus<BytesInput>>;
 
 pub struct Entry {
-    /// Why it is here. Any shorter input that has them all takes its place.
+    /// Why it is here.
     pub features: Vec<Feature>,
-    /// Where it differs from its parent.
+    /// The shortest input that has them all. It runs faster and each mutation is more likely to matter, but the input
+    /// as it was found has more for mutations to work with. The search uses both.
+    pub shortest: Vec<u8>,
+    /// Where the input as it was found differs from its parent, and where that is in the shortest.
     pub changed: Range<usize>,
+    pub changed_in_shortest: Range<usize>,
     /// What one of its mutants costs.
     pub cost: u64,
     /// How much its counters understate that.
@@ -23,6 +27,15 @@ pub struct Entry {
     /// How many batches it has been the parent of, and how many entries those gave.
     pub turns: u32,
     pub finds: u32,
+}
+
+impl Entry {
+    pub fn shorten_to(&mut self, input: &[u8]) {
+        let (gone, cut) = (difference(input, &self.shortest), self.shortest.len().saturating_sub(input.len()));
+        let shift = |at: usize| if at <= gone.start { at } else { at.saturating_sub(cut).max(gone.start) };
+        self.changed_in_shortest = shift(self.changed_in_shortest.start)..shift(self.changed_in_shortest.end);
+        self.shortest = input.into();
+    }
 }
 
 pub struct Pool {
@@ -38,18 +51,9 @@ impl Pool {
 
     pub fn add(&mut self, input: &[u8], features: Vec<Feature>, changed: Range<usize>, cost: u64) -> Result<usize> {
         self.state.corpus_mut().add(Testcase::new(BytesInput::new(input.into())))?;
-        self.entries.push(Entry { features, changed, cost, hidden_cost: 1.0, turns: 0, finds: 0 });
+        let (shortest, changed_in_shortest) = (input.into(), changed.clone());
+        self.entries.push(Entry { features, shortest, changed, changed_in_shortest, cost, hidden_cost: 1.0, turns: 0, finds: 0 });
         Ok(self.entries.len() - 1)
-    }
-
-    pub fn replace(&mut self, index: usize, input: &[u8]) -> Result<()> {
-        let old_len = self.input(index).len();
-        let gone = difference(input, &self.input(index));
-        let shift = |at: usize| if at <= gone.start { at } else { at.saturating_sub(old_len - input.len()).max(gone.start) };
-        let changed = &mut self.entries[index].changed;
-        *changed = shift(changed.start)..shift(changed.end);
-        self.state.corpus_mut().replace(CorpusId(index), Testcase::new(BytesInput::new(input.into())))?;
-        Ok(())
     }
 
     pub fn input(&self, index: usize) -> Ref<'_, [u8]> {

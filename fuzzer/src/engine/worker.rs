@@ -70,6 +70,9 @@ pub(super) struct Worker<'a> {
     pub results: Results,
     /// How each input in the batch was made, if by havoc.
     recipes: Vec<Recipe>,
+    /// The input that the batch was made from, and where that last changed.
+    parent: Vec<u8>,
+    focus: std::ops::Range<usize>,
     sifter: Sifter,
     costs: Costs,
     coverage: Coverage,
@@ -100,6 +103,8 @@ pub fn work(assignment: Assignment, on_start: impl FnOnce() -> Result<()>) -> Re
         batch: Batch::default(),
         results: Results::default(),
         recipes: Vec::new(),
+        parent: Vec::new(),
+        focus: 0..0,
         sifter: Sifter::new(assignment.desk.clone()),
         costs: Costs::new(target.mode(), target.fast.total_edges()),
         coverage: Coverage::default(),
@@ -176,6 +181,8 @@ impl Worker<'_> {
             self.shrink(index)?;
             self.stats[1].0 += t.elapsed().as_secs_f64(); t = Instant::now();
         }
+        let is_short = self.pool.state.rand_mut().next_float() < if turns == 0 { knob!("short0", 0.5) } else { knob!("short", 0.5) };
+        self.choose_form(index, is_short);
         if turns == 0 || has_own_mutator || turns >= knob!("retrace", 8) as u32 && turns.is_power_of_two() {
             self.stage = 2;
             self.try_operands(index, has_own_mutator)?;
@@ -189,6 +196,14 @@ impl Worker<'_> {
         Ok(())
     }
 
+    fn choose_form(&mut self, index: usize, is_short: bool) {
+        let entry = &self.pool.entries[index];
+        (self.parent, self.focus) = match is_short {
+            true => (entry.shortest.clone(), entry.changed_in_shortest.clone()),
+            false => (self.pool.input(index).to_vec(), entry.changed.clone()),
+        };
+    }
+
     /// How many mutants of an entry fit into so many slices.
     fn runs_for(&self, index: usize, slices: f64) -> usize {
         // A target that sleeps, or works in code without counters, looks cheap. So batches start small.
@@ -197,7 +212,7 @@ impl Worker<'_> {
     }
 
     fn mutate(&mut self, index: usize, has_own_mutator: bool) -> Result<()> {
-        let (parent, focus) = (self.pool.input(index).to_vec(), self.pool.entries[index].changed.clone());
+        let (parent, focus) = (self.parent.clone(), self.focus.clone());
         let (runs, max_len) = (self.runs_for(index, knob!("slices", 1)), self.max_len());
         let has_own_crossover = self.target.fast.has(traits::CUSTOM_CROSSOVER);
         self.batch.clear();
@@ -223,7 +238,8 @@ impl Worker<'_> {
         let entry = &self.pool.entries[index];
         let rounds = if entry.features.iter().any(|feature| feature.is_new_edge) { knob!("rounds", 2) } else { knob!("rounds0", 1) };
         for round in 0..rounds as u32 {
-            let input = self.pool.input(index).to_vec();
+            self.choose_form(index, true);
+            let input = self.parent.clone();
             let blocks = shrink::blocks(input.len(), round);
             if input.len() < 4 || input.len() * blocks.len() > 4 * MAX_BATCH_BYTES || blocks.len() > self.runs_for(index, 16.0) {
                 break;
@@ -242,7 +258,7 @@ impl Worker<'_> {
 
     /// Logs an entry's comparisons on the twin, and tries their operands in it.
     fn try_operands(&mut self, index: usize, has_own_mutator: bool) -> Result<()> {
-        let input = self.pool.input(index).to_vec();
+        let input = self.parent.clone();
         let start = Instant::now();
         let options = Options { log_comparisons: true, optional: true, ..Options::within(self.timeout() * TWIN_SLOWDOWN) };
         let log = self.target.twin.run_inputs([&input[..]], &options)?;
@@ -257,7 +273,7 @@ impl Worker<'_> {
             entry.hidden_cost = (self.costs.from_comparisons(outcome.cost) as f32 / counted).max(1.0);
             entry.cost = (counted * entry.hidden_cost) as u64;
         }
-        let focus = entry.changed.end;
+        let focus = self.focus.end;
         let random = self.pool.state.rand_mut();
         let mut hints = self.operands.hints(&log.comparisons, &input, random, &mut self.vocabulary);
         if has_own_mutator {
@@ -295,13 +311,13 @@ impl Worker<'_> {
             (first..allowed).step_by(SAMPLE_INTERVAL).for_each(|slot| self.batch.want_hits(slot));
         }
         let watched: Vec<_> = parent.iter().flat_map(|&index| &self.pool.entries[index].features).map(|feature| feature.hit).collect();
-        let below = parent.filter(|_| !watched.is_empty() && knob!("reduce", 1) > 0.0).map_or(0, |index| self.pool.input(index).len());
+        let below = parent.filter(|_| !watched.is_empty() && knob!("reduce", 1) > 0.0).map_or(0, |index| self.pool.entries[index].shortest.len());
         let timeout = if parent.is_some() { self.timeout() } else { self.target.launch.spec.limits.timeout() };
         let options = Options { optional: parent.is_some(), watch: Watch { below, hits: &watched }, ..Options::within(timeout) };
         let (mut batch, mut results) = (std::mem::take(&mut self.batch), std::mem::take(&mut self.results));
         self.target.fast.run(&mut batch, &options, &mut results)?;
         self.assignment.budget.give_back(allowed.saturating_sub(results.outcomes.len()));
-        self.target.adopt_plugins()?;
+        self.target.brief_twin()?;
         self.coverage.grow(self.target.fast.edge_limit());
 
         let covered = self.coverage.covered();
@@ -393,7 +409,7 @@ impl Worker<'_> {
         }
         let mut changed = 0..input.len();
         if let Origin::Entry(parent) = origin {
-            changed = pool::difference(&self.pool.input(parent), input);
+            changed = pool::difference(&self.parent, input);
             self.pool.entries[parent].finds += u32::from(has_new_edge);
             if has_new_edge && (2..=MAX_LEARNED_TOKEN).contains(&changed.len()) {
                 self.vocabulary.learned.add(&input[changed.clone()]);
@@ -421,10 +437,10 @@ impl Worker<'_> {
             outcome.kept_watched() && outcome.is_accepted() && rest.all(|hit| count_in(results.hits(slot), hit.edge()) >= hit.count())
         };
         let shortest = (0..results.outcomes.len()).filter(is_as_good).min_by_key(|&slot| batch.input(slot).len());
-        match shortest.map(|slot| batch.input(slot)).filter(|input| input.len() < self.pool.input(index).len()) {
-            Some(input) => self.pool.replace(index, input),
-            None => Ok(()),
+        if let Some(input) = shortest.map(|slot| batch.input(slot)).filter(|input| input.len() < entry.shortest.len()) {
+            entry.shorten_to(input);
         }
+        Ok(())
     }
 
     /// Runs what waits for the twin, if enough does or `everything` is set.

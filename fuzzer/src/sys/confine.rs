@@ -52,6 +52,10 @@ pub fn drop_capabilities() -> nix::Result<()> {
     unsafe {
         Error::result(libc::syscall(libc::SYS_capget, &mut header, &mut sets))?;
         let kept = sets[1] & READ_ANY_FILE;
+        // Otherwise root would seem to gain capabilities at `exec`, and the kernel would randomise its addresses again.
+        for capability in (0..64).filter(|&capability| 1 << capability != u64::from(kept)) {
+            libc::prctl(libc::PR_CAPBSET_DROP, capability as libc::c_ulong);
+        }
         Error::result(libc::syscall(libc::SYS_capset, &mut header, &[kept, kept, 0, 0, 0, 0]))?;
     }
     nix::sys::prctl::set_no_new_privs()

@@ -19,6 +19,11 @@ pub fn section<'a>(file: &'a [u8], name: &str) -> Option<&'a [u8]> {
     Elf::parse(file).ok()?.section_by_name(name)?.data().ok()
 }
 
+/// Whether this is an object file, and not a program or library.
+pub fn is_object(file: &[u8]) -> bool {
+    Elf::parse(file).is_ok_and(|elf| elf.kind() == object::ObjectKind::Relocatable)
+}
+
 pub fn defines(file: &[u8], symbol: &str) -> bool {
     Elf::parse(file).is_ok_and(|elf| elf.symbol_by_name(symbol).is_some_and(|symbol| !symbol.is_undefined()))
 }

@@ -92,8 +92,8 @@ impl Executor {
         self.habits = batch::KEEP_FILES;
     }
 
-    pub fn has_left_files(&self) -> bool {
-        self.habits & batch::TIDY != 0
+    pub(super) fn learn_habits_from(&mut self, other: &Self) {
+        self.habits = self.habits.max(other.habits);
     }
 
     pub(super) fn end_runner(&mut self) {
@@ -136,7 +136,7 @@ impl Executor {
             if self.process.is_none() {
                 self.spawn()?;
             }
-            let verdict = self.await_turn(&Options::default())?;
+            let verdict = self.await_turn(0, &Options::default())?;
             let version = self.shared.header.runtime_version.load(Relaxed);
             if version != 0 && version != abi::VERSION {
                 bail!("{} was built by another version of Squall: rebuild it", self.launch.spec.origin.display());
@@ -211,10 +211,10 @@ impl Executor {
         if self.variant == Variant::Fast { limit } else { limit.saturating_mul(2).saturating_add(1 << 30) }
     }
 
-    fn await_turn(&mut self, options: &Options) -> Result<Verdict> {
+    fn await_turn(&mut self, slots: usize, options: &Options) -> Result<Verdict> {
         let memory_limit = self.memory_limit();
         let Some(process) = &mut self.process else { return Ok(Verdict::Lost) };
-        let verdict = Watchdog { shared: &self.shared, process, stop: &self.stop, options, memory_limit }.wait();
+        let verdict = Watchdog { shared: &self.shared, process, stop: &self.stop, options, memory_limit, slots }.wait();
         Ok(verdict.inspect_err(|_| self.shut_down())?)
     }
 
@@ -223,7 +223,7 @@ impl Executor {
         self.start()?;
         self.prepare_turn(0, batch::FRESH | batch::CHECK_LEAKS, &Options::default());
         self.shared.hand_over();
-        if !matches!(self.await_turn(&Options::default())?, Verdict::Done) {
+        if !matches!(self.await_turn(0, &Options::default())?, Verdict::Done) {
             self.shut_down();
         }
         self.end_runner();
@@ -276,8 +276,13 @@ impl Executor {
             self.history.clear();
             self.regions.publish(&self.shared);
         }
+        let files = match self.habits {
+            _ if options.keep_files => batch::KEEP_FILES,
+            0 if options.fresh || options.examine => batch::TIDY,
+            habits => habits,
+        };
         let flags = careful
-            | if options.keep_files { batch::KEEP_FILES } else { self.habits }
+            | files
             | flag(fresh, batch::FRESH)
             | flag(options.log_comparisons, batch::LOG_COMPARISONS)
             | flag(options.check_leaks && first + count == batch.len(), batch::CHECK_LEAKS)
@@ -289,7 +294,7 @@ impl Executor {
             process.take_output();
         }
         self.shared.hand_over();
-        let verdict = self.await_turn(options)?;
+        let verdict = self.await_turn(count, options)?;
 
         self.check_edges()?;
         let header = &self.shared.header;
@@ -300,7 +305,7 @@ impl Executor {
             self.shut_down();
             return Ok(Turn::Ran);
         }
-        let lost = matches!(verdict, Verdict::Lost) || done == 0 || done > count;
+        let lost = matches!(verdict, Verdict::Lost) || done == 0 || done > count || header.phase.load(Relaxed) != phase::IDLE;
         if lost {
             self.slots.truncate(if done < count { done } else { 0 });
             self.slots.push(SlotResult { ending: ending::SIGNALLED, code: libc::SIGKILL as u8, ..SlotResult::default() });

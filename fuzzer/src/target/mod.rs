@@ -44,7 +44,7 @@ impl Target {
         if target.mode() == Mode::Harness {
             target.warm_up_if_needed()?;
         }
-        target.adopt_plugins()?;
+        target.brief_twin()?;
         target.twin.start()?;
         Ok(target)
     }
@@ -76,8 +76,10 @@ impl Target {
         Ok(())
     }
 
-    /// Copies plug-ins that the fast variant has loaded into the build, so that the twin loads their twins.
-    pub fn adopt_plugins(&mut self) -> Result<()> {
+    /// Tells the twin what the fast variant has shown: that it leaves files, and which plug-ins it loads. Those are
+    /// copied into the build, so that the twin loads their twins.
+    pub fn brief_twin(&mut self) -> Result<()> {
+        self.twin.learn_habits_from(&self.fast);
         for (name, path) in self.fast.take_new_plugins() {
             if self.launch.build.add_plugin(&name, &path)? {
                 self.twin.shut_down();

@@ -39,11 +39,12 @@ pub struct Watchdog<'a> {
     pub stop: &'a Stop,
     pub options: &'a Options<'a>,
     pub memory_limit: u64,
+    pub slots: usize,
 }
 
 /// The time charged to what the target has been doing since the last tick.
 struct Charge {
-    slot_and_phase: (u32, u32),
+    slot_and_phase: Option<(u32, u32)>,
     time: Duration,
     last: Option<Activity>,
 }
@@ -52,7 +53,7 @@ impl Watchdog<'_> {
     pub fn wait(mut self) -> Result<Verdict, Stopped> {
         let header = &self.shared.header;
         let mut verdict = Verdict::Done;
-        let mut charge = Charge { slot_and_phase: (u32::MAX, 0), time: Duration::ZERO, last: None };
+        let mut charge = Charge { slot_and_phase: None, time: Duration::ZERO, last: None };
         loop {
             let start = Instant::now();
             match self.shared.await_turn(TICK) {
@@ -68,8 +69,12 @@ impl Watchdog<'_> {
                 return Ok(Verdict::Lost);
             }
             let (slot, phase) = (header.next.load(Relaxed), header.phase.load(Relaxed));
-            if (slot, phase) != charge.slot_and_phase {
-                charge = Charge { slot_and_phase: (slot, phase), time: Duration::ZERO, last: None };
+            if slot > self.slots as u32 {
+                return Ok(Verdict::Lost);
+            }
+            // Only a step forward is progress, since a wild write could take the batch back for ever.
+            if Some((slot, phase)) > charge.slot_and_phase {
+                charge = Charge { slot_and_phase: Some((slot, phase)), time: Duration::ZERO, last: None };
                 continue;
             }
             let in_run = matches!(phase, phase::RUNNING | phase::MUTATING) && matches!(verdict, Verdict::Done);

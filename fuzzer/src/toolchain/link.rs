@@ -186,7 +186,7 @@ impl Link<'_> {
             };
             let contents = path.as_deref().and_then(|path| elf::map(path).ok());
             let contents = contents.as_deref().unwrap_or_default();
-            if let Some(section) = elf::section(contents, unit::SECTION) {
+            if let Some(section) = elf::section(contents, unit::SECTION).filter(|_| elf::is_object(contents)) {
                 units.extend(section);
             } else if let (true, Some(path), Ok(archive)) = (whole_archive, &path, ArchiveFile::parse(contents)) {
                 for member in archive.members() {

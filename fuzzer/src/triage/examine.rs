@@ -72,7 +72,7 @@ impl Examiner {
     pub fn examine(&mut self, target: &mut Target, case: &Case) -> Result<Examination> {
         let limits = target.launch.spec.limits;
         let fast = Run::of(&mut target.fast, case, Options::within(limits.timeout() * HANG_MARGIN))?;
-        target.adopt_plugins()?;
+        target.brief_twin()?;
         let was_stopped = matches!(fast.ending, Ending::TimedOut | Ending::OverMemory);
         let twin = match target.twin.has(traits::SANITIZER) {
             // What went wrong before a hang shows early in the twin, or not at all.
@@ -103,7 +103,7 @@ impl Examiner {
         if let Some(diagnosis) = self.diagnose_fast(target, &fast) {
             return only(evidence(diagnosis, &fast));
         }
-        let Some(twin) = twin else { return Ok(Examination { ending: fast.ending, bugs: Vec::new() }) };
+        let Some(twin) = twin.filter(|twin| !twin.refused_memory) else { return Ok(Examination { ending: fast.ending, bugs: Vec::new() }) };
         let undefined = twin.reports.iter().filter(|report| report.source == Source::Undefined);
         let mut diagnoses: Vec<_> = undefined.map(|report| self.diagnoser.diagnose(report, Variant::Twin, &[])).collect();
         diagnoses.extend(self.leaks_in(target, &twin.reports)?);

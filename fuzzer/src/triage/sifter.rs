@@ -71,7 +71,7 @@ impl Sifter {
         let reports = report::parse(&incident.report);
         let is_fatal = matches!(ending, Ending::Crashed(_)) || reports.iter().any(|report| matches!(report.source, Source::Memory | Source::Thread));
         match (ending, variant) {
-            _ if is_fatal || !reports.is_empty() => {}
+            _ if ending != Ending::MutatorFailed && (is_fatal || !reports.is_empty()) => {}
             (Ending::TimedOut | Ending::OverMemory, Variant::Fast) => {}
             (_, Variant::Fast) => return Ok(note_about(ending).into_iter().for_each(|note| self.desk.note(note))),
             (_, Variant::Twin) => return Ok(()),
@@ -108,7 +108,6 @@ impl Sifter {
     fn try_harder(&mut self, target: &mut Target, variant: Variant, case: Case, history: &Batch, wanted: u64) -> Result<Vec<Evidence>> {
         let timeout = target.launch.spec.limits.timeout() * TWIN_SLOWDOWN;
         let executor = if variant == Variant::Fast { &mut target.fast } else { &mut target.twin };
-        let has_left_files = executor.has_left_files();
         let mut fails_after = |earlier: &[&[u8]], keep_files: bool| -> Result<bool> {
             let options = Options { fresh: true, keep_files, ..Options::within(timeout) };
             let results = executor.run_inputs(earlier.iter().copied().chain([&*case.input]), &options)?;
@@ -118,7 +117,7 @@ impl Sifter {
         let history: Vec<_> = history.inputs().collect();
         let mut earlier = Vec::new();
         if !history.is_empty() && fails_after(&history, false)? {
-            if has_left_files && !fails_after(&history, true)? {
+            if !fails_after(&history, true)? && fails_after(&history, false)? {
                 target.fast.keep_files();
                 target.twin.keep_files();
                 self.desk.note("the harness needs its files from one call to the next, so they are no longer removed between calls");

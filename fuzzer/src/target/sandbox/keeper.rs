@@ -86,7 +86,8 @@ fn start(plan: &Plan) -> Result<Child> {
     let (sandbox, scratch) = (plan.sandbox, plan.scratch.clone());
     confine::before_exec(&mut command, move || {
         SigSet::empty().thread_set_mask()?;
-        setrlimit(Resource::RLIMIT_CORE, 0, 0)?;
+        // The kernel ignores a limit of 0 when it pipes cores to a helper. At 1 it makes none either way.
+        setrlimit(Resource::RLIMIT_CORE, 1, 1).or_else(|_| setrlimit(Resource::RLIMIT_CORE, 0, 0))?;
         // Fixed addresses make runs repeat. Containers may forbid it, and then they only repeat less.
         let _ = personality::set(Persona::ADDR_NO_RANDOMIZE);
         match sandbox {

@@ -1,0 +1,59 @@
+//! Mistakes get one clear message and exit status 2, and nothing is written over.
+
+use crate::support::*;
+
+#[test]
+fn each_mistake_is_named_and_leaves_no_campaign() {
+    let project = Project::harness("HARNESS { return 0; }");
+    project.shell("mkdir seeds; ln -s nowhere seeds/dangling; echo 'int x;' | squall cc -shared -x c - -o library.so").exits(0);
+    for (arguments, message) in [
+        ("run -- ./missing", "the target ./missing does not exist"),
+        ("run -- seeds", "is not a file"),
+        ("run -- /bin/true", "was not built by Squall"),
+        ("run -- ./target.c", "was not built by Squall"),
+        ("run -- ./library.so", "is a library"),
+        ("run ./target", "squall run -- ./target"),
+        ("run", "Name a target"),
+        ("run --fast -- ./target", "unexpected argument '--fast'"),
+        ("run --time soon -- ./target", "expected a time"),
+        ("run -j 0 -- ./target", "invalid value '0'"),
+        ("run --max-len 1G -- ./target", "from 1 to 64M"),
+        ("run -i missing -- ./target", "cannot read the seeds in missing"),
+        ("run -i seeds -- ./target", "cannot read the seed seeds/dangling"),
+        ("run --dict missing -- ./target", "cannot read the dictionary missing"),
+        ("run -C target.c -- ./target", "cannot make the campaign folder target.c"),
+        ("status", "holds no campaign"),
+        ("findings", "holds no campaign"),
+        ("replay", "holds no campaign"),
+        ("build -- false", "the build failed"),
+        ("build -- no-such-command", "cannot run no-such-command"),
+    ] {
+        project.squall(arguments).exits(2).says(message);
+        assert!(!project.path("squall-out").exists(), "{arguments}");
+    }
+}
+
+#[test]
+fn someone_elses_folder_is_left_alone() {
+    let project = Project::harness("HARNESS { return 0; }");
+    project.write("squall-out/thesis.txt", "precious");
+    project.fuzz(10, "").exits(2).says("holds other files, such as thesis.txt");
+    assert_eq!(project.files("squall-out"), [b"precious"]);
+
+    project.fuzz(10, "-C mine").exits(0);
+    project.write("mine/other/notes.txt", "precious").shell("cp target other").exits(0);
+    project.fuzz(10, "-C mine -- ./other").exits(2).says("is not Squall's");
+    assert_eq!(project.files("mine/other"), [b"precious"]);
+}
+
+#[test]
+fn mistakes_about_a_campaign_are_named() {
+    let project = Project::harness("HARNESS { return 0; }");
+    project.fuzz(10, "").exits(0);
+    project.squall("show beef").exits(2).says("no finding beef");
+    project.squall("replay beef").exits(2).says("neither a finding nor a file");
+    project.squall("replay").exits(2).says("nothing to replay");
+    project.squall("run other").exits(2).says("no target named other, only target");
+    project.write("squall-out/squall.json", r#"{"format":99}"#);
+    project.fuzz(10, "").exits(2).says("format 99");
+}

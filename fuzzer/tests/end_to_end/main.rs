@@ -1,0 +1,12 @@
+//! Tests through the real binary, with real compilers. Each is bound by a number of runs and a seed, never by time.
+
+mod bad_input;
+mod building;
+mod campaign;
+mod findings;
+mod harnesses;
+mod running;
+mod sandbox;
+mod search;
+mod starting;
+mod support;
