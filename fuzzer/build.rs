@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 /// All other symbols are made local, so that the runtime can sit beside any program's own.
-const INTERFACE: [&str; 3] = ["__squall_*", "__wrap_*", "__sanitizer_*"];
+const INTERFACE: [&str; 4] = ["__squall_*", "__wrap_*", "__sanitizer_*", "__ubsan_*"];
 /// Symbols that a program may also define itself.
 const REPLACEABLE: [&str; 6] = ["sigaction", "signal", "__sysv_signal", "sigprocmask", "pthread_sigmask", "LLVMFuzzerMutate"];
 

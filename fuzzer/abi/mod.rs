@@ -23,6 +23,8 @@ pub const TWIN_SECTION: &str = ".squall.twin";
 pub const SAMPLE_SIGNAL: i32 = 62;
 /// Folders that programs expect to be able to write to. The sandbox backs them all with the scratch folder.
 pub const TEMPORARY_FOLDERS: [&str; 3] = ["/tmp", "/var/tmp", "/dev/shm"];
+/// The start of the input file's name.
+pub const INPUT_NAME: &str = "squall-input";
 /// Long enough to pass a harness's first check of its size.
 pub const WARM_UP_INPUT: &[u8] = &[b'a'; 64];
 
@@ -87,6 +89,8 @@ pub struct Header {
     pub notices: AtomicU32,
     /// A signal that the run took, even if the target's own handler hid it.
     pub fault: AtomicU32,
+    /// Why a run last could not be rewound: an [`escape`].
+    pub escape: AtomicU32,
     pub report_len: AtomicU32,
     pub hit_count: AtomicU32,
     pub mutants_len: AtomicU32,
@@ -147,6 +151,17 @@ pub mod batch {
     pub const CHECK_READ: u32 = 64;
     /// Leave the scratch folder of a harness alone until its process ends.
     pub const KEEP_FILES: u32 = 128;
+    /// Rewind a whole program, and fork only when that fails.
+    pub const REWIND: u32 = 256;
+}
+
+pub mod escape {
+    pub const KERNEL: u32 = 1;
+    pub const SANITIZER: u32 = 2;
+    pub const MEMORY: u32 = 3;
+    pub const SIGNAL: u32 = 4;
+    /// Plus the number of the system call.
+    pub const CALL: u32 = 16;
 }
 
 pub mod notice {
@@ -247,6 +262,7 @@ pub mod result {
     /// More blocks were allocated than freed.
     pub const UNBALANCED: u16 = 4;
     pub const READ_INPUT: u16 = 8;
+    pub const REWOUND: u16 = 16;
 }
 
 /// An edge that a run took, with its counter.

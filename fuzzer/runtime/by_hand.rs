@@ -51,10 +51,7 @@ fn replay_path(path: &CStr, buffers: &mut [&mut [u8]; 2]) {
 }
 
 fn replay_file(file: &File, [input, copy]: &mut [&mut [u8]; 2]) {
-    let mut len = 0;
-    while let count @ 1.. = file.read(&mut input[len..]) {
-        len += count;
-    }
+    let len = file.read_all(input);
     if len > MAX_INPUT {
         sys::fail(b"an input can be at most 64 MiB");
     }

@@ -150,3 +150,11 @@ pub fn clear() {
 pub fn get(edge: usize) -> u8 {
     shared().counters.get(edge).unwrap_or(0)
 }
+
+pub fn set(hit: Hit) {
+    let maps = &state().maps[..state().map_count];
+    if let Some(map) = maps.iter().find(|map| (map.first_edge..map.first_edge + map.lines * LINE).contains(&hit.edge())) {
+        // SAFETY: the edge is inside the map.
+        unsafe { map.counters.add(hit.edge() - map.first_edge).write(hit.count()) };
+    }
+}

@@ -2,7 +2,7 @@
 
 use crate::abi::{setup, traits};
 use crate::session::{self, header};
-use crate::{by_hand, harness, program, redirect, server, signals, sys, twin};
+use crate::{by_hand, harness, program, redirect, repeatable, rewind, server, signals, sys, twin};
 use core::ffi::c_char;
 use core::sync::atomic::Ordering::Relaxed;
 
@@ -23,6 +23,10 @@ unsafe extern "C" fn before_constructors(_: i32, _: Strings, environment: String
     }
     header().traits.store(harness::traits() | twin::traits(), Relaxed);
     signals::install();
+    if !session::has_trait(traits::HARNESS) {
+        rewind::watch_heap();
+        repeatable::install();
+    }
     if session::set_up_with(setup::REDIRECT) {
         redirect::install();
     }

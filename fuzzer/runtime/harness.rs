@@ -5,7 +5,7 @@ use crate::abi::{batch, ending, notice, phase, request, setup, traits};
 use crate::entry::{self, Strings};
 use crate::mutate::Mutator;
 use crate::session::{self, header, shared};
-use crate::sys::{self, Global, Usage, nr};
+use crate::sys::{self, Global, nr};
 use crate::{IS_TWIN, counters, scratch, server, slot, twin};
 use core::sync::atomic::Ordering::Relaxed;
 
@@ -91,15 +91,7 @@ pub fn run() -> ! {
         if !session::batch_has(batch::KEEP_FILES) && scratch::tidy() {
             session::notify(notice::LEFT_FILES);
         }
-        if slot::over_memory(&Usage::own()) {
-            session::notify(notice::OVER_MEMORY);
-        }
-        header().phase.store(phase::IDLE, Relaxed);
-        session::hand_over();
-        session::await_turn();
-        if session::batch_has(batch::FRESH) {
-            sys::exit(0);
-        }
+        server::end_turn();
     }
 }
 
@@ -127,7 +119,7 @@ fn run_slot(buffer: &mut [u8], is_runner: *const u8) -> bool {
     if unsafe { is_runner.read_volatile() } == 0 {
         sys::exit(0);
     }
-    if session::batch_has(batch::WEIGH) && slot::over_memory(&Usage::own()) {
+    if slot::is_too_heavy() {
         ending = ending::OVER_MEMORY;
     }
     if session::batch_has(batch::TIDY) {

@@ -26,10 +26,14 @@ in_targets_only! {
     mod counters;
     mod entry;
     mod harness;
+    mod intercept;
     mod objects;
+    mod patch;
     mod program;
     mod redirect;
+    mod repeatable;
     mod report;
+    mod rewind;
     mod scratch;
     mod server;
     mod session;

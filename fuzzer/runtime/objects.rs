@@ -2,12 +2,12 @@
 
 use crate::abi::{self, path};
 use crate::sys::{self, AT_FDCWD, Global, nr};
-use crate::text::Text;
+use crate::text::{self, Text};
 use crate::{IS_TWIN, session};
 use core::ffi::{CStr, c_char};
 use core::ops::Range;
 
-/// The start of the loader's `dl_phdr_info`.
+/// The loader's `dl_phdr_info`.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct Object {
@@ -15,6 +15,9 @@ pub struct Object {
     name: *const c_char,
     segments: *const Segment,
     segment_count: u16,
+    loads_and_unloads: [u64; 2],
+    thread_data_id: usize,
+    thread_data: usize,
 }
 
 #[repr(C)]
@@ -28,6 +31,22 @@ struct Segment {
     memory_size: usize,
     alignment: usize,
 }
+
+#[repr(C)]
+struct Symbol {
+    name: u32,
+    kind: u8,
+    visibility: u8,
+    section: u16,
+    address: usize,
+    size: usize,
+}
+
+const PT_LOAD: u32 = 1;
+const PT_DYNAMIC: u32 = 2;
+const PT_TLS: u32 = 7;
+const EXECUTABLE: u32 = 1;
+const WRITABLE: u32 = 2;
 
 type Visit<'a> = &'a mut dyn FnMut(&Object);
 
@@ -47,20 +66,92 @@ pub fn each(mut visit: Visit) {
 
 pub fn containing(address: usize) -> Option<Object> {
     let mut found = None;
-    each(&mut |object| found = found.or(object.segment_at(address).map(|_| *object)));
+    each(&mut |object| found = found.or(object.contains(address).then_some(*object)));
     found
 }
 
+/// By the start of its file name.
+pub fn named(start: &[u8]) -> Option<Object> {
+    let mut found = None;
+    each(&mut |object| found = found.or(text::folder_and_name(object.path().to_bytes()).1.starts_with(start).then_some(*object)));
+    found
+}
+
+/// In a static program, the program itself.
+pub fn libc() -> Option<Object> {
+    named(b"libc.so").or_else(|| containing(libc as *const () as usize))
+}
+
+/// AddressSanitizer, where it is a library of its own.
+pub fn sanitizer() -> Option<Object> {
+    if IS_TWIN { named(b"libclang_rt.asan") } else { None }
+}
+
+/// The variables of every object but the sanitizer, this thread's own, and the loader's records of what it has loaded.
+/// Ranges may overlap.
+pub fn each_data_range(visit: &mut dyn FnMut(Range<usize>)) {
+    const THREAD_BLOCK: usize = 2048;
+    const LINK_MAP: usize = 1280;
+    let sanitizer = sanitizer().map(|sanitizer| sanitizer.base);
+    each(&mut |object| {
+        for segment in object.segments().iter().filter(|_| Some(object.base) != sanitizer) {
+            match segment.kind {
+                PT_LOAD if segment.flags & WRITABLE != 0 => visit(object.range_of(segment)),
+                PT_TLS if object.thread_data != 0 => visit(object.thread_data..object.thread_data + segment.memory_size),
+                _ => {}
+            }
+        }
+    });
+    let debug = optional!("_r_debug" as core::ptr::NonNull<usize>);
+    let thread: usize;
+    // SAFETY: a thread's block starts with its own address. The second word of `_r_debug` is the first link map, and the
+    // fourth of each map is the next.
+    unsafe {
+        core::arch::asm!("mov {}, fs:0", out(reg) thread, options(nostack, readonly));
+        visit(thread..thread + THREAD_BLOCK);
+        let first = debug.map(|debug| debug.add(1).read());
+        let maps = core::iter::successors(first, |&map| (map != 0).then(|| (map as *const usize).add(3).read()));
+        for map in maps.filter(|&map| map != 0) {
+            visit(map..(map + LINK_MAP).min((map + LINK_MAP / 2).next_multiple_of(abi::PAGE)));
+        }
+    }
+}
+
 impl Object {
-    pub fn segment_at(&self, address: usize) -> Option<Range<usize>> {
-        const PT_LOAD: u32 = 1;
+    fn segments(&self) -> &[Segment] {
         // SAFETY: the loader keeps the program headers for as long as the object is loaded.
-        let segments = unsafe { core::slice::from_raw_parts(self.segments, self.segment_count.into()) };
-        segments
-            .iter()
-            .filter(|segment| segment.kind == PT_LOAD)
-            .map(|segment| self.base + segment.address..self.base + segment.address + segment.memory_size)
-            .find(|range| range.contains(&address))
+        unsafe { core::slice::from_raw_parts(self.segments, self.segment_count.into()) }
+    }
+
+    fn range_of(&self, segment: &Segment) -> Range<usize> {
+        self.base + segment.address..self.base + segment.address + segment.memory_size
+    }
+
+    fn contains(&self, address: usize) -> bool {
+        self.segments().iter().any(|segment| segment.kind == PT_LOAD && self.range_of(segment).contains(&address))
+    }
+
+    pub fn code(&self) -> Range<usize> {
+        let code = self.segments().iter().find(|segment| segment.kind == PT_LOAD && segment.flags & EXECUTABLE != 0);
+        code.map_or(0..0, |segment| self.range_of(segment))
+    }
+
+    /// The address of a function that the object itself exports, whatever else has the same name.
+    pub fn symbol(&self, name: &CStr) -> Option<usize> {
+        const STRINGS: usize = 5;
+        const SYMBOLS: usize = 6;
+        const FUNCTION: u8 = 2;
+        let dynamic = self.range_of(self.segments().iter().find(|segment| segment.kind == PT_DYNAMIC)?);
+        // SAFETY: these are the loader's tables. Linkers put the strings straight after the symbols.
+        unsafe {
+            let entries = core::slice::from_raw_parts(dynamic.start as *const [usize; 2], dynamic.len() / 16);
+            // The loader cannot relocate the vDSO's, which are read-only.
+            let table = |wanted| entries.iter().find(|[tag, _]| *tag == wanted).map(|&[_, at]| if at < self.base { at + self.base } else { at });
+            let (symbols, strings) = (table(SYMBOLS)?, table(STRINGS)?);
+            let symbols = core::slice::from_raw_parts(symbols as *const Symbol, strings.checked_sub(symbols)? / size_of::<Symbol>());
+            let mut functions = symbols.iter().filter(|symbol| symbol.kind & 0xf == FUNCTION && symbol.section != 0 && self.code().contains(&(self.base + symbol.address)));
+            Some(self.base + functions.find(|symbol| CStr::from_ptr((strings + symbol.name as usize) as *const c_char) == name)?.address)
+        }
     }
 
     pub fn is_executable(&self) -> bool {

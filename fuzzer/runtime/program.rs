@@ -1,21 +1,17 @@
-//! Gives a whole program its input. Each runner calls `main` once.
+//! Gives a whole program its input. A runner either calls `main` once, or is rewound.
 
 use crate::abi::{Span, batch, path, result, setup};
 use crate::sys::{self, AT_FDCWD, File};
-use crate::{counters, session, slot};
+use crate::{counters, rewind, session, slot};
 
+/// Returns when `main` is to be called.
 pub fn prepare() {
-    let path = session::path(path::INPUT);
-    let Some(file) = File::create(path) else { sys::fail(b"cannot create the input file") };
-    if !sys::write(file.0, slot::bytes(slot::request().input)) {
-        sys::fail(b"cannot write the input file");
+    if session::batch_has(batch::REWIND) && rewind::begin() {
+        return;
     }
-    if session::batch_has(batch::CHECK_READ) {
-        file.backdate();
-    }
-    drop(file);
+    write_input(slot::bytes(slot::request().input));
     if session::set_up_with(setup::STANDARD_INPUT)
-        && let Some(file) = File::open(AT_FDCWD, path, 0)
+        && let Some(file) = File::open(AT_FDCWD, session::path(path::INPUT), 0)
     {
         file.install(&[0]);
     }
@@ -23,6 +19,15 @@ pub fn prepare() {
         counters::clear();
     }
     slot::begin(Span::default());
+}
+
+pub fn write_input(input: &[u8]) {
+    let Some(file) = File::create(session::path(path::INPUT)).filter(|file| sys::write(file.0, input)) else {
+        sys::fail(b"cannot write the input file")
+    };
+    if session::batch_has(batch::CHECK_READ) {
+        file.backdate();
+    }
 }
 
 /// What the fork server can tell about the run that just ended.

@@ -3,8 +3,8 @@
 //! A seccomp filter traps each call that libc makes with a path. The handler makes the call itself, with paths in the
 //! temporary folders moved into the scratch folder. This is a convenience: Landlock guards the real folders.
 
-use crate::abi::{TEMPORARY_FOLDERS, path};
-use crate::signals::{self, Context, Information, SIGSYS, register};
+use crate::abi::{TEMPORARY_FOLDERS, path, setup};
+use crate::intercept::{self, Arguments};
 use crate::sys::{self, nr};
 use crate::text::Text;
 use crate::{objects, session};
@@ -34,10 +34,6 @@ struct Instruction {
     value: u32,
 }
 
-unsafe extern "C" {
-    fn __errno_location() -> *mut i32;
-}
-
 pub fn install() {
     const LOAD: u16 = 0x20;
     const EQUAL: u16 = 0x15;
@@ -45,8 +41,7 @@ pub fn install() {
     const RETURN: u16 = 0x06;
     const ALLOW: u32 = 0x7fff_0000;
     const TRAP: u32 = 0x0003_0000;
-    let in_libc = __errno_location as *const () as usize;
-    let Some(libc) = objects::containing(in_libc).and_then(|object| object.segment_at(in_libc)) else { return };
+    let Some(libc) = objects::libc().map(|libc| libc.code()) else { return };
 
     let mut program = [Instruction { code: RETURN, if_true: 0, if_false: 0, value: ALLOW }; 64];
     let mut len = 0;
@@ -70,7 +65,7 @@ pub fn install() {
     emit(RETURN, TRAP, 0, 0);
     emit(RETURN, ALLOW, 0, 0);
 
-    signals::handle(SIGSYS, on_trap);
+    intercept::catch_traps();
     const SET_MODE_FILTER: usize = 1;
     const SPEC_ALLOW: usize = 4;
     // SAFETY: the array has the layout of `sock_fprog`.
@@ -82,10 +77,17 @@ pub fn install() {
     }
 }
 
-extern "C" fn on_trap(_: i32, _: &Information, context: &mut Context) {
-    let number = context.registers[register::RAX];
+/// Makes one of the target's system calls, with its paths redirected if they have to be.
+///
+/// # Safety
+/// The arguments must be valid for the call.
+pub unsafe fn call(number: usize, arguments: &Arguments) -> isize {
+    if !session::set_up_with(setup::REDIRECT) {
+        // SAFETY: passed on to the caller.
+        return unsafe { sys::call(number, arguments) };
+    }
     let paths = CALLS.iter().find(|(_, numbers)| numbers.contains(&(number as u32))).map_or(0, |(paths, _)| *paths);
-    let mut arguments = register::ARGUMENTS.map(|register| context.registers[register]);
+    let mut arguments = *arguments;
     let mut moved = [const { None }; 2];
     let positions = (0..arguments.len()).filter(|position| paths & (1 << position) != 0);
     for (position, moved) in positions.zip(&mut moved) {
@@ -96,7 +98,7 @@ extern "C" fn on_trap(_: i32, _: &Information, context: &mut Context) {
         }
     }
     // SAFETY: the target's own call, with other paths.
-    context.registers[register::RAX] = unsafe { sys::call(number, &arguments) } as usize;
+    unsafe { sys::call(number, &arguments) }
 }
 
 fn redirected(path: &[u8]) -> Option<Text> {

@@ -2,7 +2,7 @@
 
 use crate::abi::path;
 use crate::session;
-use crate::sys::{self, AT_FDCWD, File, Global, O_DIRECTORY, O_NOFOLLOW, nr};
+use crate::sys::{self, AT_FDCWD, File, Global, List, O_DIRECTORY, O_NOFOLLOW, nr};
 use core::ffi::CStr;
 
 const MAX_KEPT: usize = 1 << 16;
@@ -32,29 +32,23 @@ fn open_folder(parent: i32, name: &CStr) -> Option<File> {
 }
 
 pub fn remember() {
-    fn walk(parent: i32, name: &CStr, device: u64, kept: &mut [Kept], count: &mut usize) {
+    fn walk(parent: i32, name: &CStr, device: u64, kept: &mut List<Kept>) {
         let Some(folder) = open_folder(parent, name) else { return };
         folder.each_entry(|name, inode, is_folder| {
             let look_inside = is_folder && sys::status(folder.0, name).is_some_and(|status| status.device == device);
-            if let Some(free) = kept.get_mut(*count) {
-                *free = Kept { identity: identity(name, inode), look_inside };
-                *count += 1;
-            }
+            kept.push(Kept { identity: identity(name, inode), look_inside });
             if look_inside {
-                walk(folder.0, name, device, kept, count);
+                walk(folder.0, name, device, kept);
             }
         });
     }
     restore_copies();
     let root = session::path(path::SCRATCH);
-    let memory = sys::allocate(MAX_KEPT * size_of::<Kept>());
-    // SAFETY: the memory is aligned, large enough, and zero is a valid `Kept`.
-    let kept = unsafe { core::slice::from_raw_parts_mut(memory.as_mut_ptr().cast::<Kept>(), MAX_KEPT) };
-    let mut count = 0;
-    walk(AT_FDCWD, root, sys::status(AT_FDCWD, root).map_or(0, |status| status.device), kept, &mut count);
-    kept[..count].sort_unstable_by_key(|entry| entry.identity);
+    let kept = sys::keep(List::new(MAX_KEPT));
+    walk(AT_FDCWD, root, sys::status(AT_FDCWD, root).map_or(0, |status| status.device), kept);
+    kept.sort_unstable_by_key(|entry| entry.identity);
     // SAFETY: only the fork server's thread is in the runtime.
-    unsafe { *KEPT.get() = &kept[..count] };
+    unsafe { *KEPT.get() = kept };
 }
 
 /// Returns whether there was anything to undo.

@@ -50,6 +50,25 @@ pub fn serve() {
     }
 }
 
+/// For a runner that outlives its batch: hands over, and returns with the next batch unless that wants a new process.
+pub fn end_turn() {
+    if slot::over_memory(&Usage::own()) {
+        session::notify(notice::OVER_MEMORY);
+    }
+    header().phase.store(phase::IDLE, Relaxed);
+    session::hand_over();
+    session::await_turn();
+    if session::batch_has(batch::FRESH) {
+        retire();
+    }
+}
+
+/// Ends a runner between two slots. The server forks another.
+pub fn retire() -> ! {
+    header().phase.store(phase::IDLE, Relaxed);
+    sys::exit(0)
+}
+
 pub fn flush_output() {
     // SAFETY: null means every stream.
     unsafe { fflush(0) };
@@ -90,7 +109,7 @@ fn runner_ended(status: i32, usage: &Usage) -> bool {
         _ => exited,
     };
     session::notify(notice::PROCESS_ENDED);
-    let is_harness = header().traits.load(Relaxed) & traits::HARNESS != 0;
+    let is_harness = session::has_trait(traits::HARNESS);
     let flags = if is_harness { 0 } else { program::flags() };
     let goes_on = slot::finish(SlotResult { ending, code, flags, ..slot::begun() });
     is_harness || !goes_on

@@ -82,6 +82,10 @@ pub fn set_up_with(flag: u32) -> bool {
     header().setup.load(Relaxed) & flag != 0
 }
 
+pub fn has_trait(flag: u32) -> bool {
+    header().traits.load(Relaxed) & flag != 0
+}
+
 pub fn batch_has(flag: u32) -> bool {
     header().batch.load(Relaxed) & flag != 0
 }

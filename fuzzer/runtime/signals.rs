@@ -4,11 +4,11 @@
 //! signals below in a table, and calls them from its own. A fault counts as a crash unless the target's handler returns
 //! having repaired it, as a garbage collector's does.
 
-use crate::abi::{SAMPLE_SIGNAL, phase, setup};
+use crate::abi::{SAMPLE_SIGNAL, escape, phase};
 use crate::session::{self, header};
 use crate::sys::{self, Global, nr};
 use crate::text::Text;
-use crate::report;
+use crate::{intercept, report, rewind};
 use core::sync::atomic::Ordering::Relaxed;
 
 const SIGILL: i32 = 4;
@@ -53,7 +53,7 @@ pub struct Information {
     number: i32,
     error: i32,
     /// Positive when the kernel raised the signal.
-    code: i32,
+    pub code: i32,
     /// The faulting address, or in its low half the sender.
     detail: usize,
 }
@@ -63,6 +63,8 @@ pub struct Information {
 pub struct Context {
     head: [usize; 5],
     pub registers: [usize; 23],
+    floating_point: [usize; 9],
+    pub mask: u64,
 }
 
 pub mod register {
@@ -91,11 +93,18 @@ fn reserved() -> u64 {
     if session::attached().is_none() {
         return 0;
     }
-    let redirecting = if session::set_up_with(setup::REDIRECT) { bit(SIGSYS) } else { 0 };
-    FATAL.iter().fold(bit(SAMPLE_SIGNAL) | redirecting, |mask, (signal, _)| mask | bit(*signal))
+    FATAL.iter().fold(bit(SAMPLE_SIGNAL) | bit(SIGSYS), |mask, (signal, _)| mask | bit(*signal))
 }
 
-pub fn handle(signal: i32, handler: Handler) {
+/// For a handler that runs on the interrupted stack, and whose return is not intercepted.
+pub fn handle_on_own_stack(signal: i32, handler: Handler) {
+    const SA_RESTORER: u32 = 0x0400_0000;
+    let action = [handler as usize, (SA_SIGINFO | SA_NODEFER | SA_RESTORER) as usize, sys::signal_return(), 0];
+    // SAFETY: the array has the layout of the kernel's `sigaction`.
+    unsafe { syscall!(nr::RT_SIGACTION, signal, action.as_ptr(), 0, 8) };
+}
+
+fn handle(signal: i32, handler: Handler) {
     let action = Action { handler: handler as usize, flags: SA_SIGINFO | SA_ONSTACK | SA_RESTART | SA_NODEFER, ..DEFAULT };
     // SAFETY: the handler has the signature that `SA_SIGINFO` asks for.
     unsafe { __sigaction(signal, Some(&action), None) };
@@ -128,6 +137,7 @@ extern "C" fn on_fatal(signal: i32, information: &Information, context: &mut Con
     if from_outside || *reporting {
         die(signal);
     }
+    rewind::escape(escape::SIGNAL);
     let (report_len, earlier_fault) = (header().report_len.load(Relaxed), header().fault.load(Relaxed));
     if earlier_fault == 0 {
         header().fault.store(signal as u32, Relaxed);
@@ -179,8 +189,9 @@ fn describe(signal: i32, information: &Information, context: &mut Context) {
     context.registers = saved;
 }
 
-fn die(signal: i32) -> ! {
+pub fn die(signal: i32) -> ! {
     const SET_DUMPABLE: usize = 4;
+    intercept::switch(false);
     // SAFETY: restores the default action, and sends the signal to this thread.
     unsafe {
         syscall!(nr::PRCTL, SET_DUMPABLE, 0);
@@ -230,6 +241,7 @@ extern "C" fn __sysv_signal(signal: i32, handler: usize) -> usize {
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn pthread_sigmask(how: i32, new: *const u64, old: *mut u64) -> i32 {
+    rewind::note_signal_mask();
     // glibc never lets the two signals behind its threads be blocked.
     let unblockable = if how == SIG_UNBLOCK { 0 } else { reserved() | bit(32) | bit(33) };
     // SAFETY: the caller passes valid pointers or null.

@@ -1,7 +1,7 @@
 //! The bookkeeping around one run, for harnesses and whole programs alike.
 
-use crate::abi::{self, HITS_PER_TURN, Hit, Request, SlotResult, Span, ending, phase, request, result};
-use crate::session::{header, shared};
+use crate::abi::{self, HITS_PER_TURN, Hit, Request, SlotResult, Span, batch, ending, phase, request, result};
+use crate::session::{self, header, shared};
 use crate::sys::Usage;
 use crate::{IS_TWIN, counters, twin};
 use core::sync::atomic::Ordering::Relaxed;
@@ -43,8 +43,14 @@ pub fn over_memory(usage: &Usage) -> bool {
     usage.peak_bytes() > header().memory_limit.load(Relaxed)
 }
 
-/// Reads and clears the counters, stores the result and moves on. Returns whether the batch can go on without the
-/// engine.
+/// Whether the run that has just ended in this process is to blame for its peak of memory.
+#[inline]
+pub fn is_too_heavy() -> bool {
+    session::batch_has(batch::WEIGH) && over_memory(&Usage::own())
+}
+
+/// Reads and clears the counters, stores the result and moves on. A cost that is already in `slot` was not paid by this
+/// run, and is taken off. Returns whether the batch can go on without the engine.
 #[inline]
 pub fn finish(mut slot: SlotResult) -> bool {
     let (header, index, request) = (header(), index(), request());
@@ -59,7 +65,7 @@ pub fn finish(mut slot: SlotResult) -> bool {
         let len = if request.flags & (request::MUTATE | request::CROSS_OVER) == 0 { request.input } else { slot.mutant }.len;
         let kept = len < header.watch_below.load(Relaxed) && reached_watched();
         let summary = counters::scan();
-        (slot.cost, slot.pattern) = (summary.cost, summary.pattern());
+        (slot.cost, slot.pattern) = (summary.cost.saturating_sub(slot.cost), summary.pattern());
         slot.flags |= if summary.new { result::NEW } else { 0 } | if kept { result::KEPT_WATCHED } else { 0 };
         if summary.new || kept || failed || request.flags & request::SEND_HITS != 0 {
             slot.hits = send_hits();

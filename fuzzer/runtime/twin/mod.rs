@@ -18,7 +18,8 @@ fn leak_check() -> Option<unsafe extern "C" fn() -> i32> {
 /// Tells which sanitizers are there, and starts to count allocations if leaks can be found.
 pub fn traits() -> u32 {
     type Install = unsafe extern "C" fn(extern "C" fn(usize, usize), extern "C" fn(usize)) -> i32;
-    extern "C" fn allocated(_: usize, _: usize) {
+    extern "C" fn allocated(block: usize, size: usize) {
+        crate::rewind::note_allocation(block, size);
         BALANCE.store(BALANCE.load(Relaxed) + 1, Relaxed);
     }
     extern "C" fn freed(_: usize) {

@@ -204,14 +204,19 @@ impl Fuzzing {
 impl Watcher<'_> {
     fn update(&mut self, plan: &Plan, stop: &Stop, is_last: bool, tell: &mut dyn FnMut(&str, Event)) -> Result<()> {
         let (name, tallies) = (self.fuzzing.folder.name(), self.fuzzing.exchange.tallies());
-        let (Some(started), Some(mode)) = (self.fuzzing.started.get(), tallies.iter().find_map(|tally| tally.mode)) else { return Ok(()) };
+        let slowest = tallies.iter().filter_map(|tally| Some((tally.mode?, tally.mode_reason.clone()))).max_by_key(|(_, reason)| reason.is_some());
+        let (Some(started), Some((mode, mode_reason))) = (self.fuzzing.started.get(), slowest) else { return Ok(()) };
+        if let Some(reason) = mode_reason.as_ref().filter(|_| self.is_announced && mode != self.now.mode) {
+            tell(&name, Event::Note(&format!("{name} now runs in {} mode, because {reason}", name_of(mode))));
+        }
         let seconds = started.elapsed().as_secs_f64();
         let executions: u64 = tallies.iter().map(|tally| tally.executions).sum();
-        let best = tallies.iter().max_by_key(|tally| (tally.edges, tally.total_edges)).copied().unwrap_or_default();
+        let best = tallies.iter().max_by_key(|tally| (tally.edges, tally.total_edges)).cloned().unwrap_or_default();
         // While a resumed corpus is being replayed, the count of edges is still catching up.
         let known_edges = if self.fuzzing.is_rebuilt { 0 } else { self.before.edges };
         self.now = Progress {
             mode,
+            mode_reason,
             executions: self.before.executions + executions,
             elapsed_seconds: self.before.elapsed_seconds + seconds,
             corpus: self.fuzzing.corpus_size.load(Relaxed),

@@ -2,7 +2,7 @@
 
 use super::seeds;
 use crate::engine::{self, Seed};
-use crate::model::{Limits, TargetSpec, Variant};
+use crate::model::{Limits, Mode, TargetSpec, Variant};
 use crate::store::{Campaign, TargetFolder};
 use crate::target::{self, Launch, Sandbox};
 use anyhow::{Context, Result, bail};
@@ -25,6 +25,7 @@ pub struct Request {
     pub timeout_ms: Option<u64>,
     pub memory: Option<u64>,
     pub max_len: Option<usize>,
+    pub mode: Option<Mode>,
 }
 
 /// A target that is ready to start. Its folder learns of it only once it has.
@@ -67,7 +68,7 @@ impl Request {
                 (Requested::Names(_), _) => TargetSpec { limits, ..folder.spec()? },
             };
             let is_rebuilt = old.is_some_and(|old| old.build != spec.build);
-            let launch = Launch::new(spec, &folder.builds(), sandbox);
+            let launch = Launch { mode: self.mode, ..Launch::new(spec, &folder.builds(), sandbox) };
             Ok(Prepared {
                 seeds: seeds::queue(&folder.corpus_folder(), &seed_files, limits.max_len, notes)?,
                 dictionary: if self.dictionaries.is_empty() { folder.tokens()? } else { tokens.clone() },

@@ -42,6 +42,7 @@ impl Demo {
             timeout_ms: Some(250),
             memory: Some(256 << 20),
             max_len: None,
+            mode: None,
         })
     }
 }

@@ -37,6 +37,9 @@ pub struct Run {
     /// The longest input, at most 64M [default: 1M]
     #[arg(long, value_name = "SIZE", value_parser = options::max_len)]
     pub max_len: Option<usize>,
+    /// How to run a whole program [default: the fastest that is safe for it]
+    #[arg(long)]
+    pub mode: Option<crate::model::Mode>,
     #[command(flatten)]
     pub session: Session,
     /// Targets of the campaign to resume [default: all]
@@ -87,7 +90,7 @@ impl Run {
             },
         };
         let timeout_ms = self.timeout.map(|timeout| timeout.as_millis() as u64);
-        session.fuzz(Request { targets, seeds: self.seeds, dictionaries: self.dictionaries, timeout_ms, memory: self.memory, max_len: self.max_len })
+        session.fuzz(Request { targets, seeds: self.seeds, dictionaries: self.dictionaries, timeout_ms, memory: self.memory, max_len: self.max_len, mode: self.mode })
     }
 }
 

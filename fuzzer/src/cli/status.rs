@@ -67,7 +67,8 @@ fn describe(target: &TargetStatus) -> String {
     let progress = &target.progress;
     let speed = number(progress.executions_per_second as u64);
     let rows = [
-        ("mode", format!("{}, {}, sandbox: {}", name_of(progress.mode), count(progress.workers, "worker"), progress.sandbox)),
+        ("mode", name_of(progress.mode) + &progress.mode_reason.as_ref().map(|reason| format!(", because {reason}")).unwrap_or_default()),
+        ("workers", format!("{}, sandbox: {}", progress.workers, progress.sandbox)),
         ("time", text::time(progress.elapsed_seconds)),
         ("runs", format!("{} ({speed} a second, {:.0} bytes on average)", number(progress.executions), progress.mean_length)),
         ("edges", format!("{} of {}", number(progress.edges), number(progress.total_edges))),

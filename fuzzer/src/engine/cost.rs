@@ -6,6 +6,7 @@ use crate::target::{Ending, Outcome};
 pub const MILLISECOND: u64 = 1_000_000;
 
 const FORK: u64 = 250_000;
+const REWIND: u64 = 4000;
 /// Mutating, copying and bookkeeping.
 const SLOT: u64 = 150;
 const PER_EDGE_TAKEN: u64 = 3;
@@ -21,7 +22,7 @@ pub struct Costs {
 
 impl Costs {
     pub fn new(mode: Mode, total_edges: usize) -> Self {
-        let start = if mode == Mode::Harness { SLOT } else { FORK };
+        let start = if mode == Mode::Harness { SLOT } else { REWIND };
         Self { per_run: start + total_edges as u64 / 64 }
     }
 
@@ -29,7 +30,7 @@ impl Costs {
     #[inline]
     pub fn of(self, outcome: &Outcome, len: usize) -> u64 {
         let ending = match outcome.ending {
-            _ if outcome.uneventful => 0,
+            _ if outcome.uneventful && !outcome.was_forked => 0,
             Ending::TimedOut | Ending::OverMemory => STOPPED,
             _ => FORK,
         };
@@ -51,7 +52,7 @@ impl Costs {
         match outcome.ending {
             Ending::TimedOut | Ending::OverMemory => 1000 * MILLISECOND,
             _ if !outcome.uneventful => TWIN_INCIDENT,
-            _ => Self::in_twin(self.from_comparisons(outcome.cost)).saturating_sub(expected),
+            _ => Self::in_twin(self.from_comparisons(outcome.cost) + u64::from(outcome.was_forked) * FORK).saturating_sub(expected),
         }
     }
 }

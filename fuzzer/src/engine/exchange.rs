@@ -35,10 +35,11 @@ impl Budget {
 }
 
 /// One worker's figures.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Default)]
 pub struct Tally {
     /// Set once the target has started.
     pub mode: Option<crate::model::Mode>,
+    pub mode_reason: Option<String>,
     pub executions: u64,
     pub input_bytes: u64,
     pub edges: usize,
@@ -65,11 +66,11 @@ impl Exchange {
     }
 
     pub fn tallies(&self) -> Vec<Tally> {
-        self.tallies.iter().map(|tally| *tally.lock().unwrap()).collect()
+        self.tallies.iter().map(|tally| tally.lock().unwrap().clone()).collect()
     }
 
-    pub(super) fn report(&self, worker: usize, tally: Tally) {
-        *self.tallies[worker].lock().unwrap() = tally;
+    pub(super) fn report(&self, worker: usize, tally: &Tally) {
+        self.tallies[worker].lock().unwrap().clone_from(tally);
     }
 
     pub(super) fn publish(&self, worker: usize, input: &[u8], store: bool) {

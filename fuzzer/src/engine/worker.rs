@@ -33,6 +33,8 @@ pub const MAX_BATCH_BYTES: usize = 4 << 20;
 const SAMPLE_INTERVAL: usize = 32;
 /// Once a target has hung, a mutant gets this long, or ten times what the slowest entry took.
 const SHORT_TIMEOUT: Duration = Duration::from_millis(10);
+/// Batches between two comparisons of a rewound run with a fresh one, once the early ones have agreed.
+const AUDIT_INTERVAL: u64 = 1024;
 const MAX_LEARNED_TOKEN: usize = 16;
 
 pub struct Assignment<'a> {
@@ -152,10 +154,10 @@ impl Worker<'_> {
     }
 
     fn report(&mut self) {
-        self.tally.mode = Some(self.target.mode());
+        (self.tally.mode, self.tally.mode_reason) = (Some(self.target.mode()), self.target.mode_reason().map(String::from));
         (self.tally.edges, self.tally.unstable_edges) = (self.coverage.covered(), self.coverage.unstable());
         self.tally.total_edges = self.target.fast.total_edges();
-        self.assignment.exchange.report(self.assignment.index, self.tally);
+        self.assignment.exchange.report(self.assignment.index, &self.tally);
     }
 
     /// Runs some of what other workers have found. Returns whether there was any.
@@ -341,6 +343,10 @@ impl Worker<'_> {
         self.batches += 1;
         if self.batches.is_multiple_of(32) {
             self.havoc.learn();
+        }
+        let is_audit = self.batches.is_power_of_two() || self.batches.is_multiple_of(AUDIT_INTERVAL);
+        if let Some(slot) = self.results.outcomes.iter().rposition(|outcome| is_audit && outcome.uneventful) {
+            self.target.audit_rewinding(self.batch.input(slot))?;
         }
         if self.batches.is_multiple_of(256) {
             self.coverage.publish(&self.target.fast);

@@ -2,11 +2,14 @@
 
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Copy, PartialEq, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Debug, Default, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "kebab-case")]
 pub enum Mode {
     /// Many inputs in one process.
+    #[value(skip)]
     Harness,
+    /// A whole program, put back to its start in the same process for each input.
+    Rewind,
     /// A fork at `main` for each input.
     #[default]
     Fork,
@@ -18,6 +21,8 @@ pub enum Mode {
 #[serde(default)]
 pub struct Progress {
     pub mode: Mode,
+    /// Why it is not a faster one.
+    pub mode_reason: Option<String>,
     pub sandbox: String,
     pub workers: usize,
     /// These two add up over every run of the campaign. The rest describe the latest.

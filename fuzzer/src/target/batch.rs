@@ -138,6 +138,8 @@ pub struct Outcome {
     pub ending: Ending,
     /// There is no [`Incident`] for this run.
     pub uneventful: bool,
+    /// A whole program had a process to itself.
+    pub was_forked: bool,
     pub(super) flags: u16,
     /// The sum of the edge counters; in the twin, the number of comparisons.
     pub cost: u32,

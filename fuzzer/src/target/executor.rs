@@ -3,10 +3,11 @@
 use super::batch::{Batch, Ending, Incident, Options, Outcome, Results};
 use super::process::Process;
 use super::regions::Regions;
+use super::rewinding::Rewinding;
 use super::watchdog::{SETUP_LIMIT, Verdict, Watchdog};
 use super::{Launch, Sandbox};
 use crate::abi::{self, Comparison, Request, SlotResult, Span, batch, ending, notice, phase, request, setup, traits};
-use crate::model::Variant;
+use crate::model::{Mode, Variant};
 use crate::sys::Stop;
 use crate::sys::shared::{SharedMemory, append};
 use anyhow::{Result, anyhow, bail, ensure};
@@ -27,6 +28,7 @@ pub struct Executor {
     process: Option<Process>,
     shared: SharedMemory,
     regions: Regions,
+    pub(super) rewinding: Rewinding,
     is_ready: bool,
     setup: u32,
     traits: u32,
@@ -41,8 +43,9 @@ pub struct Executor {
 
 impl Executor {
     pub(super) fn new(launch: Arc<Launch>, variant: Variant, stop: Stop) -> Result<Self> {
-        let setup = flag(launch.reads_standard_input(), setup::STANDARD_INPUT) | flag(launch.sandbox == Sandbox::Landlock, setup::REDIRECT);
+        let setup = flag(launch.reads_standard_input(), setup::STANDARD_INPUT) | flag(launch.sandbox == Sandbox::Landlock, setup::REDIRECT) | flag(launch.mode == Some(Mode::Exec), setup::FORK_EARLY);
         Ok(Self {
+            rewinding: Rewinding::new(launch.mode),
             launch,
             variant,
             stop,
@@ -64,7 +67,16 @@ impl Executor {
         self.traits & traits != 0
     }
 
-    pub fn forks_early(&self) -> bool {
+    pub fn mode(&self) -> Mode {
+        match self.rewinding.reason() {
+            _ if self.has(traits::HARNESS) => Mode::Harness,
+            _ if self.forks_early() => Mode::Exec,
+            Some(_) => Mode::Fork,
+            None => Mode::Rewind,
+        }
+    }
+
+    fn forks_early(&self) -> bool {
         self.setup & setup::FORK_EARLY != 0
     }
 
@@ -148,6 +160,7 @@ impl Executor {
             self.check_edges()?;
             if self.has(traits::THREADS_IN_SETUP) && !self.forks_early() {
                 self.setup |= setup::FORK_EARLY;
+                self.rewinding.stop("it starts threads before `main`");
                 self.shut_down();
             } else {
                 self.is_ready = true;
@@ -281,7 +294,9 @@ impl Executor {
             0 if options.fresh || options.examine => batch::TIDY,
             habits => habits,
         };
+        let rewinds = self.mode() == Mode::Rewind && !(options.fresh || options.examine || options.check_read);
         let flags = careful
+            | flag(rewinds, batch::REWIND)
             | files
             | flag(fresh, batch::FRESH)
             | flag(options.log_comparisons, batch::LOG_COMPARISONS)
@@ -323,6 +338,11 @@ impl Executor {
             self.habits = batch::TIDY;
         }
         self.read_outcomes(batch, &verdict, lost || notices & notice::PROCESS_ENDED != 0, results);
+        if rewinds {
+            let ran = results.outcomes[first..].iter().filter(|outcome| outcome.uneventful);
+            let escaped = ran.clone().filter(|outcome| outcome.was_forked).count();
+            self.rewinding.count((ran.count() - escaped) as u32, escaped as u32, self.shared.header.escape.load(Relaxed));
+        }
         if options.log_comparisons {
             append(&self.shared.comparisons, 0..self.shared.header.comparison_count.load(Relaxed) as usize, &mut results.comparisons);
         }
@@ -369,9 +389,10 @@ impl Executor {
             if is_harness && ordinary {
                 self.history.push(batch.input(first + index));
             }
-            self.runner_is_spent |= is_harness && !ordinary;
+            self.runner_is_spent |= !ordinary;
+            let was_forked = !is_harness && slot.flags & abi::result::REWOUND == 0;
             let hits = Span { start: slot.hits.start.saturating_add(first_hit), ..slot.hits };
-            results.outcomes.push(Outcome { ending, uneventful, flags: slot.flags, cost: slot.cost, pattern: slot.pattern, hits });
+            results.outcomes.push(Outcome { ending, uneventful, was_forked, flags: slot.flags, cost: slot.cost, pattern: slot.pattern, hits });
         }
     }
 

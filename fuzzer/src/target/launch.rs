@@ -4,7 +4,7 @@ use super::placement::{self, names_input_file};
 use super::sandbox::Plan;
 use super::{Build, Sandbox};
 use crate::abi::{self, path};
-use crate::model::{Placed, TargetSpec, Variant, Word};
+use crate::model::{Mode, Placed, TargetSpec, Variant, Word};
 use anyhow::{Result, ensure};
 use std::env;
 use std::ffi::{OsStr, OsString};
@@ -16,7 +16,7 @@ const SANITIZER_VARIABLES: [&str; 5] = ["ASAN_OPTIONS", "UBSAN_OPTIONS", "LSAN_O
 /// The user's options come after these, and override them. A huge `malloc` that the program checks is no bug.
 const PREFERRED: &str = "allocator_may_return_null=1:malloc_context_size=16:symbolize=0";
 /// A small quarantine keeps the heap in the cache. Each run frees far less.
-const PREFERRED_FOR_ASAN: &str = "quarantine_size_mb=16:detect_odr_violation=0:allocator_release_to_os_interval_ms=-1";
+const PREFERRED_FOR_ASAN: &str = "quarantine_size_mb=16:detect_odr_violation=0:verify_asan_link_order=0:allocator_release_to_os_interval_ms=-1";
 
 /// These come last. The runtime handles signals, and the engine reads the reports.
 const REQUIRED: &str = "handle_segv=0:handle_sigbus=0:handle_sigfpe=0:handle_sigill=0:handle_sigtrap=0:handle_abort=0:\
@@ -29,11 +29,13 @@ pub struct Launch {
     pub spec: TargetSpec,
     pub build: Build,
     pub sandbox: Sandbox,
+    /// For a whole program. None means the fastest that is safe.
+    pub mode: Option<Mode>,
 }
 
 impl Launch {
     pub fn new(spec: TargetSpec, builds: &Path, sandbox: Sandbox) -> Self {
-        Self { build: Build::at(builds, &spec), spec, sandbox }
+        Self { build: Build::at(builds, &spec), spec, sandbox, mode: None }
     }
 
     pub fn reads_standard_input(&self) -> bool {

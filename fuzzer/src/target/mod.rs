@@ -7,6 +7,7 @@ mod launch;
 mod placement;
 mod process;
 mod regions;
+mod rewinding;
 pub mod sandbox;
 mod watchdog;
 
@@ -50,11 +51,37 @@ impl Target {
     }
 
     pub fn mode(&self) -> Mode {
-        match (self.fast.has(traits::HARNESS), self.fast.forks_early()) {
-            (true, _) => Mode::Harness,
-            (false, false) => Mode::Fork,
-            (false, true) => Mode::Exec,
+        self.fast.mode()
+    }
+
+    /// Why a whole program is not rewound.
+    pub fn mode_reason(&self) -> Option<&str> {
+        self.fast.rewinding.reason().filter(|_| self.mode() != Mode::Harness)
+    }
+
+    /// Compares an input's rewound run with its runs in new processes, and stops rewinding if they agree with each
+    /// other and not with it.
+    pub fn audit_rewinding(&mut self, input: &[u8]) -> Result<()> {
+        if self.mode() != Mode::Rewind || self.fast.rewinding.is_forced() {
+            return Ok(());
         }
+        let timeout = self.launch.spec.limits.timeout();
+        let mut run = |fresh| -> Result<_> {
+            let (mut batch, mut results) = (Batch::from_iter([input; 2]), Results::default());
+            (0..2).for_each(|slot| batch.want_hits(slot));
+            self.fast.run(&mut batch, &Options { fresh, ..Options::within(timeout) }, &mut results)?;
+            // How often a loop turns may depend on an address.
+            Ok([0, 1].map(|slot| (results.outcomes[slot].ending, results.outcomes[slot].pattern)))
+        };
+        let (rewound, [forked, again]) = (run(false)?, run(true)?);
+        let is_late = |runs: &[(Ending, u32)]| runs.iter().any(|(ending, _)| *ending == Ending::TimedOut);
+        // Edges that vary by chance must not decide it.
+        if forked == again && rewound != [forked; 2] && !is_late(&[rewound[0], rewound[1], forked]) && (0..3).try_fold(true, |same, _| Ok::<_, anyhow::Error>(same && run(true)? == [forked; 2]))? {
+            for executor in [&mut self.fast, &mut self.twin] {
+                executor.rewinding.stop("an input took other edges when rewound than in a new process");
+            }
+        }
+        Ok(())
     }
 
     /// Some harnesses set themselves up on their first call. That call is made once, before the fork server starts.

@@ -112,7 +112,7 @@ pub fn names_input_file(argument: &OsStr) -> bool {
 
 /// The input file's path, and the arguments with each `@@` replaced. The first `@@` gives the file its suffix.
 pub fn with_input_file(arguments: &[Word], scratch: &Path) -> (PathBuf, Vec<Word>) {
-    let stem = scratch.join("squall-input").into_os_string().into_vec();
+    let stem = scratch.join(crate::abi::INPUT_NAME).into_os_string().into_vec();
     let mut suffix = None;
     let mut replace = |argument: &Word| {
         let (mut rest, mut replaced) = (argument.0.as_bytes(), Vec::new());

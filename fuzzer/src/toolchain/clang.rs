@@ -35,6 +35,15 @@ impl Clang {
         version_of(&self.path)
     }
 
+    /// Where AddressSanitizer is as a shared library, if it is installed as one.
+    pub(super) fn shared_sanitizer_folder(&self) -> Option<PathBuf> {
+        ["libclang_rt.asan-x86_64.so", "libclang_rt.asan.so"].into_iter().find_map(|name| {
+            let output = Command::new(&self.path).arg(format!("-print-file-name={name}")).output().ok()?;
+            let path = Path::new(std::ffi::OsStr::from_bytes(output.stdout.trim_ascii()));
+            Some(path.parent().filter(|_| path.is_absolute() && path.exists())?.into())
+        })
+    }
+
     pub(super) fn command(&self, words: &[OsString], scratch: &Path) -> Result<Command> {
         let mut command = Command::new(&self.path);
         if self.language == Language::Cxx {

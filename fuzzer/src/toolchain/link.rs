@@ -145,6 +145,13 @@ impl Link<'_> {
         if names.is_empty() || self.product == Product::Object {
             words.push("-fno-sanitize-link-runtime".into());
         }
+        // To be rewound, a whole program needs its own variables apart from the sanitizer's.
+        if self.product == Product::Program
+            && !job.invocation.sanitizers.harness
+            && let Some(folder) = names.contains("address").then(|| job.clang.shared_sanitizer_folder()).flatten()
+        {
+            words.extend(["-shared-libasan".into(), "-Xlinker".into(), prefixed("-rpath=", folder)]);
+        }
         words.extend(sanitizers::link_flags(&names).into_iter().map(Into::into));
         clang::twin_succeeded(job.clang.command(&words, job.scratch.path())?.output()?, &self.output)?;
         // Third-party objects that were joined with `ld -r` bring units along.

@@ -129,7 +129,7 @@ fn what_only_the_sanitizers_limits_cause_is_no_finding() {
 fn a_programs_exit_status_and_leftover_memory_are_no_findings() {
     let project = Project::program("int main() { READ(stdin); sink = (intptr_t)malloc(9) & 1; return size ? data[0] : 1; }");
     project.fuzz(300, "").exits(0);
-    assert_eq!(project.status()["mode"], "fork");
+    assert_eq!(project.status()["mode"], "rewind");
 }
 
 #[test]

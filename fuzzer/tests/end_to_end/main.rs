@@ -5,6 +5,7 @@ mod building;
 mod campaign;
 mod findings;
 mod harnesses;
+mod rewinding;
 mod running;
 mod sandbox;
 mod search;

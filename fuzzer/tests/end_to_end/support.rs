@@ -27,6 +27,7 @@ const PRELUDE: &str = "#define _GNU_SOURCE 1
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>

@@ -1,0 +1,159 @@
+//! A clock and random sources that give every run of a whole program the same values, so that its edges and its
+//! crashes repeat. Sleeping is free.
+//!
+//! Time is real again for a run that has threads, or that has really waited for something. Its state is ordinary data,
+//! so each fork and each rewind starts it afresh.
+
+use crate::mutate::Mutator;
+use crate::sys::{Global, Usage, nr};
+use crate::{objects, patch};
+
+const SECOND: u64 = 1_000_000_000;
+/// In the past, so that a deadline which the program hands to the kernel does not make it wait.
+const EPOCH: u64 = 1_600_000_000 * SECOND;
+const STEP: u64 = 10_000;
+const EINVAL: i32 = 22;
+
+#[repr(C)]
+#[derive(Clone, Copy, Default)]
+struct Time {
+    seconds: u64,
+    fraction: u64,
+}
+
+struct State {
+    elapsed: u64,
+    readings: u32,
+    /// How often the process had blocked, at the second reading.
+    waits: u64,
+    is_real: bool,
+    random: Mutator,
+}
+
+static STATE: Global<State> = Global::new(State { elapsed: SECOND, readings: 0, waits: 0, is_real: false, random: Mutator::new(0) });
+
+fn state() -> &'static mut State {
+    // SAFETY: threads share only the random source, where a race just gives other random bytes.
+    unsafe { STATE.get() }
+}
+
+pub fn install() {
+    let (libc, vdso) = (objects::libc(), objects::named(b"linux-vdso"));
+    let replacements: [(_, _, *const ()); 8] = [
+        (vdso, c"__vdso_clock_gettime", clock_gettime as _),
+        (vdso, c"__vdso_gettimeofday", gettimeofday as _),
+        (vdso, c"__vdso_time", time as _),
+        (libc, c"clock", clock as _),
+        (libc, c"clock_nanosleep", clock_nanosleep as _),
+        (libc, c"getrandom", fill as _),
+        (libc, c"arc4random_buf", fill as _),
+        (libc, c"getentropy", getentropy as _),
+    ];
+    for (object, name, replacement) in replacements {
+        // SAFETY: there is one thread, and each replacement has its original's signature.
+        unsafe { patch::replace_function(object.and_then(|object| object.symbol(name)), replacement) };
+    }
+}
+
+fn has_threads() -> bool {
+    // SAFETY: glibc's flag is one byte.
+    optional!("__libc_single_threaded" as core::ptr::NonNull<u8>).is_none_or(|flag| unsafe { flag.read_volatile() } == 0)
+}
+
+fn start_of(clock: i32) -> u64 {
+    const REALTIME: [i32; 4] = [0, 5, 8, 11];
+    if REALTIME.contains(&clock) { EPOCH } else { 0 }
+}
+
+extern "C" fn clock_gettime(clock: i32, time: *mut Time) -> i32 {
+    let state = state();
+    state.readings = state.readings.saturating_add(1);
+    if state.readings >= 2 && !state.is_real && !has_threads() {
+        let waits = Usage::own().waits();
+        state.is_real = state.readings > 2 && waits != state.waits;
+        state.waits = waits;
+    }
+    if state.is_real || has_threads() || time.is_null() || !(0..12).contains(&clock) {
+        // SAFETY: the target's own call.
+        return unsafe { syscall!(nr::CLOCK_GETTIME, clock, time) } as i32;
+    }
+    state.elapsed = state.elapsed.saturating_add(STEP);
+    let now = start_of(clock).saturating_add(state.elapsed);
+    // SAFETY: the caller passes room for a time.
+    unsafe { time.write(Time { seconds: now / SECOND, fraction: now % SECOND }) };
+    0
+}
+
+fn now(clock: i32) -> Time {
+    let mut now = Time::default();
+    clock_gettime(clock, &mut now);
+    now
+}
+
+extern "C" fn gettimeofday(time: Option<&mut Time>, zone: Option<&mut [i32; 2]>) -> i32 {
+    let now = now(0);
+    time.into_iter().for_each(|time| *time = Time { fraction: now.fraction / 1000, ..now });
+    zone.into_iter().for_each(|zone| *zone = [0; 2]);
+    0
+}
+
+extern "C" fn time(time: Option<&mut u64>) -> u64 {
+    let seconds = now(0).seconds;
+    time.into_iter().for_each(|time| *time = seconds);
+    seconds
+}
+
+extern "C" fn clock() -> u64 {
+    const PROCESS_TIME: i32 = 2;
+    let now = now(PROCESS_TIME);
+    now.seconds * 1_000_000 + now.fraction / 1000
+}
+
+extern "C" fn clock_nanosleep(clock: i32, flags: i32, time: *const Time, left: *mut Time) -> i32 {
+    // SAFETY: the caller passes a time or null.
+    let Some(&Time { seconds, fraction }) = (unsafe { time.as_ref() }) else { return EINVAL };
+    if fraction >= SECOND || (seconds as i64) < 0 {
+        return EINVAL;
+    }
+    let state = state();
+    if state.is_real || has_threads() || may_be_woken() {
+        // Sleep is where a thread can be cancelled.
+        let cancel = optional!("pthread_setcanceltype" as unsafe extern "C" fn(i32, *mut i32) -> i32);
+        let mut previous = 1;
+        // SAFETY: the target's own call, between two that swap the type of cancellation.
+        return unsafe {
+            cancel.map(|set| set(previous, &mut previous));
+            let result = syscall!(nr::CLOCK_NANOSLEEP, clock, flags, time, left);
+            cancel.map(|set| set(previous, &mut previous));
+            -result as i32
+        };
+    }
+    let time = seconds.saturating_mul(SECOND).saturating_add(fraction);
+    let is_absolute = flags & 1 != 0;
+    state.elapsed = if is_absolute { state.elapsed.max(time.saturating_sub(start_of(clock))) } else { state.elapsed.saturating_add(time) };
+    0
+}
+
+/// Whether a child or an alarm may be what the program is waiting for.
+fn may_be_woken() -> bool {
+    const EXITED_NOHANG_NOWAIT: usize = 0x0100_0005;
+    let (mut information, mut timer) = ([0u64; 16], [0u64; 4]);
+    // SAFETY: the arrays have room for a `siginfo_t` and an `itimerval`.
+    unsafe {
+        syscall!(nr::GETITIMER, 0, timer.as_mut_ptr());
+        syscall!(nr::WAITID, 0, 0, information.as_mut_ptr(), EXITED_NOHANG_NOWAIT) == 0 || timer != [0; 4]
+    }
+}
+
+extern "C" fn fill(bytes: *mut u8, len: usize) -> usize {
+    for index in 0..len {
+        // SAFETY: the caller passes room for `len` bytes.
+        unsafe { bytes.add(index).write(state().random.below(256) as u8) };
+    }
+    len
+}
+
+extern "C" fn getentropy(bytes: *mut u8, len: usize) -> i32 {
+    fill(bytes, len);
+    0
+}

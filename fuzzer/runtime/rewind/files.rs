@@ -1,0 +1,263 @@
+//! A run's descriptors. The input is served from memory and output is thrown away, without the kernel.
+//!
+//! Anything else that could tell the difference first makes the input a real file.
+
+use crate::abi::{MAX_INPUT, PAGE, batch, path, setup};
+use crate::intercept::Arguments;
+use crate::sys::{self, AT_FDCWD, File, Status, nr};
+use crate::{program, scratch, session, slot};
+use core::ffi::CStr;
+
+/// A run that uses a descriptor above this escapes.
+pub const MAX_DESCRIPTORS: usize = 128;
+/// Copies of the standard descriptors are kept from here on.
+const SPARE: i32 = 500;
+const MAX_OPEN_INPUTS: usize = 4;
+const EBADF: isize = -9;
+const EINVAL: isize = -22;
+const ENOTTY: isize = -25;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Descriptor {
+    Closed,
+    /// The input, which the kernel knows nothing of. The number is an index into the offsets.
+    Input(usize),
+    /// Standard input, output or error, as it was at the start.
+    Standard,
+    /// One that the run has opened.
+    Own,
+    /// One that was open before `main`, whose state cannot be put back.
+    Foreign,
+}
+
+pub struct Files {
+    at_start: [Descriptor; MAX_DESCRIPTORS],
+    now: [Descriptor; MAX_DESCRIPTORS],
+    /// No descriptor from here on has changed.
+    changed_below: usize,
+    spares: [i32; 3],
+    /// The kernel's standard descriptors are no longer the originals.
+    moved_standard: [bool; 3],
+    input: &'static [u8],
+    input_path: &'static CStr,
+    input_status: Status,
+    output_status: Status,
+    offsets: [usize; MAX_OPEN_INPUTS],
+    opened_inputs: usize,
+    /// Where a mapping of the input goes. The page after it cannot be read.
+    window: &'static mut [u8],
+    is_mapped: bool,
+    is_real: bool,
+    discards_output: bool,
+}
+
+impl Files {
+    pub fn new() -> Option<Self> {
+        let mut at_start = [Descriptor::Closed; MAX_DESCRIPTORS];
+        let listing = File::open(AT_FDCWD, c"/proc/self/fd", sys::O_DIRECTORY)?;
+        listing.each_entry(|name, _, _| {
+            let number = name.to_str().ok().and_then(|name| name.parse::<usize>().ok()).filter(|&number| number != listing.0 as usize);
+            if let Some(descriptor) = number.and_then(|number| at_start.get_mut(number)) {
+                *descriptor = Descriptor::Foreign;
+            }
+        });
+        drop(listing);
+        const DUPLICATE_CLOSE_ON_EXEC: usize = 1030;
+        // SAFETY: takes no pointer.
+        let spares = [0, 1, 2].map(|descriptor| unsafe { syscall!(nr::FCNTL, descriptor, DUPLICATE_CLOSE_ON_EXEC, SPARE) } as i32);
+        at_start[..3].fill(Descriptor::Standard);
+        if session::set_up_with(setup::STANDARD_INPUT) {
+            at_start[0] = Descriptor::Input(0);
+        }
+        let input_path = session::path(path::INPUT);
+        let input_status = File::create(input_path)?.status()?;
+        sys::unlink(AT_FDCWD, input_path, false);
+        let (window, guard) = sys::allocate(MAX_INPUT + PAGE).split_at_mut(MAX_INPUT);
+        // SAFETY: the page is the runtime's own.
+        unsafe { syscall!(nr::MPROTECT, guard.as_ptr(), PAGE, 0) };
+        spares.iter().all(|&spare| spare >= 0).then_some(Self {
+            at_start,
+            now: at_start,
+            changed_below: 0,
+            spares,
+            moved_standard: [false; 3],
+            input: &[],
+            input_path,
+            input_status,
+            output_status: core::mem::ManuallyDrop::new(File(1)).status()?,
+            offsets: [0; _],
+            opened_inputs: 1,
+            window,
+            is_mapped: false,
+            is_real: false,
+            discards_output: !session::batch_has(batch::CAPTURE),
+        })
+    }
+
+    pub fn begin_run(&mut self) {
+        self.input = slot::bytes(slot::request().input);
+    }
+
+    /// Whether the descriptors and the scratch folder are as they were at the start.
+    pub fn is_untouched(&self) -> bool {
+        !self.is_real && self.now == self.at_start
+    }
+
+    pub fn get(&self, descriptor: usize) -> Descriptor {
+        match descriptor as i32 {
+            ..0 => Descriptor::Closed,
+            number => self.now.get(number as usize).copied().unwrap_or(Descriptor::Foreign),
+        }
+    }
+
+    fn set(&mut self, number: usize, descriptor: Descriptor) {
+        self.now[number] = descriptor;
+        self.changed_below = self.changed_below.max(number + 1);
+    }
+
+    /// Records a descriptor that the kernel has given the run. Returns whether there is room to.
+    pub fn add(&mut self, number: usize) -> bool {
+        if number < MAX_DESCRIPTORS {
+            self.set(number, Descriptor::Own);
+            self.moved_standard.get_mut(number).into_iter().for_each(|moved| *moved = true);
+        }
+        number < MAX_DESCRIPTORS
+    }
+
+    pub fn is_input(&self, path: &CStr) -> bool {
+        !self.is_real && path == self.input_path
+    }
+
+    /// Whether the kernel would give the next descriptor the number that the program expects.
+    pub fn agrees_with_kernel(&self) -> bool {
+        let differs = |(number, descriptor): (usize, &Descriptor)| match descriptor {
+            Descriptor::Input(_) => number > 2,
+            Descriptor::Closed => number <= 2,
+            _ => false,
+        };
+        self.is_real || !self.now[..self.changed_below].iter().enumerate().any(differs)
+    }
+
+    pub fn open_input(&mut self) -> Option<isize> {
+        let number = self.now.iter().position(|&descriptor| descriptor == Descriptor::Closed)?;
+        *self.offsets.get_mut(self.opened_inputs)? = 0;
+        self.set(number, Descriptor::Input(self.opened_inputs));
+        self.opened_inputs += 1;
+        Some(number as isize)
+    }
+
+    pub fn status_of(&self, descriptor: Descriptor) -> Status {
+        if descriptor == Descriptor::Standard { self.output_status } else { self.input_status.with_size(self.input.len()) }
+    }
+
+    /// A call whose first argument is a descriptor, if it can be answered from memory.
+    pub fn serve(&mut self, number: usize, &[descriptor, a, b, c, ..]: &Arguments) -> Option<isize> {
+        const TCGETS: usize = 0x5401;
+        let is_discarded = self.discards_output && descriptor != 0;
+        match (self.get(descriptor), number) {
+            (Descriptor::Closed, _) => Some(EBADF),
+            (Descriptor::Input(_) | Descriptor::Standard, nr::CLOSE) if !self.is_real => {
+                self.set(descriptor, Descriptor::Closed);
+                Some(0)
+            }
+            (Descriptor::Standard | Descriptor::Own, nr::CLOSE) => {
+                self.add(descriptor);
+                self.set(descriptor, Descriptor::Closed);
+                // SAFETY: the target's own call.
+                Some(unsafe { syscall!(nr::CLOSE, descriptor) })
+            }
+            (Descriptor::Standard, nr::WRITE) if is_discarded => Some(b as isize),
+            (Descriptor::Input(_) | Descriptor::Standard, nr::IOCTL) if a as u32 as usize == TCGETS => Some(ENOTTY),
+            (Descriptor::Input(_), nr::FADVISE) => Some(0),
+            (Descriptor::Input(index), nr::READ) => {
+                let count = self.read(self.offsets[index], a, b)?;
+                self.offsets[index] += count;
+                Some(count as isize)
+            }
+            (Descriptor::Input(_), nr::PREAD) if c as isize >= 0 => Some(self.read(c, a, b)? as isize),
+            (Descriptor::Input(index), nr::LSEEK) => {
+                let from = *[0, self.offsets[index], self.input.len()].get(b as u32 as usize)?;
+                let offset = (from as isize).checked_add(a as isize).filter(|&offset| offset >= 0);
+                self.offsets[index] = offset.map_or(self.offsets[index], |offset| offset as usize);
+                Some(offset.unwrap_or(EINVAL))
+            }
+            _ => None,
+        }
+    }
+
+    fn read(&self, offset: usize, buffer: usize, room: usize) -> Option<usize> {
+        // The kernel fails a call that it can see to be wrong, where a copy would crash.
+        if buffer < PAGE || buffer.checked_add(room)? >= 1 << 47 {
+            return None;
+        }
+        let rest = self.input.get(offset..).unwrap_or_default();
+        let count = rest.len().min(room);
+        // SAFETY: the target passed room for this many bytes.
+        unsafe { (buffer as *mut u8).copy_from_nonoverlapping(rest.as_ptr(), count) };
+        Some(count)
+    }
+
+    /// For one private or read-only mapping of the whole input.
+    pub fn map_input(&mut self, len: usize) -> Option<isize> {
+        let pages = self.input.len().next_multiple_of(PAGE);
+        if self.is_mapped || len == 0 || len.checked_next_multiple_of(PAGE)? != pages {
+            return None;
+        }
+        self.is_mapped = true;
+        let (copy, rest) = self.window[MAX_INPUT - pages..].split_at_mut(self.input.len());
+        copy.copy_from_slice(self.input);
+        rest.fill(0);
+        Some(copy.as_ptr() as isize)
+    }
+
+    pub fn is_in_window(&self, address: usize) -> bool {
+        self.window.as_ptr_range().contains(&(address as *const u8))
+    }
+
+    /// Makes the kernel's state what the program believes it to be.
+    pub fn make_real(&mut self) {
+        if core::mem::replace(&mut self.is_real, true) {
+            return;
+        }
+        program::write_input(self.input);
+        for number in 0..self.changed_below.max(3) {
+            match self.now[number] {
+                Descriptor::Input(index) => {
+                    if let Some(file) = File::open(AT_FDCWD, self.input_path, 0) {
+                        // SAFETY: takes no pointer.
+                        unsafe { syscall!(nr::LSEEK, file.0, self.offsets[index], 0) };
+                        file.install(&[number as i32]);
+                    }
+                    self.add(number);
+                }
+                Descriptor::Closed if number < 3 => {
+                    drop(File(number as i32));
+                    self.moved_standard[number] = true;
+                }
+                _ => {}
+            }
+        }
+    }
+
+    /// For a run that escapes.
+    pub fn release(&mut self) {
+        self.make_real();
+        self.spares.into_iter().for_each(|spare| drop(File(spare)));
+    }
+
+    pub fn restore(&mut self) {
+        for number in (0..self.changed_below).filter(|&number| self.now[number] == Descriptor::Own) {
+            drop(File(number as i32));
+        }
+        for number in (0..3).filter(|&number| self.moved_standard[number]) {
+            // SAFETY: takes no pointer.
+            unsafe { syscall!(nr::DUP2, self.spares[number], number) };
+        }
+        if self.is_real {
+            scratch::tidy();
+        }
+        self.now[..self.changed_below].copy_from_slice(&self.at_start[..self.changed_below]);
+        (self.changed_below, self.moved_standard, self.is_mapped, self.is_real) = (0, [false; 3], false, false);
+        (self.offsets[0], self.opened_inputs) = (0, 1);
+    }
+}

@@ -1,0 +1,132 @@
+//! AddressSanitizer's own state, which is not rewound. What a run leaves allocated is freed through the sanitizer, and
+//! blocks from before the checkpoint are restored in place and never really freed.
+
+use crate::abi::traits;
+use crate::sys::{self, Global, List};
+use crate::{IS_TWIN, objects, patch, session};
+use core::ops::Range;
+
+const MAX_BLOCKS: usize = 1 << 22;
+const SHADOW_OFFSET: usize = 0x7fff_8000;
+
+/// The sanitizer's header lies this far before each block. Its first byte is the block's state, and the next says which
+/// function may free it.
+const HEADER: usize = 16;
+const ALLOCATED: u8 = 2;
+const ORIGIN_BITS: u8 = 3;
+const FROM_MALLOC: u8 = 1;
+
+unsafe extern "C" {
+    fn malloc(size: usize) -> usize;
+    fn free(block: usize);
+}
+
+/// Lives outside the memory that is rewound.
+struct Heap {
+    /// Start and size of each block that was allocated since the checkpoint, whether or not it still is.
+    blocks: List<(usize, usize)>,
+    /// Those that were in use at the checkpoint, in order.
+    kept: List<(usize, usize)>,
+    has_failed: bool,
+}
+
+static HEAP: Global<*mut Heap> = Global::new(core::ptr::null_mut());
+
+fn heap() -> Option<&'static mut Heap> {
+    // SAFETY: threads can only spoil the list of blocks, and a process with threads is not rewound.
+    if IS_TWIN { unsafe { HEAP.get().as_mut() } } else { None }
+}
+
+/// Starts to list allocations. Called before any constructor.
+pub fn watch() {
+    extern "C" fn failed() {
+        heap().into_iter().for_each(|heap| heap.has_failed = true);
+    }
+    if objects::sanitizer().is_some()
+        && let Some(on_death) = optional!("__sanitizer_set_death_callback" as extern "C" fn(extern "C" fn()))
+    {
+        on_death(failed);
+        // SAFETY: there is one thread.
+        unsafe { *HEAP.get() = sys::keep(Heap { blocks: List::new(MAX_BLOCKS), kept: List::new(MAX_BLOCKS), has_failed: false }) };
+    }
+}
+
+#[inline]
+pub fn note_allocation(block: usize, size: usize) {
+    if let Some(heap) = heap() {
+        heap.blocks.push((block, size));
+    }
+}
+
+/// Whether the sanitizer should leave this block alone. It is poisoned all the same, so that a later use shows.
+#[cfg(any(twin, clippy))]
+#[unsafe(no_mangle)]
+extern "C" fn __sanitizer_ignore_free_hook(block: usize) -> i32 {
+    let kept = heap().filter(|_| crate::intercept::is_on()).map_or(&[][..], |heap| &heap.kept);
+    let Ok(index) = kept.binary_search_by_key(&block, |(start, _)| *start) else { return 0 };
+    if let Some(poison) = optional!("__asan_poison_memory_region" as extern "C" fn(usize, usize)) {
+        poison(block, kept[index].1);
+    }
+    1
+}
+
+/// Gets the sanitizer ready for rewinding. Returns false if this is one that cannot be.
+pub fn prepare() -> bool {
+    extern "C" fn do_nothing() {}
+    let (Some(sanitizer), Some(heap)) = (objects::sanitizer(), heap()) else {
+        return !session::has_trait(traits::SANITIZER);
+    };
+    // SAFETY: the header is inside the sanitizer's own block, and the replaced functions return nothing.
+    unsafe {
+        let block = core::hint::black_box(malloc(1));
+        let [state, origin] = ((block - HEADER) as *const [u8; 2]).read_volatile();
+        free(block);
+        // At each exit these would take the red zones off the globals for good.
+        for name in [c"__asan_unregister_globals", c"__asan_unregister_elf_globals"] {
+            patch::replace_function(sanitizer.symbol(name), do_nothing as _);
+        }
+        let can_keep_blocks = sanitizer.symbol(c"__sanitizer_ignore_free_hook").is_some();
+        state == ALLOCATED && origin & ORIGIN_BITS == FROM_MALLOC && can_keep_blocks && !heap.blocks.is_full()
+    }
+}
+
+fn is_allocated(block: usize) -> bool {
+    optional!("__sanitizer_get_ownership" as extern "C" fn(usize) -> i32).is_some_and(|owns| owns(block) != 0)
+}
+
+/// Makes the blocks that are in use now part of the checkpoint.
+pub fn keep() {
+    let (Some(heap), Some(size_of)) = (heap(), optional!("__sanitizer_get_allocated_size" as extern "C" fn(usize) -> usize)) else { return };
+    heap.blocks.sort_unstable();
+    for same in heap.blocks.chunk_by(|a, b| a.0 == b.0).filter(|same| is_allocated(same[0].0)) {
+        heap.kept.push((same[0].0, size_of(same[0].0)));
+    }
+    heap.blocks.clear();
+}
+
+/// Each kept block, and its shadow.
+pub fn each_kept_range(mut visit: impl FnMut(Range<usize>)) {
+    for &(start, size) in heap().iter().flat_map(|heap| heap.kept.iter()) {
+        visit(start..start + size);
+        visit(start / 8 + SHADOW_OFFSET..(start + size).div_ceil(8) + SHADOW_OFFSET);
+    }
+}
+
+/// Returns false if the run made too many blocks to list, or the sanitizer ended it.
+pub fn free_all() -> bool {
+    let Some(heap) = heap() else { return true };
+    if heap.has_failed || heap.blocks.is_full() {
+        return false;
+    }
+    while let Some((block, _)) = heap.blocks.pop() {
+        if is_allocated(block) {
+            // SAFETY: the run is over, and `prepare` checked the header's layout. `free` must not object to `new`.
+            unsafe {
+                let origin = (block - HEADER + 1) as *mut u8;
+                origin.write_volatile(origin.read_volatile() & !ORIGIN_BITS | FROM_MALLOC);
+                free(block);
+            }
+        }
+    }
+    true
+}

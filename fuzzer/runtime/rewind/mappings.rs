@@ -1,0 +1,105 @@
+//! The mappings that a run makes, and its end of the heap.
+
+use crate::abi::PAGE;
+use crate::intercept::Arguments;
+use crate::sys::{self, List, nr};
+use core::ops::Range;
+
+const MAX_MAPPINGS: usize = 1024;
+/// The heap keeps this much from one run to the next, since clearing it costs less than faulting it in again.
+const KEPT_HEAP: usize = 1 << 20;
+pub const MAP_FIXED: usize = 0x10;
+
+pub struct Mappings {
+    /// Starts and ends.
+    made: List<(usize, usize)>,
+    /// Where the heap ended at the checkpoint, where the program thinks that it ends, and where it really does.
+    first_break: usize,
+    program_break: usize,
+    real_break: usize,
+    /// The snapshot covers the heap up to here.
+    lowest_real_break: usize,
+}
+
+fn pages(start: usize, len: usize) -> Range<usize> {
+    start..start.saturating_add(len).checked_next_multiple_of(PAGE).unwrap_or(usize::MAX)
+}
+
+fn set_break(end: usize) -> usize {
+    // SAFETY: callers only give up memory that the program has given up.
+    unsafe { syscall!(nr::BRK, end) as usize }
+}
+
+impl Mappings {
+    pub fn new() -> Self {
+        let end = set_break(0);
+        Self { made: List::new(MAX_MAPPINGS), first_break: end, program_break: end, real_break: end, lowest_real_break: end }
+    }
+
+    /// Makes what is there now part of the checkpoint.
+    pub fn keep(&mut self) {
+        self.made.clear();
+        (self.first_break, self.lowest_real_break) = (self.program_break, self.real_break);
+    }
+
+    pub fn restore(&mut self) {
+        while let Some((start, end)) = self.made.pop() {
+            // SAFETY: the run that made the mapping is over.
+            unsafe { syscall!(nr::MUNMAP, start, end - start) };
+        }
+        self.brk(self.first_break);
+    }
+
+    /// Memory past the program's end of the heap is always zero, as new memory would be.
+    pub fn brk(&mut self, end: usize) -> usize {
+        if end > self.real_break {
+            self.real_break = set_break(end);
+        }
+        if end > self.real_break || end == 0 {
+            return self.program_break;
+        }
+        let kept = (end + KEPT_HEAP).next_multiple_of(PAGE).max(self.lowest_real_break);
+        if self.real_break > kept {
+            self.real_break = set_break(kept);
+        }
+        let dirty = end..self.program_break.min(self.real_break);
+        // SAFETY: the range is in the heap, and the program has given it up.
+        unsafe { (dirty.start as *mut u8).write_bytes(0, dirty.len()) };
+        self.program_break = end;
+        end
+    }
+
+    pub fn is_own(&self, start: usize, len: usize) -> bool {
+        let range = pages(start, len);
+        self.made.iter().any(|&(start, end)| start <= range.start && range.end <= end)
+    }
+
+    /// Makes the call, if all that it changes is the run's own.
+    pub fn call(&mut self, number: usize, arguments: &Arguments) -> Option<isize> {
+        const MREMAP_MAYMOVE: usize = 1;
+        let [start, len, new_len, flags, ..] = *arguments;
+        let is_new = number == nr::MMAP && flags & MAP_FIXED == 0;
+        let has_room = self.made.len() + 2 <= MAX_MAPPINGS;
+        if !has_room || !is_new && !self.is_own(start, len) || number == nr::MREMAP && flags > MREMAP_MAYMOVE {
+            return None;
+        }
+        // SAFETY: the target's own call.
+        let result = unsafe { sys::call(number, arguments) };
+        if result >= 0 && matches!(number, nr::MUNMAP | nr::MREMAP) {
+            self.forget(pages(start, len));
+        }
+        if result >= 0 && (is_new || number == nr::MREMAP) {
+            let made = pages(result as usize, if is_new { len } else { new_len });
+            self.made.push((made.start, made.end));
+        }
+        Some(result)
+    }
+
+    fn forget(&mut self, gone: Range<usize>) {
+        let Some(index) = self.made.iter().position(|&(start, end)| (start..end).contains(&gone.start)) else { return };
+        let (start, end) = self.made.swap_remove(index);
+        for rest in [(start, gone.start), (gone.end, end)].into_iter().filter(|(start, end)| start < end) {
+            self.made.push(rest);
+        }
+    }
+}

@@ -1,0 +1,148 @@
+//! Files and folders.
+
+use super::{EINTR, nr};
+use core::ffi::CStr;
+
+pub const AT_FDCWD: i32 = -100;
+pub const O_WRONLY: usize = 1;
+pub const O_CREAT: usize = 0o100;
+pub const O_EXCL: usize = 0o200;
+pub const O_DIRECTORY: usize = 0o200000;
+pub const O_NOFOLLOW: usize = 0o400000;
+
+/// An open file, closed when dropped.
+pub struct File(pub i32);
+
+#[repr(C)]
+#[derive(Default, Clone, Copy)]
+pub struct Status {
+    pub device: u64,
+    pub inode: u64,
+    pub links: u64,
+    pub mode: u32,
+    owners: [u32; 3],
+    special_device: u64,
+    size: usize,
+    block_size: usize,
+    blocks: usize,
+    pub accessed: [u64; 2],
+    pub modified: [u64; 2],
+    rest: [u64; 5],
+}
+
+impl Status {
+    pub fn with_size(self, size: usize) -> Self {
+        Self { size, blocks: size.next_multiple_of(crate::abi::PAGE) / 512, ..self }
+    }
+}
+
+impl File {
+    pub fn open(folder: i32, path: &CStr, flags: usize) -> Option<Self> {
+        // SAFETY: the path is a C string.
+        let descriptor = unsafe { syscall!(nr::OPENAT, folder, path.as_ptr(), flags, 0o700) };
+        (descriptor >= 0).then(|| Self(descriptor as i32))
+    }
+
+    pub fn create(path: &CStr) -> Option<Self> {
+        Self::open(AT_FDCWD, path, O_WRONLY | O_CREAT | O_EXCL)
+    }
+
+    /// Returns how many bytes were read: 0 at the end, or after an error.
+    pub fn read(&self, into: &mut [u8]) -> usize {
+        // SAFETY: the buffer is writable for its length.
+        unsafe { syscall!(nr::READ, self.0, into.as_mut_ptr(), into.len()) }.max(0) as usize
+    }
+
+    /// Returns how much of `into` the rest of the file fills.
+    pub fn read_all(&self, into: &mut [u8]) -> usize {
+        let mut len = 0;
+        while let count @ 1.. = self.read(&mut into[len..]) {
+            len += count;
+        }
+        len
+    }
+
+    pub fn status(&self) -> Option<Status> {
+        let mut status = Status::default();
+        // SAFETY: `Status` has the layout of the kernel's `stat`.
+        (unsafe { syscall!(nr::FSTAT, self.0, &raw mut status) } == 0).then_some(status)
+    }
+
+    pub fn size(&self) -> usize {
+        // SAFETY: takes no pointer.
+        unsafe { syscall!(nr::LSEEK, self.0, 0, 2) }.max(0) as usize
+    }
+
+    /// Sets both of the file's times to 1970, so that any later read or write shows.
+    pub fn backdate(&self) {
+        // SAFETY: two timespecs are passed.
+        unsafe { syscall!(nr::UTIMENSAT, self.0, 0, [0u64; 4].as_ptr()) };
+    }
+
+    /// Puts the file at each of these descriptors, and nowhere else.
+    pub fn install(self, descriptors: &[i32]) {
+        for &descriptor in descriptors {
+            // SAFETY: takes no pointer.
+            unsafe { syscall!(nr::DUP2, self.0, descriptor) };
+        }
+        if descriptors.contains(&self.0) {
+            core::mem::forget(self);
+        }
+    }
+
+    /// Calls `visit` with the name, inode and folder-ness of each entry but `.` and `..`.
+    pub fn each_entry(&self, mut visit: impl FnMut(&CStr, u64, bool)) {
+        const DT_DIR: u8 = 4;
+        let mut buffer = [0u8; 1024];
+        loop {
+            // SAFETY: the buffer is writable for its length.
+            let len = unsafe { syscall!(nr::GETDENTS64, self.0, buffer.as_mut_ptr(), buffer.len()) };
+            if len <= 0 {
+                return;
+            }
+            let mut entries = &buffer[..len as usize];
+            while let Some((head, rest)) = entries.split_first_chunk::<19>() {
+                let name = CStr::from_bytes_until_nul(rest).unwrap_or_default();
+                if name != c"." && name != c".." {
+                    visit(name, little_endian(&head[..8]) as u64, head[18] == DT_DIR);
+                }
+                entries = &entries[little_endian(&head[16..18])..];
+            }
+        }
+    }
+}
+
+impl Drop for File {
+    fn drop(&mut self) {
+        // SAFETY: the descriptor is this value's own.
+        unsafe { syscall!(nr::CLOSE, self.0) };
+    }
+}
+
+pub fn little_endian(bytes: &[u8]) -> usize {
+    bytes.iter().rev().fold(0, |value, &byte| value << 8 | usize::from(byte))
+}
+
+/// Does not follow a symbolic link.
+pub fn status(folder: i32, path: &CStr) -> Option<Status> {
+    let mut status = Status::default();
+    // SAFETY: `Status` has the layout of the kernel's `stat`.
+    (unsafe { syscall!(nr::NEWFSTATAT, folder, path.as_ptr(), &raw mut status, 0x100) } == 0).then_some(status)
+}
+
+pub fn unlink(folder: i32, path: &CStr, is_folder: bool) {
+    // SAFETY: the path is a C string.
+    unsafe { syscall!(nr::UNLINKAT, folder, path.as_ptr(), if is_folder { 0x200 } else { 0 }) };
+}
+
+pub fn write(descriptor: i32, mut bytes: &[u8]) -> bool {
+    while !bytes.is_empty() {
+        // SAFETY: the bytes are readable for their length.
+        match unsafe { syscall!(nr::WRITE, descriptor, bytes.as_ptr(), bytes.len()) } {
+            EINTR => {}
+            written if written > 0 => bytes = &bytes[written as usize..],
+            _ => return false,
+        }
+    }
+    true
+}
