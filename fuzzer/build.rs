@@ -7,7 +7,8 @@ use std::process::Command;
 /// All other symbols are made local, so that the runtime can sit beside any program's own.
 const INTERFACE: [&str; 4] = ["__squall_*", "__wrap_*", "__sanitizer_*", "__ubsan_*"];
 /// Symbols that a program may also define itself.
-const REPLACEABLE: [&str; 6] = ["sigaction", "signal", "__sysv_signal", "sigprocmask", "pthread_sigmask", "LLVMFuzzerMutate"];
+const REPLACEABLE: [&str; 6] =
+    ["sigaction", "signal", "__sysv_signal", "sigprocmask", "pthread_sigmask", "LLVMFuzzerMutate"];
 
 fn main() {
     println!("cargo::rerun-if-changed=fuzzer/runtime");
@@ -19,7 +20,10 @@ fn main() {
     runtime(&out.join("fast.o"), false);
     runtime(&out.join("twin.o"), true);
     for name in ["object", "harness"] {
-        run(Command::new("as").arg(format!("fuzzer/runtime/glue/{name}.s")).arg("-o").arg(out.join(format!("{name}.o"))));
+        run(Command::new("as")
+            .arg(format!("fuzzer/runtime/glue/{name}.s"))
+            .arg("-o")
+            .arg(out.join(format!("{name}.o"))));
     }
     run(Command::new("ar").args(["rcsD", "harness.a", "harness.o"]).current_dir(&out));
 }

@@ -43,9 +43,13 @@ pub unsafe fn replay(mut argc: i32, mut argv: Strings) -> i32 {
 
 fn replay_path(path: &CStr, buffers: &mut [&mut [u8]; 2]) {
     if let Some(folder) = File::open(AT_FDCWD, path, O_DIRECTORY) {
-        return folder.each_entry(|name, _, _| replay_path(Text::of(&[path.to_bytes(), b"/", name.to_bytes()]).c_str(), buffers));
+        return folder.each_entry(|name, _, _| {
+            replay_path(Text::of(&[path.to_bytes(), b"/", name.to_bytes()]).c_str(), buffers)
+        });
     }
-    let Some(file) = File::open(AT_FDCWD, path, 0) else { sys::fail(Text::of(&[b"cannot read ", path.to_bytes()]).bytes()) };
+    let Some(file) = File::open(AT_FDCWD, path, 0) else {
+        sys::fail(Text::of(&[b"cannot read ", path.to_bytes()]).bytes())
+    };
     sys::write(2, Text::of(&[b"Running ", path.to_bytes(), b"\n"]).bytes());
     replay_file(&file, buffers);
 }
@@ -91,7 +95,10 @@ unsafe fn run_twin(argv: Strings) -> Option<i32> {
                 child => return sys::wait_for(child).0,
             }
         }
-        sys::fail(Text::of(&[b"cannot start the twin in ", temporary, b"; set TMPDIR to a folder that can hold programs"]).bytes())
+        sys::fail(
+            Text::of(&[b"cannot start the twin in ", temporary, b"; set TMPDIR to a folder that can hold programs"])
+                .bytes(),
+        )
     });
     scratch::remove_all(folder);
     if let signal @ 1.. = status? & 0x7f {
@@ -122,6 +129,7 @@ fn unpack(object: &CStr, to: &CStr) -> Option<()> {
     let contents = |header: usize| elf.get(field(header + 0x18, 8)?..)?.get(..field(header + 0x20, 8)?);
     let names = contents(table + names * 64)?;
     let name = |header: usize| CStr::from_bytes_until_nul(names.get(field(header, 4)?..)?).ok().map(CStr::to_bytes);
-    let twin = (0..count).map(|index| table + index * 64).find(|&header| name(header) == Some(TWIN_SECTION.as_bytes()))?;
+    let twin =
+        (0..count).map(|index| table + index * 64).find(|&header| name(header) == Some(TWIN_SECTION.as_bytes()))?;
     sys::write(File::create(to)?.0, contents(twin)?).then_some(())
 }

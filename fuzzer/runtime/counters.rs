@@ -27,7 +27,10 @@ fn state() -> &'static mut State {
     unsafe {
         STATE.get().get_or_insert_with(|| State {
             scan: scan::best(),
-            maps: core::slice::from_raw_parts_mut(sys::allocate(MAX_REGIONS * size_of::<Map>()).as_mut_ptr().cast(), MAX_REGIONS),
+            maps: core::slice::from_raw_parts_mut(
+                sys::allocate(MAX_REGIONS * size_of::<Map>()).as_mut_ptr().cast(),
+                MAX_REGIONS,
+            ),
             map_count: 0,
             lines: sys::allocate((MAX_EDGES / LINE + 1) * size_of::<Line>()).as_mut_ptr().cast(),
             line_count: 0,
@@ -153,7 +156,8 @@ pub fn get(edge: usize) -> u8 {
 
 pub fn set(hit: Hit) {
     let maps = &state().maps[..state().map_count];
-    if let Some(map) = maps.iter().find(|map| (map.first_edge..map.first_edge + map.lines * LINE).contains(&hit.edge())) {
+    if let Some(map) = maps.iter().find(|map| (map.first_edge..map.first_edge + map.lines * LINE).contains(&hit.edge()))
+    {
         // SAFETY: the edge is inside the map.
         unsafe { map.counters.add(hit.edge() - map.first_edge).write(hit.count()) };
     }

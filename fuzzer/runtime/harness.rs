@@ -49,20 +49,16 @@ pub unsafe fn initialize(argc: &mut i32, argv: &mut Strings) {
 /// sees a read past its end; otherwise it is in `buffer`.
 #[inline]
 pub fn test_one_input(input: &[u8], buffer: &mut [u8]) -> i32 {
-    unsafe extern "C" {
-        fn malloc(size: usize) -> *mut u8;
-        fn free(block: *mut u8);
-    }
     // SAFETY: the copy has room for the input, and lives until the harness returns.
     unsafe {
         // The sanitizer's `malloc(0)` has one usable byte, so the empty input points just past that.
-        let block = if IS_TWIN { malloc(input.len().max(1)) } else { buffer[..input.len()].as_mut_ptr() };
+        let block = if IS_TWIN { sys::malloc(input.len().max(1)) } else { buffer[..input.len()].as_mut_ptr() };
         let copy = block.add(usize::from(IS_TWIN && input.is_empty()));
         copy.copy_from_nonoverlapping(input.as_ptr(), input.len());
         twin::define(copy, input.len());
         let verdict = harness().map_or(0, |test| test(copy, input.len()));
         if IS_TWIN {
-            free(block);
+            sys::free(block);
         }
         verdict
     }
@@ -139,7 +135,8 @@ fn mutate(request: &Request, buffer: &mut [u8]) -> (&'static [u8], Span) {
         *MUTATOR.get() = Mutator::new(request.seed);
         if request.flags & request::CROSS_OVER != 0 {
             let (first, second) = (input.as_ptr(), other.as_ptr());
-            custom_crossover().map_or(0, |cross| cross(first, input.len(), second, other.len(), out, max_len, request.seed))
+            custom_crossover()
+                .map_or(0, |cross| cross(first, input.len(), second, other.len(), out, max_len, request.seed))
         } else {
             let len = input.len().min(max_len);
             out.copy_from_nonoverlapping(input.as_ptr(), len);

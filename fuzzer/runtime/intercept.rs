@@ -37,9 +37,11 @@ pub fn install() -> bool {
     let code = |object: Option<objects::Object>| object.map_or(0..0, |object| object.code());
     let trampolines = sys::allocate(TRAMPOLINE_BYTES);
     // SAFETY: the pages are the runtime's own.
-    let can_patch = unsafe { syscall!(nr::MPROTECT, trampolines.as_ptr(), TRAMPOLINE_BYTES, patch::READ_WRITE_EXECUTE) } == 0;
+    let can_patch =
+        unsafe { syscall!(nr::MPROTECT, trampolines.as_ptr(), TRAMPOLINE_BYTES, patch::READ_WRITE_EXECUTE) } == 0;
     let trampolines = if can_patch { trampolines } else { &mut [] };
-    let state = sys::keep(State { is_on: 0, libc: code(objects::libc()), sanitizer: code(objects::sanitizer()), trampolines });
+    let state =
+        sys::keep(State { is_on: 0, libc: code(objects::libc()), sanitizer: code(objects::sanitizer()), trampolines });
     catch_traps();
     let gate = sys::gate_range();
     // SAFETY: there is one thread, and the switch is never freed.
@@ -120,9 +122,9 @@ fn shortcut(state: &mut State, site: usize, number: usize, entry: usize) -> Opti
         &load_number,
         &[0x49, 0xbb], // mov r11, entry
         &entry.to_le_bytes(),
-        &[0x41, 0xff, 0xd3],                   // call r11
+        &[0x41, 0xff, 0xd3],                      // call r11
         &[0x48, 0x8d, 0xa4, 0x24, 0x80, 0, 0, 0], // lea rsp, [rsp + 128]
-        &[0xe3, 0x02, 0x0f, 0x05],             // unless rcx is 0: syscall
+        &[0xe3, 0x02, 0x0f, 0x05],                // unless rcx is 0: syscall
     ];
     let call_len: usize = call.iter().map(|part| part.len()).sum();
     let trampoline = state.trampolines.split_off_mut(..call_len + moved.len() + 5)?;

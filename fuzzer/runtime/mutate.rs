@@ -32,7 +32,9 @@ impl Mutator {
                 replace(buffer, len, self.below(len + 1), 0, &piece[..count])
             }
             (5, _) if len > 0 => replace(buffer, len, at, 1, &[buffer[at] ^ (1 << self.below(8))]),
-            (6, _) if len > 0 => replace(buffer, len, at, 1, &[buffer[at].wrapping_add(self.below(21) as u8).wrapping_sub(10)]),
+            (6, _) if len > 0 => {
+                replace(buffer, len, at, 1, &[buffer[at].wrapping_add(self.below(21) as u8).wrapping_sub(10)])
+            }
             (7 | 8, _) if len > 0 => replace(buffer, len, at, 1, &[self.below(256) as u8]),
             _ => {
                 let count = if self.below(4) == 0 { 1 + self.below(32) } else { 1 };

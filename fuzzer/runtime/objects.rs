@@ -73,7 +73,9 @@ pub fn containing(address: usize) -> Option<Object> {
 /// By the start of its file name.
 pub fn named(start: &[u8]) -> Option<Object> {
     let mut found = None;
-    each(&mut |object| found = found.or(text::folder_and_name(object.path().to_bytes()).1.starts_with(start).then_some(*object)));
+    each(&mut |object| {
+        found = found.or(text::folder_and_name(object.path().to_bytes()).1.starts_with(start).then_some(*object))
+    });
     found
 }
 
@@ -97,7 +99,9 @@ pub fn each_data_range(visit: &mut dyn FnMut(Range<usize>)) {
         for segment in object.segments().iter().filter(|_| Some(object.base) != sanitizer) {
             match segment.kind {
                 PT_LOAD if segment.flags & WRITABLE != 0 => visit(object.range_of(segment)),
-                PT_TLS if object.thread_data != 0 => visit(object.thread_data..object.thread_data + segment.memory_size),
+                PT_TLS if object.thread_data != 0 => {
+                    visit(object.thread_data..object.thread_data + segment.memory_size)
+                }
                 _ => {}
             }
         }
@@ -146,11 +150,28 @@ impl Object {
         unsafe {
             let entries = core::slice::from_raw_parts(dynamic.start as *const [usize; 2], dynamic.len() / 16);
             // The loader cannot relocate the vDSO's, which are read-only.
-            let table = |wanted| entries.iter().find(|[tag, _]| *tag == wanted).map(|&[_, at]| if at < self.base { at + self.base } else { at });
+            let table = |wanted| {
+                entries
+                    .iter()
+                    .find(|[tag, _]| *tag == wanted)
+                    .map(|&[_, at]| if at < self.base { at + self.base } else { at })
+            };
             let (symbols, strings) = (table(SYMBOLS)?, table(STRINGS)?);
-            let symbols = core::slice::from_raw_parts(symbols as *const Symbol, strings.checked_sub(symbols)? / size_of::<Symbol>());
-            let mut functions = symbols.iter().filter(|symbol| symbol.kind & 0xf == FUNCTION && symbol.section != 0 && self.code().contains(&(self.base + symbol.address)));
-            Some(self.base + functions.find(|symbol| CStr::from_ptr((strings + symbol.name as usize) as *const c_char) == name)?.address)
+            let symbols = core::slice::from_raw_parts(
+                symbols as *const Symbol,
+                strings.checked_sub(symbols)? / size_of::<Symbol>(),
+            );
+            let mut functions = symbols.iter().filter(|symbol| {
+                symbol.kind & 0xf == FUNCTION
+                    && symbol.section != 0
+                    && self.code().contains(&(self.base + symbol.address))
+            });
+            Some(
+                self.base
+                    + functions
+                        .find(|symbol| CStr::from_ptr((strings + symbol.name as usize) as *const c_char) == name)?
+                        .address,
+            )
         }
     }
 

@@ -16,7 +16,8 @@ pub unsafe fn write(address: usize, code: &[u8]) -> bool {
     let lens = [address + code.len() - start, 2 * PAGE];
     // SAFETY: passed on to the caller.
     unsafe {
-        let Some(len) = lens.into_iter().find(|&len| syscall!(nr::MPROTECT, start, len, READ_WRITE_EXECUTE) == 0) else {
+        let Some(len) = lens.into_iter().find(|&len| syscall!(nr::MPROTECT, start, len, READ_WRITE_EXECUTE) == 0)
+        else {
             return false;
         };
         (address as *mut u8).copy_from_nonoverlapping(code.as_ptr(), code.len());

@@ -94,7 +94,8 @@ pub unsafe fn call(number: usize, arguments: &Arguments) -> isize {
         if arguments[position] != 0 {
             // SAFETY: the target passed this as a C string.
             *moved = redirected(unsafe { CStr::from_ptr(arguments[position] as *const c_char) }.to_bytes());
-            arguments[position] = moved.as_ref().map_or(arguments[position], |path: &Text| path.bytes().as_ptr().addr());
+            arguments[position] =
+                moved.as_ref().map_or(arguments[position], |path: &Text| path.bytes().as_ptr().addr());
         }
     }
     // SAFETY: the target's own call, with other paths.

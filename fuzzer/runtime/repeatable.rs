@@ -30,7 +30,8 @@ struct State {
     random: Mutator,
 }
 
-static STATE: Global<State> = Global::new(State { elapsed: SECOND, readings: 0, waits: 0, is_real: false, random: Mutator::new(0) });
+static STATE: Global<State> =
+    Global::new(State { elapsed: SECOND, readings: 0, waits: 0, is_real: false, random: Mutator::new(0) });
 
 fn state() -> &'static mut State {
     // SAFETY: threads share only the random source, where a race just gives other random bytes.
@@ -39,7 +40,7 @@ fn state() -> &'static mut State {
 
 pub fn install() {
     let (libc, vdso) = (objects::libc(), objects::named(b"linux-vdso"));
-    let replacements: [(_, _, *const ()); 8] = [
+    let replacements: [(_, _, *const ()); 9] = [
         (vdso, c"__vdso_clock_gettime", clock_gettime as _),
         (vdso, c"__vdso_gettimeofday", gettimeofday as _),
         (vdso, c"__vdso_time", time as _),
@@ -47,6 +48,7 @@ pub fn install() {
         (libc, c"clock_nanosleep", clock_nanosleep as _),
         (libc, c"getrandom", fill as _),
         (libc, c"arc4random_buf", fill as _),
+        (libc, c"arc4random", arc4random as _),
         (libc, c"getentropy", getentropy as _),
     ];
     for (object, name, replacement) in replacements {
@@ -57,7 +59,8 @@ pub fn install() {
 
 fn has_threads() -> bool {
     // SAFETY: glibc's flag is one byte.
-    optional!("__libc_single_threaded" as core::ptr::NonNull<u8>).is_none_or(|flag| unsafe { flag.read_volatile() } == 0)
+    optional!("__libc_single_threaded" as core::ptr::NonNull<u8>)
+        .is_none_or(|flag| unsafe { flag.read_volatile() } == 0)
 }
 
 fn start_of(clock: i32) -> u64 {
@@ -130,7 +133,11 @@ extern "C" fn clock_nanosleep(clock: i32, flags: i32, time: *const Time, left: *
     }
     let time = seconds.saturating_mul(SECOND).saturating_add(fraction);
     let is_absolute = flags & 1 != 0;
-    state.elapsed = if is_absolute { state.elapsed.max(time.saturating_sub(start_of(clock))) } else { state.elapsed.saturating_add(time) };
+    state.elapsed = if is_absolute {
+        state.elapsed.max(time.saturating_sub(start_of(clock)))
+    } else {
+        state.elapsed.saturating_add(time)
+    };
     0
 }
 
@@ -156,4 +163,8 @@ extern "C" fn fill(bytes: *mut u8, len: usize) -> usize {
 extern "C" fn getentropy(bytes: *mut u8, len: usize) -> i32 {
     fill(bytes, len);
     0
+}
+
+extern "C" fn arc4random() -> u32 {
+    state().random.below(1 << 32) as u32
 }

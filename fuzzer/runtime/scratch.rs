@@ -54,7 +54,7 @@ pub fn remember() {
 /// Returns whether there was anything to undo.
 pub fn tidy() -> bool {
     // SAFETY: only written by `remember`.
-    let removed = remove_new(AT_FDCWD, session::path(path::SCRATCH), unsafe { *KEPT.get() }, 0);
+    let removed = remove_new(AT_FDCWD, session::path(path::SCRATCH), unsafe { KEPT.get() }, 0);
     restore_copies() | removed
 }
 

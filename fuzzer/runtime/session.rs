@@ -48,7 +48,9 @@ unsafe fn take_descriptor(environment: *mut *mut c_char) -> Option<File> {
         let entries = (0..).map(|index| unsafe { *environment.add(index) }).take_while(|entry| !entry.is_null());
         entries
             // SAFETY: as above.
-            .map(|entry| unsafe { core::slice::from_raw_parts_mut(entry.cast::<u8>(), CStr::from_ptr(entry).count_bytes() + 1) })
+            .map(|entry| unsafe {
+                core::slice::from_raw_parts_mut(entry.cast::<u8>(), CStr::from_ptr(entry).count_bytes() + 1)
+            })
             .find(|entry| entry.starts_with(name.as_bytes()) && entry[name.len()] == b'=')
             .map(|entry| &mut entry[name.len() + 1..])
     };
@@ -96,7 +98,7 @@ pub fn notify(notice: u32) {
 
 pub fn paths(tag: u8) -> impl Iterator<Item = &'static CStr> {
     // SAFETY: only written by `attach`.
-    let all: &[u8] = unsafe { *PATHS.get() };
+    let all: &[u8] = unsafe { PATHS.get() };
     all.split_inclusive(|&byte| byte == 0)
         .take_while(|entry| entry.len() > 1)
         .filter(move |entry| entry[0] == tag)

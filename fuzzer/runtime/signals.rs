@@ -79,7 +79,6 @@ pub mod register {
 
 unsafe extern "C" {
     fn __sigaction(signal: i32, new: Option<&Action>, old: Option<&mut Action>) -> i32;
-    fn __errno_location() -> *mut i32;
 }
 
 static TARGET_ACTIONS: Global<[Action; 65]> = Global::new([DEFAULT; _]);
@@ -105,7 +104,8 @@ pub fn handle_on_own_stack(signal: i32, handler: Handler) {
 }
 
 fn handle(signal: i32, handler: Handler) {
-    let action = Action { handler: handler as usize, flags: SA_SIGINFO | SA_ONSTACK | SA_RESTART | SA_NODEFER, ..DEFAULT };
+    let action =
+        Action { handler: handler as usize, flags: SA_SIGINFO | SA_ONSTACK | SA_RESTART | SA_NODEFER, ..DEFAULT };
     // SAFETY: the handler has the signature that `SA_SIGINFO` asks for.
     unsafe { __sigaction(signal, Some(&action), None) };
 }
@@ -175,7 +175,13 @@ fn describe(signal: i32, information: &Information, context: &mut Context) {
 
     let mut line = Text::of(&[b"==squall==ERROR: Signal: ", if overflow { b"stack-overflow" } else { name }]);
     if page_fault {
-        let access: &[u8] = if jumped { b"jump" } else if saved[register::ERROR] & WRITE != 0 { b"WRITE" } else { b"READ" };
+        let access: &[u8] = if jumped {
+            b"jump"
+        } else if saved[register::ERROR] & WRITE != 0 {
+            b"WRITE"
+        } else {
+            b"READ"
+        };
         line.push(b" on address 0x").number(address, 16).push(b" (").push(access).push(b")");
     }
     report::append(line.push(b"\n").bytes());
@@ -225,7 +231,11 @@ unsafe extern "C" fn sigaction(signal: i32, new: *const Action, old: *mut Action
 fn set_handler(signal: i32, handler: usize, flags: u32) -> usize {
     let mut old = DEFAULT;
     // SAFETY: both actions are valid.
-    if unsafe { sigaction(signal, &Action { handler, flags, ..DEFAULT }, &mut old) } == 0 { old.handler } else { SIG_ERR }
+    if unsafe { sigaction(signal, &Action { handler, flags, ..DEFAULT }, &mut old) } == 0 {
+        old.handler
+    } else {
+        SIG_ERR
+    }
 }
 
 #[unsafe(no_mangle)]
@@ -247,7 +257,8 @@ unsafe extern "C" fn pthread_sigmask(how: i32, new: *const u64, old: *mut u64) -
     // SAFETY: the caller passes valid pointers or null.
     unsafe {
         let new = new.as_ref().map(|mask| mask & !unblockable);
-        let result = syscall!(nr::RT_SIGPROCMASK, how, new.as_ref().map_or(core::ptr::null(), core::ptr::from_ref), old, 8);
+        let result =
+            syscall!(nr::RT_SIGPROCMASK, how, new.as_ref().map_or(core::ptr::null(), core::ptr::from_ref), old, 8);
         if !old.is_null() {
             crate::twin::define(old.cast(), size_of::<Mask>());
         }
@@ -262,7 +273,7 @@ unsafe extern "C" fn sigprocmask(how: i32, new: *const u64, old: *mut u64) -> i3
         match pthread_sigmask(how, new, old) {
             0 => 0,
             error => {
-                *__errno_location() = error;
+                *sys::__errno_location() = error;
                 -1
             }
         }

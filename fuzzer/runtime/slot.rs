@@ -62,7 +62,8 @@ pub fn finish(mut slot: SlotResult) -> bool {
     if IS_TWIN {
         twin::end_run(&mut slot);
     } else {
-        let len = if request.flags & (request::MUTATE | request::CROSS_OVER) == 0 { request.input } else { slot.mutant }.len;
+        let len =
+            if request.flags & (request::MUTATE | request::CROSS_OVER) == 0 { request.input } else { slot.mutant }.len;
         let kept = len < header.watch_below.load(Relaxed) && reached_watched();
         let summary = counters::scan();
         (slot.cost, slot.pattern) = (summary.cost.saturating_sub(slot.cost), summary.pattern());

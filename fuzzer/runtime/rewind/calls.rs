@@ -55,15 +55,47 @@ fn try_serve(number: usize, arguments: &Arguments) -> Option<isize> {
 
         // Beside these: pwrite, readv, writev, flock, fsync, fdatasync, ftruncate, fchmod, fchown, fstatfs, fgetxattr,
         // flistxattr, getdents64, fallocate.
-        nr::READ | nr::WRITE | nr::CLOSE | nr::LSEEK | nr::PREAD | nr::FADVISE
-        | 18..=20 | 73..=75 | 77 | 91 | 93 | 138 | 193 | 196 | 217 | 285 => on_descriptor(number, arguments),
+        nr::READ
+        | nr::WRITE
+        | nr::CLOSE
+        | nr::LSEEK
+        | nr::PREAD
+        | nr::FADVISE
+        | 18..=20
+        | 73..=75
+        | 77
+        | 91
+        | 93
+        | 138
+        | 193
+        | 196
+        | 217
+        | 285 => on_descriptor(number, arguments),
         // Only questions: terminal settings and size, and bytes waiting.
         nr::IOCTL if matches!(b as u32, 0x5401 | 0x5413 | 0x541b) => on_descriptor(number, arguments),
         nr::FCNTL | nr::DUP | nr::DUP2 | nr::DUP3 => control(number, arguments),
 
         // Changes to the scratch folder, which is cleaned: truncate, rename, mkdir, rmdir, link, unlink, symlink, chmod,
         // chown, lchown, utime, utimes, their `at` forms, and utimensat. And reading attributes, and poll.
-        76 | 82..=84 | 86..=88 | 90 | 92 | 94 | 132 | 235 | 258 | 260 | 263..=266 | 268 | 280 | 316 | 191 | 192 | 194 | 195 | 7 => {
+        76
+        | 82..=84
+        | 86..=88
+        | 90
+        | 92
+        | 94
+        | 132
+        | 235
+        | 258
+        | 260
+        | 263..=266
+        | 268
+        | 280
+        | 316
+        | 191
+        | 192
+        | 194
+        | 195
+        | 7 => {
             state().files.make_real();
             pass_on(number, arguments)
         }
@@ -81,9 +113,26 @@ fn try_serve(number: usize, arguments: &Arguments) -> Option<isize> {
         202 if b & 0x7f == 1 => Some(0),
         // sched_yield, getpid, uname, getcwd, gettimeofday, getrlimit, getrusage, sysinfo, times, the user and group
         // ids, getppid, getpgrp, getgroups, gettid, time, sched_getaffinity, clock_gettime, clock_getres, getrandom.
-        24 | 39 | 63 | 79 | 96..=100 | 102 | 104 | 107 | 108 | 110 | 111 | 115 | 118 | 120 | 186 | 201 | 204 | 228 | 229 | 318 => {
-            pass_on(number, arguments)
-        }
+        24
+        | 39
+        | 63
+        | 79
+        | 96..=100
+        | 102
+        | 104
+        | 107
+        | 108
+        | 110
+        | 111
+        | 115
+        | 118
+        | 120
+        | 186
+        | 201
+        | 204
+        | 228
+        | 229
+        | 318 => pass_on(number, arguments),
         _ => None,
     }
 }
@@ -97,7 +146,10 @@ fn path(address: usize) -> Option<&'static CStr> {
 fn may_be_input(folder: usize, path: &CStr) -> bool {
     let path = path.to_bytes();
     let has = |part: &[u8]| path.windows(part.len()).any(|window| window == part);
-    folder as i32 != AT_FDCWD && !path.starts_with(b"/") || has(abi::INPUT_NAME.as_bytes()) || has(b"/fd") || has(b"/std")
+    folder as i32 != AT_FDCWD && !path.starts_with(b"/")
+        || has(abi::INPUT_NAME.as_bytes())
+        || has(b"/fd")
+        || has(b"/std")
 }
 
 fn open(number: usize, arguments: &Arguments, folder: usize, name: usize, flags: usize) -> Option<isize> {
@@ -214,7 +266,10 @@ fn map(arguments: &Arguments) -> Option<isize> {
     }
     if flags & ANONYMOUS == 0 && matches!(state().files.get(descriptor), Descriptor::Input(_)) {
         before_input();
-        let is_plain = offset == 0 && flags & MAP_FIXED == 0 && protection & EXECUTE == 0 && (flags & SHARED == 0 || protection & WRITE == 0);
+        let is_plain = offset == 0
+            && flags & MAP_FIXED == 0
+            && protection & EXECUTE == 0
+            && (flags & SHARED == 0 || protection & WRITE == 0);
         match is_plain.then(|| state().files.map_input(len)).flatten() {
             Some(address) => return Some(address),
             // Mapping an empty file is common, and fails.
@@ -280,7 +335,9 @@ impl Settings {
                     self.changed_actions |= 1 << signal;
                     syscall!(number, a, 0, self.actions[signal].as_mut_ptr(), 8);
                 }
-                nr::RT_SIGPROCMASK if a != UNBLOCK && (b as *const u64).read_unaligned() & (1 << (SIGSYS - 1)) != 0 => return None,
+                nr::RT_SIGPROCMASK if a != UNBLOCK && (b as *const u64).read_unaligned() & (1 << (SIGSYS - 1)) != 0 => {
+                    return None;
+                }
                 nr::RT_SIGPROCMASK => self.save_mask(),
                 nr::UMASK if self.umask.is_none() => {
                     let umask = syscall!(nr::UMASK, 0) as usize;

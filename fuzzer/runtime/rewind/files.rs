@@ -56,7 +56,11 @@ impl Files {
         let mut at_start = [Descriptor::Closed; MAX_DESCRIPTORS];
         let listing = File::open(AT_FDCWD, c"/proc/self/fd", sys::O_DIRECTORY)?;
         listing.each_entry(|name, _, _| {
-            let number = name.to_str().ok().and_then(|name| name.parse::<usize>().ok()).filter(|&number| number != listing.0 as usize);
+            let number = name
+                .to_str()
+                .ok()
+                .and_then(|name| name.parse::<usize>().ok())
+                .filter(|&number| number != listing.0 as usize);
             if let Some(descriptor) = number.and_then(|number| at_start.get_mut(number)) {
                 *descriptor = Descriptor::Foreign;
             }
@@ -64,7 +68,8 @@ impl Files {
         drop(listing);
         const DUPLICATE_CLOSE_ON_EXEC: usize = 1030;
         // SAFETY: takes no pointer.
-        let spares = [0, 1, 2].map(|descriptor| unsafe { syscall!(nr::FCNTL, descriptor, DUPLICATE_CLOSE_ON_EXEC, SPARE) } as i32);
+        let spares = [0, 1, 2]
+            .map(|descriptor| unsafe { syscall!(nr::FCNTL, descriptor, DUPLICATE_CLOSE_ON_EXEC, SPARE) } as i32);
         at_start[..3].fill(Descriptor::Standard);
         if session::set_up_with(setup::STANDARD_INPUT) {
             at_start[0] = Descriptor::Input(0);
@@ -147,7 +152,11 @@ impl Files {
     }
 
     pub fn status_of(&self, descriptor: Descriptor) -> Status {
-        if descriptor == Descriptor::Standard { self.output_status } else { self.input_status.with_size(self.input.len()) }
+        if descriptor == Descriptor::Standard {
+            self.output_status
+        } else {
+            self.input_status.with_size(self.input.len())
+        }
     }
 
     /// A call whose first argument is a descriptor, if it can be answered from memory.

@@ -16,11 +16,6 @@ const ALLOCATED: u8 = 2;
 const ORIGIN_BITS: u8 = 3;
 const FROM_MALLOC: u8 = 1;
 
-unsafe extern "C" {
-    fn malloc(size: usize) -> usize;
-    fn free(block: usize);
-}
-
 /// Lives outside the memory that is rewound.
 struct Heap {
     /// Start and size of each block that was allocated since the checkpoint, whether or not it still is.
@@ -47,7 +42,10 @@ pub fn watch() {
     {
         on_death(failed);
         // SAFETY: there is one thread.
-        unsafe { *HEAP.get() = sys::keep(Heap { blocks: List::new(MAX_BLOCKS), kept: List::new(MAX_BLOCKS), has_failed: false }) };
+        unsafe {
+            *HEAP.get() =
+                sys::keep(Heap { blocks: List::new(MAX_BLOCKS), kept: List::new(MAX_BLOCKS), has_failed: false })
+        };
     }
 }
 
@@ -78,9 +76,9 @@ pub fn prepare() -> bool {
     };
     // SAFETY: the header is inside the sanitizer's own block, and the replaced functions return nothing.
     unsafe {
-        let block = core::hint::black_box(malloc(1));
+        let block = core::hint::black_box(sys::malloc(1)) as usize;
         let [state, origin] = ((block - HEADER) as *const [u8; 2]).read_volatile();
-        free(block);
+        sys::free(block as *mut u8);
         // At each exit these would take the red zones off the globals for good.
         for name in [c"__asan_unregister_globals", c"__asan_unregister_elf_globals"] {
             patch::replace_function(sanitizer.symbol(name), do_nothing as _);
@@ -96,7 +94,11 @@ fn is_allocated(block: usize) -> bool {
 
 /// Makes the blocks that are in use now part of the checkpoint.
 pub fn keep() {
-    let (Some(heap), Some(size_of)) = (heap(), optional!("__sanitizer_get_allocated_size" as extern "C" fn(usize) -> usize)) else { return };
+    let (Some(heap), Some(size_of)) =
+        (heap(), optional!("__sanitizer_get_allocated_size" as extern "C" fn(usize) -> usize))
+    else {
+        return;
+    };
     heap.blocks.sort_unstable();
     for same in heap.blocks.chunk_by(|a, b| a.0 == b.0).filter(|same| is_allocated(same[0].0)) {
         heap.kept.push((same[0].0, size_of(same[0].0)));
@@ -124,7 +126,7 @@ pub fn free_all() -> bool {
             unsafe {
                 let origin = (block - HEADER + 1) as *mut u8;
                 origin.write_volatile(origin.read_volatile() & !ORIGIN_BITS | FROM_MALLOC);
-                free(block);
+                sys::free(block as *mut u8);
             }
         }
     }

@@ -33,7 +33,13 @@ fn set_break(end: usize) -> usize {
 impl Mappings {
     pub fn new() -> Self {
         let end = set_break(0);
-        Self { made: List::new(MAX_MAPPINGS), first_break: end, program_break: end, real_break: end, lowest_real_break: end }
+        Self {
+            made: List::new(MAX_MAPPINGS),
+            first_break: end,
+            program_break: end,
+            real_break: end,
+            lowest_real_break: end,
+        }
     }
 
     /// Makes what is there now part of the checkpoint.

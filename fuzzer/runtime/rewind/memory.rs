@@ -41,7 +41,12 @@ struct Mapping {
 
 impl Snapshot {
     pub fn new() -> Self {
-        Self { regions: List::new(MAX_REGIONS), copies: sys::allocate(MAX_COPIED), used: 0, maps: sys::allocate(MAX_MAPS_TEXT) }
+        Self {
+            regions: List::new(MAX_REGIONS),
+            copies: sys::allocate(MAX_COPIED),
+            used: 0,
+            maps: sys::allocate(MAX_MAPS_TEXT),
+        }
     }
 
     /// `stack` is the lowest address in use on the program's stack. Returns whether everything could be saved.
@@ -79,20 +84,30 @@ impl Snapshot {
             return self.copy(range);
         }
         let region = Region { start: pages.start, len: pages.len(), copy: core::ptr::null(), copy_len: 0 };
-        self.copy(range.start..pages.start) && self.copy(pages.end..range.end) && back_with_copy(pages, mapping).is_some() && self.regions.push(region)
+        self.copy(range.start..pages.start)
+            && self.copy(pages.end..range.end)
+            && back_with_copy(pages, mapping).is_some()
+            && self.regions.push(region)
     }
 
     fn copy(&mut self, range: Range<usize>) -> bool {
         // SAFETY: the range is mapped and readable.
         let live = unsafe { core::slice::from_raw_parts(range.start as *const u8, range.len()) };
-        let zeros = live.rchunks(64).take_while(|chunk| chunk.iter().fold(0, |any, byte| any | byte) == 0).map(<[u8]>::len);
+        let zeros =
+            live.rchunks(64).take_while(|chunk| chunk.iter().fold(0, |any, byte| any | byte) == 0).map(<[u8]>::len);
         let live = &live[..live.len() - zeros.sum::<usize>()];
         // With the same place in a cache line, the copy is faster.
         self.used = self.used.next_multiple_of(64) + range.start % 64;
         let Some(copy) = self.copies.get_mut(self.used..self.used + live.len()) else { return false };
         copy.copy_from_slice(live);
         self.used += live.len();
-        range.is_empty() || self.regions.push(Region { start: range.start, len: range.len(), copy: copy.as_ptr(), copy_len: live.len() })
+        range.is_empty()
+            || self.regions.push(Region {
+                start: range.start,
+                len: range.len(),
+                copy: copy.as_ptr(),
+                copy_len: live.len(),
+            })
     }
 
     /// Where the copy has `old` and memory now has `new`, makes `new` part of the snapshot.
@@ -100,7 +115,8 @@ impl Snapshot {
     pub fn keep_change(&mut self, old: [u32; 2], new: [u32; 2]) {
         for region in self.regions.iter().filter(|region| !region.copy.is_null()) {
             for offset in (region.start.wrapping_neg() % 8..region.copy_len.saturating_sub(7)).step_by(8) {
-                let (copy, live) = (region.copy.wrapping_add(offset).cast::<[u32; 2]>(), (region.start + offset) as *const [u32; 2]);
+                let (copy, live) =
+                    (region.copy.wrapping_add(offset).cast::<[u32; 2]>(), (region.start + offset) as *const [u32; 2]);
                 // SAFETY: both are aligned, and inside the region.
                 unsafe {
                     if copy.read() == old && live.read() == new {
@@ -167,7 +183,8 @@ fn back_with_copy(pages: Range<usize>, mapping: &Mapping) -> Option<()> {
                 at += len;
             }
         }
-        let remap = || syscall!(nr::MMAP, pages.start, pages.len(), mapping.protection, PRIVATE_FIXED_NORESERVE, file.0, 0) > 0;
+        let remap =
+            || syscall!(nr::MMAP, pages.start, pages.len(), mapping.protection, PRIVATE_FIXED_NORESERVE, file.0, 0) > 0;
         (is_blank || is_whole && remap()).then_some(())
     }
 }

@@ -179,7 +179,13 @@ extern "C" fn between_runs(status: i32) -> ! {
     }
     let ending = if slot::is_too_heavy() { ending::OVER_MEMORY } else { ending::EXITED };
     let early_cost = state.early_hits.iter().map(|hit| u32::from(hit.count())).sum();
-    let goes_on = slot::finish(SlotResult { ending, code: status as u8, flags: result::REWOUND, cost: early_cost, ..SlotResult::default() });
+    let goes_on = slot::finish(SlotResult {
+        ending,
+        code: status as u8,
+        flags: result::REWOUND,
+        cost: early_cost,
+        ..SlotResult::default()
+    });
 
     state.mappings.restore();
     state.memory.restore();

@@ -39,6 +39,13 @@ pub mod nr;
 pub use file::*;
 pub use memory::*;
 
+// The few things for which the runtime needs the target's own libc.
+unsafe extern "C" {
+    pub fn malloc(size: usize) -> *mut u8;
+    pub fn free(block: *mut u8);
+    pub fn __errno_location() -> *mut i32;
+}
+
 /// # Safety
 /// The arguments must be valid for the call.
 #[inline]

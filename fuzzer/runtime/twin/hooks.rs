@@ -65,7 +65,8 @@ unsafe extern "C" fn __sanitizer_cov_trace_switch(value: u64, table: *const u64)
         return;
     }
     // SAFETY: the compiler made the table.
-    let (cases, size) = unsafe { (core::slice::from_raw_parts(table.add(2), *table as usize), *table.add(1) as usize / 8) };
+    let (cases, size) =
+        unsafe { (core::slice::from_raw_parts(table.add(2), *table as usize), *table.add(1) as usize / 8) };
     let size = size.next_power_of_two().min(8);
     for case in cases.iter().take(MAX_CASES) {
         log::add(table.addr(), operands::CONSTANT, &value.to_le_bytes()[..size], &case.to_le_bytes()[..size]);
@@ -79,14 +80,17 @@ unsafe fn operand(start: *const u8, limit: usize, terminated: bool) -> &'static 
     }
     // SAFETY: the target is about to hand the same bytes to libc.
     unsafe {
-        let len = (0..limit.min(MAX_OPERAND)).take_while(|&index| !terminated || start.add(index).read_volatile() != 0).count();
+        let len = (0..limit.min(MAX_OPERAND))
+            .take_while(|&index| !terminated || start.add(index).read_volatile() != 0)
+            .count();
         core::slice::from_raw_parts(start, len)
     }
 }
 
 #[cold]
 fn log_bytes(site: usize, operands: u16, left: &[u8], right: &[u8]) {
-    let hash = left.iter().chain(right).fold(0u64, |hash, &byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3));
+    let hash =
+        left.iter().chain(right).fold(0u64, |hash, &byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3));
     if log::admits(site, hash) {
         log::add(site, operands, left, right);
     }

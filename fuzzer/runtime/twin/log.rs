@@ -47,10 +47,8 @@ pub fn wanted() -> bool {
 
 /// The same number in every process: the distance from the runtime, or for a site in a library, from libc.
 fn relative(site: usize) -> usize {
-    unsafe extern "C" {
-        fn __errno_location();
-    }
-    let [own, libc] = [relative as *const (), __errno_location as *const ()].map(|anchor| site.wrapping_sub(anchor.addr()) as isize);
+    let [own, libc] = [relative as *const (), crate::sys::__errno_location as *const ()]
+        .map(|anchor| site.wrapping_sub(anchor.addr()) as isize);
     (if own.unsigned_abs() < libc.unsigned_abs() { own } else { libc }) as usize
 }
 

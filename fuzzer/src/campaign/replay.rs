@@ -39,7 +39,13 @@ impl Replay {
         Self::start(Launch::new(folder.spec()?, &folder.builds(), sandbox), None, stop)
     }
 
-    pub fn of_command(program: &Path, arguments: &[OsString], limits: Limits, sandbox: Sandbox, stop: &Stop) -> Result<Self> {
+    pub fn of_command(
+        program: &Path,
+        arguments: &[OsString],
+        limits: Limits,
+        sandbox: Sandbox,
+        stop: &Stop,
+    ) -> Result<Self> {
         let builds = tempfile::Builder::new().prefix("squall-replay-").tempdir()?;
         let spec = target::install(program, arguments, limits, builds.path())?;
         Self::start(Launch::new(spec, builds.path(), sandbox), Some(builds), stop)
@@ -51,7 +57,8 @@ impl Replay {
     }
 
     pub fn run(&mut self, subject: &Subject) -> Result<Verdict> {
-        let mut attempts = if subject.finding.as_ref().is_some_and(|finding| !finding.reproducible) { FLAKY_ATTEMPTS } else { 1 };
+        let mut attempts =
+            if subject.finding.as_ref().is_some_and(|finding| !finding.reproducible) { FLAKY_ATTEMPTS } else { 1 };
         loop {
             let examination = self.examiner.examine(&mut self.target, &subject.case)?;
             let ending = examination.ending;

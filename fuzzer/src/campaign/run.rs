@@ -68,7 +68,12 @@ struct Watcher<'a> {
 }
 
 /// Calls `tell` with each event, and the name of its target. Returns the folders of the targets that ran.
-pub fn run(campaign: &Campaign, plan: &Plan, stop: &Stop, tell: &mut dyn FnMut(&str, Event)) -> Result<Vec<TargetFolder>> {
+pub fn run(
+    campaign: &Campaign,
+    plan: &Plan,
+    stop: &Stop,
+    tell: &mut dyn FnMut(&str, Event),
+) -> Result<Vec<TargetFolder>> {
     let mut notes = Vec::new();
     let result = plan.request.prepare(campaign, plan.sandbox, &mut notes).and_then(|prepared| {
         notes.iter().for_each(|note| tell("", Event::Note(note)));
@@ -90,11 +95,24 @@ fn fuzz(prepared: Vec<Prepared>, plan: &Plan, stop: &Stop, tell: &mut dyn FnMut(
         channels.push((news, inputs, folder.progress()?));
         let exchange = Exchange::new(seeds, workers, to_store);
         let (started, starting, corpus_size) = Default::default();
-        targets.push(Fuzzing { folder, launch, is_rebuilt, dictionary, words, desk, exchange, workers, started, starting, corpus_size });
+        targets.push(Fuzzing {
+            folder,
+            launch,
+            is_rebuilt,
+            dictionary,
+            words,
+            desk,
+            exchange,
+            workers,
+            started,
+            starting,
+            corpus_size,
+        });
     }
     let (budget, workers_are_done) = (Budget::new(plan.runs), AtomicBool::new(false));
     // With a core for each worker, staying on it keeps the caches warm and harms nobody.
-    let cores = Some(process::allowed_cores()).filter(|cores| cores.len() == targets.iter().map(|target| target.workers).sum::<usize>());
+    let cores = Some(process::allowed_cores())
+        .filter(|cores| cores.len() == targets.iter().map(|target| target.workers).sum::<usize>());
     let mut cores = cores.into_iter().flatten();
     let rng_seed = plan.rng_seed;
 
@@ -127,7 +145,9 @@ fn fuzz(prepared: Vec<Prepared>, plan: &Plan, stop: &Stop, tell: &mut dyn FnMut(
             }
             Ok(())
         });
-        let join = |thread: thread::ScopedJoinHandle<_>| thread.join().unwrap_or_else(|_| Err(anyhow::anyhow!("internal error")));
+        let join = |thread: thread::ScopedJoinHandle<_>| {
+            thread.join().unwrap_or_else(|_| Err(anyhow::anyhow!("internal error")))
+        };
         let mut results: Vec<_> = workers.into_iter().map(join).collect();
         workers_are_done.store(true, Relaxed);
         results.extend(writers.into_iter().map(join));
@@ -204,7 +224,10 @@ impl Fuzzing {
 impl Watcher<'_> {
     fn update(&mut self, plan: &Plan, stop: &Stop, is_last: bool, tell: &mut dyn FnMut(&str, Event)) -> Result<()> {
         let (name, tallies) = (self.fuzzing.folder.name(), self.fuzzing.exchange.tallies());
-        let slowest = tallies.iter().filter_map(|tally| Some((tally.mode?, tally.mode_reason.clone()))).max_by_key(|(_, reason)| reason.is_some());
+        let slowest = tallies
+            .iter()
+            .filter_map(|tally| Some((tally.mode?, tally.mode_reason.clone())))
+            .max_by_key(|(_, reason)| reason.is_some());
         let (Some(started), Some((mode, mode_reason))) = (self.fuzzing.started.get(), slowest) else { return Ok(()) };
         if let Some(reason) = mode_reason.as_ref().filter(|_| self.is_announced && mode != self.now.mode) {
             tell(&name, Event::Note(&format!("{name} now runs in {} mode, because {reason}", name_of(mode))));

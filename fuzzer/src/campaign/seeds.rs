@@ -26,7 +26,8 @@ pub fn list(roots: &[PathBuf], notes: &mut Vec<String>) -> Result<Vec<SeedFile>>
                 Err(error) if error.loop_ancestor().is_some() => continue,
                 Err(error) => {
                     let path = error.path().unwrap_or(root).display().to_string();
-                    return Err(error.into_io_error().unwrap_or(std::io::ErrorKind::Other.into())).context(format!("cannot read the seed {path}"));
+                    return Err(error.into_io_error().unwrap_or(std::io::ErrorKind::Other.into()))
+                        .context(format!("cannot read the seed {path}"));
                 }
                 Ok(entry) => entry,
             };
@@ -48,7 +49,12 @@ pub fn list(roots: &[PathBuf], notes: &mut Vec<String>) -> Result<Vec<SeedFile>>
 pub fn queue(corpus: &Path, seeds: &[SeedFile], max_len: usize, notes: &mut Vec<String>) -> Result<Vec<Seed>> {
     let (fitting, large): (Vec<_>, Vec<_>) = seeds.iter().partition(|seed| seed.len <= max_len as u64);
     let skipped = large.iter().map(|seed| {
-        format!("skipped the seed {}: its {} is over --max-len, {}", seed.path.display(), ByteSize(seed.len), ByteSize(max_len as u64))
+        format!(
+            "skipped the seed {}: its {} is over --max-len, {}",
+            seed.path.display(),
+            ByteSize(seed.len),
+            ByteSize(max_len as u64)
+        )
     });
     name_some(skipped.collect(), "seeds", notes);
     let saved = if corpus.exists() { list(&[corpus.into()], notes)? } else { Vec::new() };
@@ -69,10 +75,18 @@ pub fn read_dictionaries(paths: &[PathBuf], notes: &mut Vec<String>) -> Result<V
             continue;
         }
         let mut text = Vec::new();
-        std::io::copy(&mut std::io::Read::take(File::open(path).with_context(cannot)?, MAX_DICTIONARY + 1), &mut text).with_context(cannot)?;
-        ensure!(text.len() as u64 <= MAX_DICTIONARY, "the dictionary {} is larger than {}", path.display(), ByteSize(MAX_DICTIONARY));
+        std::io::copy(&mut std::io::Read::take(File::open(path).with_context(cannot)?, MAX_DICTIONARY + 1), &mut text)
+            .with_context(cannot)?;
+        ensure!(
+            text.len() as u64 <= MAX_DICTIONARY,
+            "the dictionary {} is larger than {}",
+            path.display(),
+            ByteSize(MAX_DICTIONARY)
+        );
         let dictionary = dictionary::parse(&text);
-        let bad = dictionary.bad_lines.iter().map(|(line, reason)| format!("skipped line {line} of the dictionary, {}:{line}: {reason}", path.display()));
+        let bad = dictionary.bad_lines.iter().map(|(line, reason)| {
+            format!("skipped line {line} of the dictionary, {}:{line}: {reason}", path.display())
+        });
         name_some(bad.collect(), "lines", notes);
         if dictionary.tokens.is_empty() {
             notes.push(format!("the dictionary {} has no valid token", path.display()));

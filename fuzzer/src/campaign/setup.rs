@@ -48,7 +48,12 @@ impl Request {
         }
     }
 
-    pub(super) fn prepare(&self, campaign: &Campaign, sandbox: Sandbox, notes: &mut Vec<String>) -> Result<Vec<Prepared>> {
+    pub(super) fn prepare(
+        &self,
+        campaign: &Campaign,
+        sandbox: Sandbox,
+        notes: &mut Vec<String>,
+    ) -> Result<Vec<Prepared>> {
         let seed_files = seeds::list(&self.seeds, notes)?;
         let tokens = seeds::read_dictionaries(&self.dictionaries, notes)?;
         let folders = match &self.targets {
@@ -60,11 +65,18 @@ impl Request {
             let limits = self.limits(old.as_ref());
             let spec = match (&self.targets, &old) {
                 // The same command resumes even if the build folder has gone.
-                (Requested::Command(program, _), Some(old)) if !program.exists() && *old.origin == *std::path::absolute(program)? => {
-                    notes.push(format!("{} has gone, so the campaign's copy runs, with the arguments that it had", program.display()));
+                (Requested::Command(program, _), Some(old))
+                    if !program.exists() && *old.origin == *std::path::absolute(program)? =>
+                {
+                    notes.push(format!(
+                        "{} has gone, so the campaign's copy runs, with the arguments that it had",
+                        program.display()
+                    ));
                     TargetSpec { limits, ..old.clone() }
                 }
-                (Requested::Command(program, arguments), _) => target::install(program, arguments, limits, &folder.builds())?,
+                (Requested::Command(program, arguments), _) => {
+                    target::install(program, arguments, limits, &folder.builds())?
+                }
                 (Requested::Names(_), _) => TargetSpec { limits, ..folder.spec()? },
             };
             let is_rebuilt = old.is_some_and(|old| old.build != spec.build);
@@ -96,7 +108,14 @@ pub(super) fn named(campaign: &Campaign, names: &[OsString]) -> Result<Vec<Targe
     }
     if let Some(unknown) = names.iter().find(|name| !all.iter().any(|folder| folder.file_name() == *name)) {
         let known: Vec<_> = all.iter().map(TargetFolder::name).collect();
-        bail!("the campaign has no target named {}, only {}. A new one goes after `--`", unknown.display(), known.join(", "));
+        bail!(
+            "the campaign has no target named {}, only {}. A new one goes after `--`",
+            unknown.display(),
+            known.join(", ")
+        );
     }
-    Ok(all.into_iter().filter(|folder| names.is_empty() || names.iter().any(|name| name == folder.file_name())).collect())
+    Ok(all
+        .into_iter()
+        .filter(|folder| names.is_empty() || names.iter().any(|name| name == folder.file_name()))
+        .collect())
 }

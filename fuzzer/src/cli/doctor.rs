@@ -23,11 +23,14 @@ pub(super) fn run() -> Result<Exit> {
     let clang = Clang::find();
     let version = clang.as_ref().ok().and_then(Clang::version);
     let install = |packages: &str| format!("sudo apt-get install {packages}");
-    let [namespaces, landlock] = [Sandbox::Namespaces, Sandbox::Landlock].map(|tier| tier.try_out().map(|()| "works".to_string()));
+    let [namespaces, landlock] =
+        [Sandbox::Namespaces, Sandbox::Landlock].map(|tier| tier.try_out().map(|()| "works".to_string()));
     let has_no_sandbox = namespaces.is_err() && landlock.is_err();
     let squall = std::env::current_exe()?;
     let folder = text::quoted(squall.parent().unwrap_or(&squall));
-    let on_path = |name: &str| which::which(name).map(|path| path.display().to_string()).with_context(|| format!("{name} is not on the path"));
+    let on_path = |name: &str| {
+        which::which(name).map(|path| path.display().to_string()).with_context(|| format!("{name} is not on the path"))
+    };
 
     let checks = [
         Check {
@@ -90,13 +93,18 @@ fn sanitizer(without_sandbox: bool) -> Result<String> {
     let folder = tempfile::tempdir()?;
     std::fs::write(folder.path().join("check.c"), HARNESS)?;
     std::fs::write(folder.path().join("input"), "x")?;
-    let squall = |arguments: &[&str]| Command::new(std::env::current_exe()?).args(arguments).current_dir(&folder).output();
+    let squall =
+        |arguments: &[&str]| Command::new(std::env::current_exe()?).args(arguments).current_dir(&folder).output();
     let complaint = |errors: &[u8]| String::from_utf8_lossy(errors).lines().take(2).collect::<Vec<_>>().join(" ");
 
     let built = squall(&["cc", "-fsanitize=fuzzer", "check.c", "-o", "check"])?;
     ensure!(built.status.success(), "{}", complaint(&built.stderr));
     let sandbox: &[&str] = if without_sandbox { &["--no-sandbox"] } else { &[] };
     let replayed = squall(&[&["replay", "input"], sandbox, &["--", "./check"]].concat())?;
-    ensure!(String::from_utf8_lossy(&replayed.stdout).contains("heap-buffer-overflow"), "it missed an overflow. {}", complaint(&replayed.stderr));
+    ensure!(
+        String::from_utf8_lossy(&replayed.stdout).contains("heap-buffer-overflow"),
+        "it missed an overflow. {}",
+        complaint(&replayed.stderr)
+    );
     Ok("AddressSanitizer caught a planted overflow".into())
 }

@@ -49,7 +49,11 @@ pub fn list(folders: &[TargetFolder]) -> Result<Vec<Listed>> {
     let mut listed = Vec::new();
     for folder in folders {
         let findings = folder.findings()?;
-        let entry = |finding: &Finding| Listed { folder: folder.clone(), finding: finding.clone(), files: findings.case_files(&finding.id) };
+        let entry = |finding: &Finding| Listed {
+            folder: folder.clone(),
+            finding: finding.clone(),
+            files: findings.case_files(&finding.id),
+        };
         listed.extend(findings.all().map(entry));
     }
     listed.sort_by_cached_key(|Listed { finding, .. }| {
@@ -60,7 +64,8 @@ pub fn list(folders: &[TargetFolder]) -> Result<Vec<Listed>> {
 
 /// By its id, or as much of that as tells it from the others.
 pub fn find<'a>(listed: &'a [Listed], id: &str) -> Result<Option<&'a Listed>> {
-    let mut matches = listed.iter().filter(|listed| !id.is_empty() && listed.finding.id.starts_with(&id.to_ascii_lowercase()));
+    let mut matches =
+        listed.iter().filter(|listed| !id.is_empty() && listed.finding.id.starts_with(&id.to_ascii_lowercase()));
     match (matches.next(), matches.next()) {
         (Some(one), Some(other)) => bail!("{id} could be {} or {}", one.finding.id, other.finding.id),
         (found, _) => Ok(found),
@@ -71,9 +76,18 @@ pub fn table(listed: &[Listed]) -> String {
     let has_several = listed.iter().any(|other| other.folder.name() != listed[0].folder.name());
     let row = |Listed { folder, finding, .. }: &Listed| {
         let diagnosis = &finding.diagnosis;
-        let place = diagnosis.place().map(|(file, line)| format!(" ({}:{line})", file.rsplit('/').next().unwrap_or(file)));
+        let place =
+            diagnosis.place().map(|(file, line)| format!(" ({}:{line})", file.rsplit('/').next().unwrap_or(file)));
         let title = format!("{}{}", diagnosis.title, place.unwrap_or_default());
-        [finding.id.clone(), folder.name(), name_of(diagnosis.kind), name_of(diagnosis.severity), name_of(finding.state), text::number(finding.count), title]
+        [
+            finding.id.clone(),
+            folder.name(),
+            name_of(diagnosis.kind),
+            name_of(diagnosis.severity),
+            name_of(finding.state),
+            text::number(finding.count),
+            title,
+        ]
     };
     let header = ["ID", "TARGET", "KIND", "SEVERITY", "STATE", "COUNT", "TITLE"].map(String::from);
     let mut rows: Vec<Vec<_>> = [header].into_iter().chain(listed.iter().map(row)).map(Vec::from).collect();

@@ -26,7 +26,11 @@ impl Existing {
 
     /// The option that another command needs to find the same campaign.
     pub fn as_option(&self) -> String {
-        if self.campaign.as_os_str() == DEFAULT_CAMPAIGN { String::new() } else { format!(" -C {}", super::text::quoted(&self.campaign)) }
+        if self.campaign.as_os_str() == DEFAULT_CAMPAIGN {
+            String::new()
+        } else {
+            format!(" -C {}", super::text::quoted(&self.campaign))
+        }
     }
 }
 
@@ -96,9 +100,15 @@ mod tests {
 
     #[test]
     fn times_and_sizes_read_as_people_write_them() {
-        assert_eq!(["30", "0.5", "1.5s", "2m", "250ms"].map(|text| duration(text).unwrap().as_millis()), [30_000, 500, 1500, 120_000, 250]);
+        assert_eq!(
+            ["30", "0.5", "1.5s", "2m", "250ms"].map(|text| duration(text).unwrap().as_millis()),
+            [30_000, 500, 1500, 120_000, 250]
+        );
         assert!(["0", "-1", "soon", "nan", "1e30", ""].iter().all(|text| duration(text).is_err()));
-        assert_eq!(["100", "4k", "1M", "1MiB", "1 MB"].map(|text| size(text).unwrap()), [100, 4096, 1 << 20, 1 << 20, 1_000_000]);
+        assert_eq!(
+            ["100", "4k", "1M", "1MiB", "1 MB"].map(|text| size(text).unwrap()),
+            [100, 4096, 1 << 20, 1 << 20, 1_000_000]
+        );
         assert!(max_len("65M").is_err() && max_len("0").is_err() && memory("2048").is_err());
     }
 }

@@ -26,7 +26,9 @@ impl Display {
 
     pub fn show(&mut self, target: &str, event: Event) {
         let seconds = self.start.elapsed().as_secs_f64();
-        let about = |finding: &Finding| format!("{} {}: {}", name_of(finding.diagnosis.kind), finding.id, finding.diagnosis.title);
+        let about = |finding: &Finding| {
+            format!("{} {}: {}", name_of(finding.diagnosis.kind), finding.id, finding.diagnosis.title)
+        };
         let text = match event {
             Event::Started(progress) => {
                 self.due.insert(target.into(), seconds + if self.is_terminal { 0.0 } else { 1.0 });
@@ -52,7 +54,9 @@ impl Display {
                 format!("{target}: {}", line(progress))
             }
             Event::Note(note) => format!("Note: {note}"),
-            Event::Finding(finding) if finding.state == State::Regressed => format!("[{seconds:.1}s] Regressed: {}", about(finding)),
+            Event::Finding(finding) if finding.state == State::Regressed => {
+                format!("[{seconds:.1}s] Regressed: {}", about(finding))
+            }
             Event::Finding(finding) => format!("[{seconds:.1}s] New {}", about(finding)),
             Event::Fixed(finding) => format!("[{seconds:.1}s] Fixed: {}", about(finding)),
         };
@@ -68,7 +72,11 @@ impl Display {
 }
 
 fn line(progress: &Progress) -> String {
-    let stability = if progress.stability < 0.995 { format!(", stability {:.0}%", progress.stability * 100.0) } else { String::new() };
+    let stability = if progress.stability < 0.995 {
+        format!(", stability {:.0}%", progress.stability * 100.0)
+    } else {
+        String::new()
+    };
     format!(
         "{}, {} runs ({}/s), {}, corpus {}{stability}",
         text::time(progress.elapsed_seconds),

@@ -48,7 +48,8 @@ enum Item<'a> {
 
 impl Replay {
     pub(super) fn run(self) -> Result<Exit> {
-        let needs_campaign = self.command.is_empty() || Campaign::is_in(&self.campaign.campaign) || self.subjects.is_empty();
+        let needs_campaign =
+            self.command.is_empty() || Campaign::is_in(&self.campaign.campaign) || self.subjects.is_empty();
         let folders = if needs_campaign { self.campaign.open()?.targets()? } else { Vec::new() };
         let listed = findings::list(&folders)?;
         // Another build stands for the target of the same name, or else for every target.
@@ -58,13 +59,16 @@ impl Replay {
         ensure!(!items.is_empty(), "there is nothing to replay");
 
         let (stop, sandbox) = (Stop::on_signals()?, self.confinement.choose()?);
-        let (mut running, mut results, mut exit) = (None::<(Option<String>, campaign::Replay)>, Vec::new(), Exit::Clean);
+        let (mut running, mut results, mut exit) =
+            (None::<(Option<String>, campaign::Replay)>, Vec::new(), Exit::Clean);
         for item in &items {
             let folder = match item {
                 Item::Finding(listed) => Some(&listed.folder),
                 Item::File(_) if name.is_some() => namesake,
                 Item::File(_) if folders.len() == 1 => folders.first(),
-                Item::File(_) => bail!("the campaign has {} targets: name the one for the files after `--`", folders.len()),
+                Item::File(_) => {
+                    bail!("the campaign has {} targets: name the one for the files after `--`", folders.len())
+                }
             };
             let key = folder.map(TargetFolder::name);
             let replay = match &mut running {
@@ -72,7 +76,8 @@ impl Replay {
                 _ => {
                     let replay = match (self.command.split_first(), folder) {
                         (Some((program, arguments)), _) => {
-                            let limits = folder.map(TargetFolder::spec).transpose()?.map(|spec| spec.limits).unwrap_or_default();
+                            let limits =
+                                folder.map(TargetFolder::spec).transpose()?.map(|spec| spec.limits).unwrap_or_default();
                             campaign::Replay::of_command(program.as_ref(), arguments, limits, sandbox, &stop)?
                         }
                         (None, folder) => campaign::Replay::of_saved(folder.context("no target")?, sandbox, &stop)?,
@@ -83,7 +88,8 @@ impl Replay {
             let subject = item.load()?;
             let verdict = replay.run(&subject)?;
             let is_named = verdict.same.is_some() && !self.subjects.is_empty() && !matches!(self.fail_on, FailOn::None);
-            if is_named || verdict.same.iter().chain(&verdict.others).any(|bug| self.fail_on.counts(bug.diagnosis.kind)) {
+            if is_named || verdict.same.iter().chain(&verdict.others).any(|bug| self.fail_on.counts(bug.diagnosis.kind))
+            {
                 exit = Exit::Findings;
             }
             if self.json {
@@ -100,7 +106,10 @@ impl Replay {
 
     fn items<'a>(&self, listed: &'a [Listed], namesake: Option<&TargetFolder>) -> Result<Vec<Item<'a>>> {
         if self.subjects.is_empty() {
-            let mut all: Vec<_> = listed.iter().filter(|listed| namesake.is_none_or(|folder| folder.name() == listed.folder.name())).collect();
+            let mut all: Vec<_> = listed
+                .iter()
+                .filter(|listed| namesake.is_none_or(|folder| folder.name() == listed.folder.name()))
+                .collect();
             all.sort_by_key(|listed| listed.folder.name());
             return Ok(all.into_iter().map(Item::Finding).collect());
         }
@@ -108,11 +117,17 @@ impl Replay {
         for subject in &self.subjects {
             if Path::new(subject).exists() {
                 for entry in walkdir::WalkDir::new(subject).follow_links(true).sort_by_file_name() {
-                    items.extend(Some(entry?).filter(|entry| entry.file_type().is_file()).map(|entry| Item::File(entry.into_path())));
+                    items.extend(
+                        Some(entry?)
+                            .filter(|entry| entry.file_type().is_file())
+                            .map(|entry| Item::File(entry.into_path())),
+                    );
                 }
             } else {
                 let found = findings::find(listed, &subject.to_string_lossy())?;
-                items.push(Item::Finding(found.with_context(|| format!("{} is neither a finding nor a file", subject.display()))?));
+                items.push(Item::Finding(
+                    found.with_context(|| format!("{} is neither a finding nor a file", subject.display()))?,
+                ));
             }
         }
         Ok(items)
@@ -122,11 +137,17 @@ impl Replay {
 impl Item<'_> {
     fn load(&self) -> Result<Subject> {
         Ok(match self {
-            Self::Finding(Listed { folder, finding, .. }) => {
-                Subject { name: finding.id.clone(), case: folder.findings()?.case(&finding.id)?, finding: Some(finding.clone()) }
-            }
+            Self::Finding(Listed { folder, finding, .. }) => Subject {
+                name: finding.id.clone(),
+                case: folder.findings()?.case(&finding.id)?,
+                finding: Some(finding.clone()),
+            },
             Self::File(path) => {
-                ensure!(path.metadata()?.len() <= MAX_INPUT as u64, "{} is over 64 MiB, the longest input", path.display());
+                ensure!(
+                    path.metadata()?.len() <= MAX_INPUT as u64,
+                    "{} is over 64 MiB, the longest input",
+                    path.display()
+                );
                 let input = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
                 Subject { name: path.display().to_string(), case: Case { input, earlier: Vec::new() }, finding: None }
             }
@@ -146,7 +167,8 @@ fn word(subject: &Subject, verdict: &Verdict) -> &'static str {
 }
 
 fn describe(subject: &Subject, verdict: &Verdict, in_full: bool) -> String {
-    let bugs = verdict.same.iter().chain(verdict.others.iter().filter(|_| verdict.same.is_none())).map(|bug| &bug.diagnosis);
+    let bugs =
+        verdict.same.iter().chain(verdict.others.iter().filter(|_| verdict.same.is_none())).map(|bug| &bug.diagnosis);
     let bugs: Vec<_> = bugs.map(|bug| if in_full { show::describe(bug) } else { bug.title.clone() }).collect();
     let was = subject.finding.as_ref().map_or("", |finding| &finding.diagnosis.title);
     let verdict = match (word(subject, verdict), verdict.ending) {
@@ -163,7 +185,9 @@ fn describe(subject: &Subject, verdict: &Verdict, in_full: bool) -> String {
 
 fn as_json(subject: &Subject, verdict: &Verdict) -> serde_json::Value {
     let bugs = verdict.same.iter().chain(&verdict.others).map(|bug| &bug.diagnosis);
-    let bugs: Vec<_> = bugs.map(|bug| json!({"kind": bug.kind, "title": bug.title, "message": bug.message, "frames": bug.frames})).collect();
+    let bugs: Vec<_> = bugs
+        .map(|bug| json!({"kind": bug.kind, "title": bug.title, "message": bug.message, "frames": bug.frames}))
+        .collect();
     let id = subject.finding.as_ref().map(|finding| &finding.id);
     json!({"id": id, "file": id.is_none().then_some(&subject.name), "verdict": word(subject, verdict), "failures": bugs})
 }

@@ -86,11 +86,22 @@ impl Run {
             None if Campaign::is_in(&session.campaign) => Requested::Names(self.names),
             None => match self.names.first().filter(|name| Path::new(name).exists()) {
                 Some(name) => bail!("a target goes after `--`: squall run -- {}", text::quoted(name)),
-                None => bail!("{} holds no campaign to resume. Name a target: squall run -- TARGET [ARGS]", session.campaign.display()),
+                None => bail!(
+                    "{} holds no campaign to resume. Name a target: squall run -- TARGET [ARGS]",
+                    session.campaign.display()
+                ),
             },
         };
         let timeout_ms = self.timeout.map(|timeout| timeout.as_millis() as u64);
-        session.fuzz(Request { targets, seeds: self.seeds, dictionaries: self.dictionaries, timeout_ms, memory: self.memory, max_len: self.max_len, mode: self.mode })
+        session.fuzz(Request {
+            targets,
+            seeds: self.seeds,
+            dictionaries: self.dictionaries,
+            timeout_ms,
+            memory: self.memory,
+            max_len: self.max_len,
+            mode: self.mode,
+        })
     }
 }
 
@@ -122,9 +133,17 @@ impl Session {
             None => text::print("No findings."),
             Some(first) => {
                 let option = Existing { campaign: self.campaign }.as_option();
-                text::print(&format!("{}\n\nSee one with: squall show{option} {}", findings::table(&listed), first.finding.id))
+                text::print(&format!(
+                    "{}\n\nSee one with: squall show{option} {}",
+                    findings::table(&listed),
+                    first.finding.id
+                ))
             }
         };
-        Ok(if listed.iter().any(|listed| fail_on.counts(listed.finding.diagnosis.kind)) { Exit::Findings } else { Exit::Clean })
+        Ok(if listed.iter().any(|listed| fail_on.counts(listed.finding.diagnosis.kind)) {
+            Exit::Findings
+        } else {
+            Exit::Clean
+        })
     }
 }

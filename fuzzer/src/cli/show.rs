@@ -24,7 +24,8 @@ pub struct Show {
 impl Show {
     pub(super) fn run(self) -> Result<Exit> {
         let all = findings::list(&self.campaign.open()?.targets()?)?;
-        let listed = findings::find(&all, &self.id)?.with_context(|| format!("there is no finding {}: `squall findings` lists them", self.id))?;
+        let listed = findings::find(&all, &self.id)?
+            .with_context(|| format!("there is no finding {}: `squall findings` lists them", self.id))?;
         let (finding, store) = (&listed.finding, listed.folder.findings()?);
         let output = String::from_utf8_lossy(&store.output(&finding.id)).into_owned();
         if self.json {
@@ -35,18 +36,43 @@ impl Show {
         }
         let facts = [
             ("finding", format!("{} in {}", finding.id, listed.folder.name())),
-            ("kind", format!("{}, {} severity, {}", name_of(finding.diagnosis.kind), name_of(finding.diagnosis.severity), name_of(finding.state))),
-            ("seen", format!("{}, from {} to {}", text::count(finding.count as usize, "time"), finding.first_seen, finding.last_seen)),
+            (
+                "kind",
+                format!(
+                    "{}, {} severity, {}",
+                    name_of(finding.diagnosis.kind),
+                    name_of(finding.diagnosis.severity),
+                    name_of(finding.state)
+                ),
+            ),
+            (
+                "seen",
+                format!(
+                    "{}, from {} to {}",
+                    text::count(finding.count as usize, "time"),
+                    finding.first_seen,
+                    finding.last_seen
+                ),
+            ),
             ("reproduces", if finding.reproducible { "every time" } else { "only sometimes" }.into()),
         ];
-        let mut sections = vec![describe(&finding.diagnosis), text::table(&facts.map(|(name, value)| vec![name.into(), value]))];
+        let mut sections =
+            vec![describe(&finding.diagnosis), text::table(&facts.map(|(name, value)| vec![name.into(), value]))];
         if let Some((input, earlier)) = listed.files.split_last() {
             if !earlier.is_empty() {
-                let paths: String = earlier.iter().take(SHOWN_LINES).map(|path| format!("\n  {}", path.display())).collect();
-                sections.push(format!("The same process has to run {} first:{paths}", text::count(earlier.len(), "other input")));
+                let paths: String =
+                    earlier.iter().take(SHOWN_LINES).map(|path| format!("\n  {}", path.display())).collect();
+                sections.push(format!(
+                    "The same process has to run {} first:{paths}",
+                    text::count(earlier.len(), "other input")
+                ));
             }
             let bytes = store.case(&finding.id)?.input;
-            sections.push(format!("Input, {}: {}\n{}", text::count(bytes.len(), "byte"), input.display(), dump(&bytes)).trim_end().into());
+            sections.push(
+                format!("Input, {}: {}\n{}", text::count(bytes.len(), "byte"), input.display(), dump(&bytes))
+                    .trim_end()
+                    .into(),
+            );
         }
         sections.extend(own_output(&output));
         sections.push(format!("Replay it with: squall replay{} {}", self.campaign.as_option(), finding.id));
@@ -72,13 +98,19 @@ fn stack(frames: &[Frame]) -> impl Iterator<Item = String> {
         let line = frame.line.map(|line| format!(":{line}")).unwrap_or_default();
         format!("    #{index} {} at {}{line}", frame.function, frame.file.as_deref().unwrap_or("?"))
     };
-    frames.iter().enumerate().take(SHOWN_FRAMES).map(line).chain((frames.len() > SHOWN_FRAMES).then(|| "    ...".into()))
+    frames
+        .iter()
+        .enumerate()
+        .take(SHOWN_FRAMES)
+        .map(line)
+        .chain((frames.len() > SHOWN_FRAMES).then(|| "    ...".into()))
 }
 
 fn dump(bytes: &[u8]) -> String {
     let row = |(index, row): (usize, &[u8])| {
         let hex: String = row.iter().map(|byte| format!("{byte:02x} ")).collect();
-        let plain: String = row.iter().map(|&byte| if byte == b' ' || byte.is_ascii_graphic() { byte.into() } else { '.' }).collect();
+        let plain: String =
+            row.iter().map(|&byte| if byte == b' ' || byte.is_ascii_graphic() { byte.into() } else { '.' }).collect();
         format!("  {:04x}  {hex:48} {plain}\n", index * 16)
     };
     let rows: String = bytes[..bytes.len().min(SHOWN_BYTES)].chunks(16).enumerate().map(row).collect();
@@ -88,7 +120,9 @@ fn dump(bytes: &[u8]) -> String {
 /// The end of what the target printed before any sanitizer's report, which the stacks above already tell.
 fn own_output(output: &str) -> Option<String> {
     let starts_report = Regex::new(r"^(={20,}$|==\d+==)|: runtime error: ").expect("the pattern is valid");
-    let lines: Vec<_> = output.lines().take_while(|line| !starts_report.is_match(line)).filter(|line| !line.is_empty()).collect();
-    let shown: String = lines[lines.len().saturating_sub(SHOWN_LINES)..].iter().map(|line| format!("\n  | {line:.300}")).collect();
+    let lines: Vec<_> =
+        output.lines().take_while(|line| !starts_report.is_match(line)).filter(|line| !line.is_empty()).collect();
+    let shown: String =
+        lines[lines.len().saturating_sub(SHOWN_LINES)..].iter().map(|line| format!("\n  | {line:.300}")).collect();
     (!shown.is_empty()).then(|| format!("The target printed:{shown}"))
 }

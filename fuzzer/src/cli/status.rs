@@ -1,8 +1,8 @@
 //! `squall status`
 
+use super::Exit;
 use super::options::Existing;
 use super::text::{self, count, number};
-use super::Exit;
 use crate::model::{Progress, name_of};
 use anyhow::Result;
 use serde::Serialize;
@@ -67,10 +67,17 @@ fn describe(target: &TargetStatus) -> String {
     let progress = &target.progress;
     let speed = number(progress.executions_per_second as u64);
     let rows = [
-        ("mode", name_of(progress.mode) + &progress.mode_reason.as_ref().map(|reason| format!(", because {reason}")).unwrap_or_default()),
+        (
+            "mode",
+            name_of(progress.mode)
+                + &progress.mode_reason.as_ref().map(|reason| format!(", because {reason}")).unwrap_or_default(),
+        ),
         ("workers", format!("{}, sandbox: {}", progress.workers, progress.sandbox)),
         ("time", text::time(progress.elapsed_seconds)),
-        ("runs", format!("{} ({speed} a second, {:.0} bytes on average)", number(progress.executions), progress.mean_length)),
+        (
+            "runs",
+            format!("{} ({speed} a second, {:.0} bytes on average)", number(progress.executions), progress.mean_length),
+        ),
         ("edges", format!("{} of {}", number(progress.edges), number(progress.total_edges))),
         ("stability", format!("{:.1}%", progress.stability * 100.0)),
         ("twin", format!("{:.0}% of the time", progress.twin_share * 100.0)),

@@ -38,7 +38,7 @@ impl Costs {
     }
 
     /// Edge counters wrap at 256, so a long loop looks short. The twin's count of comparisons does not wrap.
-    pub fn from_comparisons(self, comparisons: u32) -> u64 {
+    pub fn of_comparisons(self, comparisons: u32) -> u64 {
         self.per_run + PER_EDGE_TAKEN * u64::from(comparisons)
     }
 
@@ -52,7 +52,8 @@ impl Costs {
         match outcome.ending {
             Ending::TimedOut | Ending::OverMemory => 1000 * MILLISECOND,
             _ if !outcome.uneventful => TWIN_INCIDENT,
-            _ => Self::in_twin(self.from_comparisons(outcome.cost) + u64::from(outcome.was_forked) * FORK).saturating_sub(expected),
+            _ => Self::in_twin(self.of_comparisons(outcome.cost) + u64::from(outcome.was_forked) * FORK)
+                .saturating_sub(expected),
         }
     }
 }

@@ -86,7 +86,11 @@ impl Coverage {
         if second != third {
             for (run, other) in [(second, third), (third, second)] {
                 for hit in run.iter().filter(|hit| class(hit.count()) != class(count_in(other, hit.edge()))) {
-                    if self.edges.get_mut(hit.edge()).is_some_and(|edge| !std::mem::replace(&mut edge.is_unstable, true)) {
+                    if self
+                        .edges
+                        .get_mut(hit.edge())
+                        .is_some_and(|edge| !std::mem::replace(&mut edge.is_unstable, true))
+                    {
                         self.unstable += 1;
                         self.cover(hit.edge());
                     }

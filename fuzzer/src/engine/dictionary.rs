@@ -39,7 +39,9 @@ fn token(line: &[u8]) -> Result<Vec<u8>, &'static str> {
             [] if token.len() > MAX_TOKEN => return Err("the value is longer than 1024 bytes"),
             [] => return Ok(token),
             [b'\\', escaped @ (b'\\' | b'"'), ..] => (*escaped, 2),
-            [b'\\', b'x' | b'X', high, low, ..] if let Some((high, low)) = hex(high).zip(hex(low)) => ((high * 16 + low) as u8, 4),
+            [b'\\', b'x' | b'X', high, low, ..] if let Some((high, low)) = hex(high).zip(hex(low)) => {
+                ((high * 16 + low) as u8, 4)
+            }
             [b'\\', b'n', ..] => (b'\n', 2),
             [b'\\', b'r', ..] => (b'\r', 2),
             [b'\\', b't', ..] => (b'\t', 2),
@@ -59,7 +61,9 @@ mod tests {
 
     #[test]
     fn reads_what_is_valid_and_numbers_what_is_not() {
-        let dictionary = parse(b"\xef\xbb\xbf# words\r\n\r\n\"a\"\r\n kw@2 = \"\\x00\\\"\\\\\" \r\nbare\r\n\"\\q\"\r\n\"\"\r\nx=\"z\"");
+        let dictionary = parse(
+            b"\xef\xbb\xbf# words\r\n\r\n\"a\"\r\n kw@2 = \"\\x00\\\"\\\\\" \r\nbare\r\n\"\\q\"\r\n\"\"\r\nx=\"z\"",
+        );
         assert_eq!(dictionary.tokens, [&b"a"[..], b"\0\"\\", b"z"]);
         assert_eq!(dictionary.bad_lines.iter().map(|(line, _)| *line).collect::<Vec<_>>(), [5, 6, 7]);
     }

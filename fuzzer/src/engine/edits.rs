@@ -1,7 +1,6 @@
 //! Mutations that LibAFL does not have. Most work near where the parent last changed, since that is where it reached
 //! something new, and a parser that stops at an error never sees a change beyond it.
 
-use super::knob;
 use super::pool::{self, State};
 use super::random::Choices;
 use super::tokens::Vocabulary;
@@ -51,8 +50,8 @@ impl Edit<'_> {
         let (len, focus) = (self.input.len(), self.focus.clone());
         let random = self.random();
         match random.under(16) {
-            n if (n as f64) < knob!("focus_end", 3) => focus.end,
-            n if (n as f64) < knob!("focus_near", 8) => (focus.start + random.under(focus.len() + 9)).saturating_sub(4),
+            0..3 => focus.end,
+            3..8 => (focus.start + random.under(focus.len() + 9)).saturating_sub(4),
             _ => random.under(len + 1),
         }
         .min(len)
@@ -183,7 +182,8 @@ impl Edit<'_> {
 
     fn graft_ending(&mut self, replace: bool) -> bool {
         let (at, entries) = (self.position(), self.state.corpus().count());
-        let [other, start, count] = [self.random().under(entries), self.random().next() as usize, self.random().size(256)];
+        let [other, start, count] =
+            [self.random().under(entries), self.random().next() as usize, self.random().size(256)];
         let other = pool::input(self.state, other);
         let from = start % other.len().max(1);
         let start = match at.checked_sub(1).map(|before| self.input[before]) {
@@ -198,7 +198,9 @@ impl Edit<'_> {
         if replace {
             let same_place = other.get(end).and_then(|&after| memchr::memchr(after, &self.input[at..]));
             range.end = same_place.map_or((at + count).min(self.input.len()), |found| at + found);
-        } else if let Some(found) = self.input.get(at).and_then(|&after| memchr::memchr(after, &other[end..other.len().min(end + 64)])) {
+        } else if let Some(found) =
+            self.input.get(at).and_then(|&after| memchr::memchr(after, &other[end..other.len().min(end + 64)]))
+        {
             end += found;
         }
         self.spare.clear();

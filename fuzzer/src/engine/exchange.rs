@@ -62,7 +62,14 @@ pub struct Exchange {
 impl Exchange {
     pub fn new(seeds: Vec<Seed>, workers: usize, to_store: Sender<Arc<[u8]>>) -> Self {
         let tallies = (0..workers).map(|_| Mutex::default()).collect();
-        Self { seeds, next_seed: AtomicUsize::new(0), verdicts: Mutex::default(), found: Mutex::default(), to_store, tallies }
+        Self {
+            seeds,
+            next_seed: AtomicUsize::new(0),
+            verdicts: Mutex::default(),
+            found: Mutex::default(),
+            to_store,
+            tallies,
+        }
     }
 
     pub fn tallies(&self) -> Vec<Tally> {

@@ -1,7 +1,6 @@
 //! Stacks random mutations, and learns which of them, and how many, work on this target.
 
 use super::edits::Edit;
-use super::knob;
 use super::pool::State;
 use super::random::Choices;
 use super::tokens::Vocabulary;
@@ -105,11 +104,11 @@ impl<const N: usize> Bandit<N> {
 
     fn learn(&mut self) {
         // Each choice starts with a few wins at the average rate, so that luck alone does not starve it.
-        let credit = knob!("credit", 4) as f32;
+        const CREDIT: f32 = 4.0;
         let average = (self.wins.iter().sum::<f32>() + 1.0) / (self.uses.iter().sum::<f32>() + 1.0);
         let weights: [f32; N] = std::array::from_fn(|choice| {
-            let rate = (self.wins[choice] + credit) / (self.uses[choice] * average + credit);
-            self.priors[choice] * rate.powf(knob!("greed", 1) as f32).clamp(0.1, 10.0)
+            let rate = (self.wins[choice] + CREDIT) / (self.uses[choice] * average + CREDIT);
+            self.priors[choice] * rate.clamp(0.1, 10.0)
         });
         let (total, mut below, mut start) = (weights.iter().sum::<f32>(), 0.0, 0);
         for (choice, weight) in weights.into_iter().enumerate() {
@@ -119,7 +118,7 @@ impl<const N: usize> Bandit<N> {
             start = end;
         }
         // Old results fade as new ones come, and not with time: a search that has levelled off keeps what it knows.
-        if self.wins.iter().sum::<f32>() > knob!("memory", 400) as f32 || self.uses.iter().any(|&uses| uses > 8e6) {
+        if self.wins.iter().sum::<f32>() > 400.0 || self.uses.iter().any(|&uses| uses > 8e6) {
             self.wins.iter_mut().chain(&mut self.uses).for_each(|count| *count *= 0.7);
         }
     }
@@ -144,7 +143,14 @@ impl Havoc {
 
     /// `focus` is where the parent last changed.
     #[inline]
-    pub fn mutate(&mut self, state: &mut State, vocabulary: &Vocabulary, parent: &[u8], mut focus: Range<usize>, max_len: usize) -> (&mut Vec<u8>, Recipe) {
+    pub fn mutate(
+        &mut self,
+        state: &mut State,
+        vocabulary: &Vocabulary,
+        parent: &[u8],
+        mut focus: Range<usize>,
+        max_len: usize,
+    ) -> (&mut Vec<u8>, Recipe) {
         // Most mutants may grow a little, and ever fewer by ever more.
         let doublings = state.rand_mut().under(1 << 30).trailing_zeros().min(20);
         state.set_max_size(max_len.min(parent.len() + ((GROWTH + parent.len() / 4) << (doublings * 2 / 3))));
@@ -157,17 +163,22 @@ impl Havoc {
             let operator = self.operators.draw(state.rand_mut());
             let applied = match &OPERATORS[operator].0 {
                 Operator::Stock(mutate) => mutate(state, &mut self.mutant),
-                Operator::Own(edit) => {
-                    edit(&mut Edit { state, input: self.mutant.as_mut(), vocabulary, focus: &mut focus, spare: &mut self.spare })
-                }
+                Operator::Own(edit) => edit(&mut Edit {
+                    state,
+                    input: self.mutant.as_mut(),
+                    vocabulary,
+                    focus: &mut focus,
+                    spare: &mut self.spare,
+                }),
             };
             recipe.operators |= u64::from(applied) << operator;
             (left, tries) = (left - usize::from(applied), tries + 1);
         }
         // No edge leads the way to a buffer's end, so a few mutants are stretched for no other reason.
-        if doublings >= 2 && state.rand_mut().one_in(knob!("stretch", 32) as usize) {
+        if doublings >= 2 && state.rand_mut().one_in(128) {
             state.set_max_size(max_len.min(parent.len() + (GROWTH << doublings)));
-            Edit { state, input: self.mutant.as_mut(), vocabulary, focus: &mut focus, spare: &mut self.spare }.stretch();
+            Edit { state, input: self.mutant.as_mut(), vocabulary, focus: &mut focus, spare: &mut self.spare }
+                .stretch();
         }
         self.mutant.as_mut().truncate(max_len);
         (self.mutant.as_mut(), recipe)
@@ -186,10 +197,5 @@ impl Havoc {
     pub fn learn(&mut self) {
         self.operators.learn();
         self.depths.learn();
-    }
-
-    pub fn dump(&self) {
-        eprintln!("ops {:?}", (0..OPERATORS.len()).map(|i| (i, self.operators.table.iter().filter(|&&c| c as usize == i).count())).collect::<Vec<_>>());
-        eprintln!("depths {:?}", (0..DEPTHS.len()).map(|i| self.depths.table.iter().filter(|&&c| c as usize == i).count()).collect::<Vec<_>>());
     }
 }

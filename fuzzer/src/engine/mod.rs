@@ -9,12 +9,13 @@ pub mod dictionary;
 mod edits;
 mod exchange;
 mod havoc;
+mod intake;
 mod operands;
 mod pool;
 mod random;
 mod schedule;
 mod seeding;
-mod shrink;
+mod stages;
 mod tokens;
 mod twin;
 mod worker;
@@ -22,12 +23,3 @@ mod worker;
 pub use exchange::{Budget, Exchange, Seed};
 pub use tokens::words_in;
 pub use worker::{Assignment, work};
-
-macro_rules! knob {
-    ($name:literal, $default:expr) => {{
-        static VALUE: std::sync::LazyLock<f64> =
-            std::sync::LazyLock::new(|| std::env::var(concat!("K_", $name)).map_or($default as f64, |v| v.parse().unwrap()));
-        *VALUE
-    }};
-}
-use knob;

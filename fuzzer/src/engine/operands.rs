@@ -1,7 +1,6 @@
 //! Input-to-state: where one side of a comparison is in the input, tries the other side there.
 
 use super::edits::splice;
-use super::knob;
 use super::random::Choices;
 use super::tokens::Vocabulary;
 use crate::abi::{Comparison, operands};
@@ -14,6 +13,8 @@ use std::hash::BuildHasher;
 
 /// Of the places where an operand appears, this many are tried.
 const MAX_PLACES: usize = 8;
+/// A comparison is always tried this many times, and after that ever more rarely.
+const PATIENCE: usize = 3;
 const MAX_GOALS: usize = 1 << 18;
 
 /// Remembers how much has gone into each comparison, so that effort goes to those that are new.
@@ -25,6 +26,19 @@ pub struct Operands {
 
 /// `left` may be in the input, and `right` is wanted in its place.
 pub type Hint = Comparison;
+
+/// The target may have written over the log, so the sizes are checked too.
+fn is_integer(comparison: &Comparison) -> bool {
+    comparison.operands <= operands::CONSTANT
+        && comparison.left_len == comparison.right_len
+        && (1..=8).contains(&comparison.left_len)
+}
+
+/// Each operand that may come from the input, with the other.
+fn directions(comparison: &Comparison) -> impl Iterator<Item = (&[u8], &[u8])> {
+    let (left, right) = (comparison.left(), comparison.right());
+    [(left, right), (right, left)].into_iter().take(if comparison.operands == operands::CONSTANT { 1 } else { 2 })
+}
 
 fn integer(bytes: &[u8]) -> u64 {
     bytes.iter().rev().fold(0, |value, &byte| value << 8 | u64::from(byte))
@@ -39,40 +53,49 @@ fn width(value: u64, size: usize) -> usize {
 
 impl Operands {
     /// Turns a run's comparisons into hints, and takes tokens from them.
-    pub fn hints(&mut self, comparisons: &[Comparison], input: &[u8], random: &mut StdRand, vocabulary: &mut Vocabulary) -> Vec<Hint> {
+    pub fn hints(
+        &mut self,
+        comparisons: &[Comparison],
+        input: &[u8],
+        random: &mut StdRand,
+        vocabulary: &mut Vocabulary,
+    ) -> Vec<Hint> {
         if self.effort.len() > MAX_GOALS {
             self.effort.clear();
         }
         let (mut hints, mut known) = (Vec::new(), FxHashSet::default());
         for comparison in comparisons {
             let (left, right) = (comparison.left(), comparison.right());
-            let is_integer = comparison.operands <= operands::CONSTANT;
-            if is_integer && (left.len() != right.len() || !(1..=8).contains(&left.len())) {
-                continue;
-            }
-            let directions = if comparison.operands == operands::CONSTANT { 1 } else { 2 };
             // Variables compare with ever new values, so for them the site alone is the goal.
-            let goal = FxBuildHasher.hash_one((comparison.site, if comparison.operands == operands::INTEGERS { &[] } else { right }));
+            let goal = FxBuildHasher
+                .hash_one((comparison.site, if comparison.operands == operands::INTEGERS { &[] } else { right }));
             let effort = self.effort.entry(goal).or_default();
             if *effort == 0 {
                 learn(comparison, input, vocabulary);
             }
             *effort += 1;
             if left == right {
-                *effort += u32::from(comparison.operands != operands::INTEGERS) * knob!("met", 1) as u32;
+                *effort += u32::from(comparison.operands != operands::INTEGERS);
                 continue;
             }
-            if random.under(*effort as usize) >= knob!("patience", 8) as usize {
+            if random.under(*effort as usize) >= PATIENCE {
                 continue;
             }
-            for (seen, wanted) in [(left, right), (right, left)].into_iter().take(directions) {
+            for (seen, wanted) in directions(comparison) {
                 let mut add = |seen: &[u8], wanted: &[u8]| {
                     let hint = Hint::new(0, comparison.operands, seen, wanted);
-                    if seen != wanted && memmem::find(input, seen).is_some() && known.insert(FxBuildHasher.hash_one((seen, wanted))) {
+                    if seen != wanted
+                        && memmem::find(input, seen).is_some()
+                        && known.insert(FxBuildHasher.hash_one((seen, wanted)))
+                    {
                         hints.push(hint);
                     }
                 };
-                if is_integer { encodings(seen, wanted, &mut add) } else { overlaps(comparison, seen, wanted, input, &mut add) }
+                if is_integer(comparison) {
+                    encodings(seen, wanted, &mut add)
+                } else {
+                    overlaps(comparison, seen, wanted, input, &mut add)
+                }
             }
         }
         hints
@@ -83,7 +106,7 @@ fn learn(comparison: &Comparison, input: &[u8], vocabulary: &mut Vocabulary) {
     let (left, right) = (comparison.left(), comparison.right());
     match comparison.operands {
         operands::INTEGERS => {}
-        operands::CONSTANT => match &right[..width(integer(right), right.len())] {
+        operands::CONSTANT if is_integer(comparison) => match &right[..width(integer(right), right.len())] {
             [byte] => vocabulary.alphabet.add(&[*byte]),
             bytes => {
                 vocabulary.operands.add(bytes);
@@ -91,7 +114,9 @@ fn learn(comparison: &Comparison, input: &[u8], vocabulary: &mut Vocabulary) {
             }
         },
         _ => {
-            for operand in [left, right].into_iter().filter(|operand| left == right || memmem::find(input, operand).is_none()) {
+            for operand in
+                [left, right].into_iter().filter(|operand| left == right || memmem::find(input, operand).is_none())
+            {
                 vocabulary.operands.add(operand);
             }
         }
@@ -132,14 +157,24 @@ fn overlaps(comparison: &Comparison, seen: &[u8], wanted: &[u8], input: &[u8], a
 }
 
 /// Adds at most `limit` mutants of `input` to the batch.
-pub fn apply(hints: &mut [Hint], input: &[u8], focus: usize, limit: usize, max_len: usize, random: &mut StdRand, batch: &mut Batch) {
+pub fn apply(
+    hints: &mut [Hint],
+    input: &[u8],
+    focus: usize,
+    limit: usize,
+    max_len: usize,
+    random: &mut StdRand,
+    batch: &mut Batch,
+) {
     // A long operand is unlikely to be in the input by chance, so those go first.
     hints.sort_by_cached_key(|hint| (std::cmp::Reverse(hint.right_len.min(4)), random.under(1 << 16)));
     let mut mutant = Vec::new();
     for hint in hints {
         let mut places: Vec<_> = match hint.left() {
             [] => vec![0, focus.min(input.len()), input.len()],
-            [first, ..] => memchr::memchr_iter(*first, input).filter(|&at| input[at..].starts_with(hint.left())).collect(),
+            [first, ..] => {
+                memchr::memchr_iter(*first, input).filter(|&at| input[at..].starts_with(hint.left())).collect()
+            }
         };
         // Those nearest to the last change, and some others.
         places.sort_by_key(|at| at.abs_diff(focus));
@@ -168,6 +203,21 @@ pub fn for_libafl(hints: &[Hint]) -> Vec<CmpValues> {
     hints.iter().filter(|hint| hint.left_len > 0 && hint.left_len == hint.right_len).map(values).collect()
 }
 
+/// A target's own mutator sees only parts of the input, and perhaps decoded ones, so it gets every pair that differed.
+pub fn for_own_mutator<'a>(comparisons: &[Comparison], tokens: impl Iterator<Item = &'a Vec<u8>>) -> Vec<Hint> {
+    let mut hints: Vec<_> = tokens.map(|token| Hint::new(0, operands::MEMORY, &[], token)).collect();
+    for comparison in comparisons.iter().filter(|comparison| comparison.left() != comparison.right()) {
+        let mut add = |seen: &[u8], wanted: &[u8]| hints.push(Hint::new(0, comparison.operands, seen, wanted));
+        for (seen, wanted) in directions(comparison) {
+            match is_integer(comparison) {
+                true => encodings(seen, wanted, &mut add),
+                false => add(seen, wanted),
+            }
+        }
+    }
+    hints
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -182,7 +232,12 @@ mod tests {
     #[test]
     fn integers_are_found_in_each_encoding() {
         let comparison = Comparison::new(1, operands::CONSTANT, &0x1234u64.to_le_bytes(), &0xbeefu64.to_le_bytes());
-        for (input, wanted) in [(&b"<\x34\x12>"[..], &b"<\xef\xbe>"[..]), (b"<\x12\x34>", b"<\xbe\xf0>"), (b"<4660>", b"<48879>"), (b"<1234>", b"<beef>")] {
+        for (input, wanted) in [
+            (&b"<\x34\x12>"[..], &b"<\xef\xbe>"[..]),
+            (b"<\x12\x34>", b"<\xbe\xf0>"),
+            (b"<4660>", b"<48879>"),
+            (b"<1234>", b"<beef>"),
+        ] {
             assert!(mutants(comparison, input).contains(&wanted.into()), "{input:?}");
         }
     }

@@ -30,6 +30,13 @@ pub struct Entry {
 }
 
 impl Entry {
+    /// Takes in a measure of its cost that does not rest on the counters.
+    pub fn reveal_cost(&mut self, cost: u64) {
+        let counted = self.cost as f32 / self.hidden_cost;
+        self.hidden_cost = (cost as f32 / counted).max(1.0);
+        self.cost = (counted * self.hidden_cost) as u64;
+    }
+
     pub fn shorten_to(&mut self, input: &[u8]) {
         let (gone, cut) = (difference(input, &self.shortest), self.shortest.len().saturating_sub(input.len()));
         let shift = |at: usize| if at <= gone.start { at } else { at.saturating_sub(cut).max(gone.start) };
@@ -45,15 +52,34 @@ pub struct Pool {
 
 impl Pool {
     pub fn new(seed: u64) -> Result<Self> {
-        let state = State::new(StdRand::with_seed(seed), InMemoryCorpus::new(), InMemoryCorpus::new(), &mut (), &mut ())?;
+        let state =
+            State::new(StdRand::with_seed(seed), InMemoryCorpus::new(), InMemoryCorpus::new(), &mut (), &mut ())?;
         Ok(Self { state, entries: Vec::new() })
     }
 
     pub fn add(&mut self, input: &[u8], features: Vec<Feature>, changed: Range<usize>, cost: u64) -> Result<usize> {
         self.state.corpus_mut().add(Testcase::new(BytesInput::new(input.into())))?;
         let (shortest, changed_in_shortest) = (input.into(), changed.clone());
-        self.entries.push(Entry { features, shortest, changed, changed_in_shortest, cost, hidden_cost: 1.0, turns: 0, finds: 0 });
+        self.entries.push(Entry {
+            features,
+            shortest,
+            changed,
+            changed_in_shortest,
+            cost,
+            hidden_cost: 1.0,
+            turns: 0,
+            finds: 0,
+        });
         Ok(self.entries.len() - 1)
+    }
+
+    /// An entry as it was found or at its shortest, and where it last changed.
+    pub fn form(&self, index: usize, is_short: bool) -> (Vec<u8>, Range<usize>) {
+        let entry = &self.entries[index];
+        match is_short {
+            true => (entry.shortest.clone(), entry.changed_in_shortest.clone()),
+            false => (self.input(index).to_vec(), entry.changed.clone()),
+        }
     }
 
     pub fn input(&self, index: usize) -> Ref<'_, [u8]> {

@@ -3,10 +3,13 @@
 //! Every slice costs the same, so a cheap entry gets more runs from it. An entry's share of the slices grows with the
 //! rarity of its edges, and shrinks with the slices that it has had.
 
-use super::coverage::Coverage;
-use super::knob;
+use super::coverage::{Coverage, Feature};
 use super::pool::Entry;
 use libafl_bolts::rands::Rand;
+
+/// What an entry gets each time it is chosen, in [`cost`](super::cost).
+pub const SLICE: u64 = super::cost::MILLISECOND / 2;
+pub const MIN_RUNS: usize = 8;
 
 /// A tree of sums over the entries' weights, so that a choice and a change each take logarithmic time.
 #[derive(Default)]
@@ -51,17 +54,19 @@ impl Schedule {
 }
 
 fn weight(entry: &Entry, coverage: &Coverage) -> f64 {
-    let worth = |feature: &super::coverage::Feature| {
+    let worth = |feature: &Feature| {
         let kind = match (feature.is_new_edge, coverage.is_highest(*feature)) {
             (true, _) => 1.0,
-            (false, true) => knob!("count", 0.2),
-            (false, false) => knob!("old", 0.05),
+            (false, true) => 0.2,
+            (false, false) => 0.05,
         };
-        kind / (knob!("f0", 4) + f64::from(coverage.samples(feature.hit.edge()))).powf(knob!("rare", 0.5))
+        kind / (4.0 + f64::from(coverage.samples(feature.hit.edge()))).powf(0.75)
     };
-    let worth = entry.features.iter().map(worth).fold(1e-5, f64::max) * (1.0 + entry.features.len() as f64).powf(knob!("many", 0.3));
-    let fruitfulness = (1.0 + f64::from(entry.finds)).powf(knob!("finds", 0.5)) / (1.0 + f64::from(entry.turns)).powf(knob!("turns", 1));
-    // One run of a very slow entry is longer than a slice.
-    let overrun = (entry.cost as f64 * super::worker::MIN_RUNS as f64 / super::worker::SLICE as f64).max(1.0);
-    worth * fruitfulness / overrun / (entry.cost as f64).powf(knob!("cheap", 0))
+    // An entry with no feature is a seed that crashed or was turned down.
+    let rarest = entry.features.iter().map(worth).reduce(f64::max).unwrap_or(1e-6);
+    let breadth = (1.0 + entry.features.len() as f64).powf(0.3);
+    let fruitfulness = (1.0 + f64::from(entry.finds)).sqrt() / (1.0 + f64::from(entry.turns));
+    // The fewest runs of a very slow entry take longer than a slice.
+    let overrun = (entry.cost as f64 * MIN_RUNS as f64 / SLICE as f64).max(1.0);
+    rarest * breadth * fruitfulness / overrun
 }

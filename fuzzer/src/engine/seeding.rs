@@ -1,6 +1,8 @@
 //! A worker's start: running the seeds, and noticing when the target makes nothing of its input.
 
-use super::worker::{MAX_BATCH_BYTES, Origin, Worker};
+use super::intake::Origin;
+use super::worker::{MAX_BATCH_BYTES, Worker};
+use crate::abi::traits;
 use crate::model::Mode;
 use crate::target::{Ending, Options};
 use anyhow::Result;
@@ -16,13 +18,18 @@ const QUOTED_LINES: usize = 6;
 impl Worker<'_> {
     /// Workers share the seeds out, and pass on to each other those that add coverage.
     pub(super) fn run_seeds(&mut self) -> Result<()> {
-        let (exchange, max_len) = (self.assignment.exchange, self.target.launch.spec.limits.max_len);
+        let (exchange, max_len) = (self.assignment.exchange, self.limits().max_len);
         let mut next = exchange.seeds.get(exchange.next_seed.fetch_add(1, Relaxed));
         while let Some(first) = next.filter(|_| !self.assignment.stop.is_requested()) {
             self.batch.clear();
-            while let Some(seed) = next.filter(|seed| seed.is_saved == first.is_saved && self.batch.len() < SEEDS_PER_BATCH && self.batch.byte_len() < MAX_BATCH_BYTES) {
+            while let Some(seed) = next.filter(|seed| {
+                seed.is_saved == first.is_saved
+                    && self.batch.len() < SEEDS_PER_BATCH
+                    && self.batch.byte_len() < MAX_BATCH_BYTES
+            }) {
                 let mut input = Vec::new();
-                match std::fs::File::open(&seed.path).and_then(|file| file.take(max_len as u64).read_to_end(&mut input)) {
+                match std::fs::File::open(&seed.path).and_then(|file| file.take(max_len as u64).read_to_end(&mut input))
+                {
                     Ok(_) => self.batch.push(&input),
                     Err(error) => self.assignment.desk.note(format!("skipped {}: {error}", seed.path.display())),
                 }
@@ -38,7 +45,9 @@ impl Worker<'_> {
         }
         while self.import()? {}
         if self.pool.entries.is_empty() {
-            self.batch = MADE_UP_SEEDS.iter().map(|seed| &seed[..seed.len().min(max_len)]).collect();
+            // A harness with a mutator of its own expects only what libFuzzer would start it on.
+            let count = if self.target.fast.has(traits::CUSTOM_MUTATOR) { 2 } else { MADE_UP_SEEDS.len() };
+            self.batch = MADE_UP_SEEDS[..count].iter().map(|seed| &seed[..seed.len().min(max_len)]).collect();
             self.run_batch(Origin::MadeUp)?;
         }
         Ok(())
@@ -54,7 +63,7 @@ impl Worker<'_> {
         if *verdicts != (total, total) || self.batch.is_empty() {
             return Ok(());
         }
-        let options = Options { examine: true, ..Options::within(self.target.launch.spec.limits.timeout()) };
+        let options = Options { examine: true, ..Options::within(self.limits().timeout()) };
         let results = self.target.fast.run_inputs(self.batch.inputs().last(), &options)?;
         let how = match results.outcomes[0].ending {
             Ending::Exited(status) => format!("exit status {status}"),
@@ -62,7 +71,9 @@ impl Worker<'_> {
         };
         let output = String::from_utf8_lossy(&results.output);
         let quoted: String = output.lines().take(QUOTED_LINES).map(|line| format!("\n  | {line:.200}")).collect();
-        self.assignment.desk.note(format!("the target rejects every seed ({how}). Check the seeds and its arguments.{quoted}"));
+        self.assignment
+            .desk
+            .note(format!("the target rejects every seed ({how}). Check the seeds and its arguments.{quoted}"));
         Ok(())
     }
 
@@ -71,9 +82,11 @@ impl Worker<'_> {
         if self.target.mode() == Mode::Harness || self.pool.entries.len() > 1 {
             return Ok(());
         }
-        let options = Options { check_read: true, optional: true, ..Options::within(self.target.launch.spec.limits.timeout()) };
+        let options = Options { check_read: true, optional: true, ..Options::within(self.limits().timeout()) };
         let outcomes = self.target.fast.run_inputs(MADE_UP_SEEDS, &options)?.outcomes;
-        if !outcomes.is_empty() && outcomes.iter().all(|outcome| !outcome.read_input() && outcome.pattern == outcomes[0].pattern) {
+        if !outcomes.is_empty()
+            && outcomes.iter().all(|outcome| !outcome.read_input() && outcome.pattern == outcomes[0].pattern)
+        {
             self.assignment.desk.note(match self.target.launch.reads_standard_input() {
                 true => "the target never reads its input, which is on standard input. If it takes a file, put @@ in its arguments",
                 false => "the target never reads its input, which is the file @@. Check its arguments, or leave @@ out if it reads standard input",

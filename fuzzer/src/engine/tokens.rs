@@ -13,7 +13,9 @@ pub fn words_in(objects: &[PathBuf]) -> Vec<Vec<u8>> {
     let mut words = TokenSet::default();
     for object in objects.iter().flat_map(|path| elf::map(path)) {
         for string in elf::section(&object, ".rodata").unwrap_or_default().split(|&byte| byte == 0) {
-            if (2..=MAX_WORD).contains(&string.len()) && string.iter().all(|&byte| byte.is_ascii_graphic() && byte != b'%') {
+            if (2..=MAX_WORD).contains(&string.len())
+                && string.iter().all(|&byte| byte.is_ascii_graphic() && byte != b'%')
+            {
                 words.add(string);
             }
         }

@@ -4,7 +4,6 @@
 //! of edges that it has not seen, and half for a steady sample, since an overflow need not open any new edge.
 
 use super::cost::{Costs, MILLISECOND};
-use super::knob;
 use crate::target::{Batch, Outcome};
 
 /// The twin's share while new edges keep coming, and once they have stopped.
@@ -55,7 +54,7 @@ impl TwinQueue {
 
     /// The fast variant has spent `cost`. `staleness` goes from 0, when edges are coming, to 1, when they have stopped.
     pub fn earn(&mut self, cost: u64, staleness: f64) {
-        let share = knob!("twin0", FIRST_SHARE) + (LAST_SHARE - knob!("twin0", FIRST_SHARE)) * staleness;
+        let share = FIRST_SHARE + (LAST_SHARE - FIRST_SHARE) * staleness;
         let half = (cost as f64 * share / (1.0 - share) / 2.0) as i64;
         // What new patterns do not use goes to the sample.
         let unused = (self.for_patterns + half - MAX_CREDIT).max(0);
@@ -76,7 +75,8 @@ impl TwinQueue {
     pub fn offer(&mut self, input: &[u8], outcome: &Outcome, fast_cost: u64) {
         let cost = Costs::in_twin(fast_cost);
         // An overflow often needs nothing but a longer input.
-        let pattern = outcome.pattern.wrapping_add((input.len() + 1).ilog2().wrapping_mul(0x9e37_79b9)) as usize % PATTERN_BITS;
+        let pattern =
+            outcome.pattern.wrapping_add((input.len() + 1).ilog2().wrapping_mul(0x9e37_79b9)) as usize % PATTERN_BITS;
         if self.for_patterns > 0 && self.patterns[pattern / 64] & (1 << (pattern % 64)) == 0 {
             self.patterns[pattern / 64] |= 1 << (pattern % 64);
             self.pattern_count += 1;
@@ -100,7 +100,8 @@ impl TwinQueue {
     }
 
     /// Takes in how the twin ran the queue, and empties it.
-    pub fn settle(&mut self, outcomes: &[Outcome], costs: Costs) {
+    pub fn settle(&mut self, batch: Batch, outcomes: &[Outcome], costs: Costs) {
+        self.batch = batch;
         for (slot, (outcome, &(expected, is_required))) in outcomes.iter().zip(&self.slots).enumerate() {
             let surcharge = costs.twin_surcharge(outcome, expected) as i64;
             self.for_patterns -= surcharge / 2;
@@ -124,7 +125,8 @@ impl TwinQueue {
     /// The inputs to check for leaks, if it is time or this is the last chance.
     pub fn take_suspects(&mut self, is_last_chance: bool) -> Vec<Vec<u8>> {
         let is_full = self.suspects.len() >= MAX_SUSPECTS || self.suspect_bytes >= MAX_SUSPECT_BYTES;
-        if self.suspects.is_empty() || !(is_last_chance || is_full || self.since_leak_check >= self.leak_check_interval) {
+        if self.suspects.is_empty() || !(is_last_chance || is_full || self.since_leak_check >= self.leak_check_interval)
+        {
             return Vec::new();
         }
         self.leak_check_interval = (self.leak_check_interval * 2).min(LEAK_CHECK_INTERVALS.end);

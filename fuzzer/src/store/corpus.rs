@@ -49,6 +49,8 @@ impl Corpus {
                 file.sync_data().with_context(|| format!("cannot write {}", path.display()))?;
             }
         }
-        File::open(&self.folder).and_then(|folder| folder.sync_all()).with_context(|| format!("cannot write {}", self.folder.display()))
+        File::open(&self.folder)
+            .and_then(|folder| folder.sync_all())
+            .with_context(|| format!("cannot write {}", self.folder.display()))
     }
 }

@@ -28,7 +28,11 @@ pub struct Evidence {
 enum Record {
     /// Replaces whatever came before for this id.
     Finding(Box<Entry>),
-    Seen { id: String, count: u64, last_seen: String },
+    Seen {
+        id: String,
+        count: u64,
+        last_seen: String,
+    },
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -160,7 +164,18 @@ impl Findings {
                 let mut id = content_name(format!("{}\n{}", self.target, evidence.diagnosis.key).as_bytes());
                 id.truncate(ID_LEN);
                 let diagnosis = evidence.diagnosis.clone();
-                (Finding { id, state: State::Open, count: 0, first_seen: now(), last_seen: now(), reproducible: false, diagnosis }, true)
+                (
+                    Finding {
+                        id,
+                        state: State::Open,
+                        count: 0,
+                        first_seen: now(),
+                        last_seen: now(),
+                        reproducible: false,
+                        diagnosis,
+                    },
+                    true,
+                )
             }
             Some(finding) if finding.state == State::Fixed => (Finding { state: State::Regressed, ..finding }, true),
             Some(finding) => (finding, false),

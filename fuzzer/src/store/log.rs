@@ -69,7 +69,8 @@ impl<T: Serialize + DeserializeOwned> Log<T> {
 
 fn decode<T: DeserializeOwned>(line: &[u8]) -> Option<T> {
     let (checksum, json) = str::from_utf8(line).ok()?.trim().split_once(' ')?;
-    (u32::from_str_radix(checksum, 16) == Ok(crc32fast::hash(json.as_bytes()))).then(|| serde_json::from_str(json).ok())?
+    (u32::from_str_radix(checksum, 16) == Ok(crc32fast::hash(json.as_bytes())))
+        .then(|| serde_json::from_str(json).ok())?
 }
 
 #[cfg(test)]

@@ -46,7 +46,11 @@ impl Campaign {
         }
         let marker: Marker = read_json(&path.join(MARKER))?;
         if marker.format != FORMAT {
-            bail!("{} has format {}, and this Squall reads format {FORMAT}: upgrade Squall", path.display(), marker.format);
+            bail!(
+                "{} has format {}, and this Squall reads format {FORMAT}: upgrade Squall",
+                path.display(),
+                marker.format
+            );
         }
         Ok(Self { path: path.canonicalize()?, lock: None })
     }
@@ -121,9 +125,13 @@ impl TargetFolder {
 
     /// Fails if someone else has put files where this target would go. Seeds in its corpus folder are welcome.
     pub fn check_is_ours(&self) -> Result<()> {
-        let is_expected = |name: &OsString| is_partial(name) || ["builds", "corpus", "tokens.json"].iter().any(|own| name == own);
+        let is_expected =
+            |name: &OsString| is_partial(name) || ["builds", "corpus", "tokens.json"].iter().any(|own| name == own);
         if !self.exists() && (self.path.is_file() || !names(&self.path)?.iter().all(is_expected)) {
-            bail!("{} is in the way of this target, and is not Squall's. Move it, or name another folder with -C", self.path.display());
+            bail!(
+                "{} is in the way of this target, and is not Squall's. Move it, or name another folder with -C",
+                self.path.display()
+            );
         }
         Ok(())
     }

@@ -59,7 +59,8 @@ impl Module {
     }
 
     fn function_at(&self, address: u64) -> Option<String> {
-        let (_, end, name) = self.functions[..self.functions.partition_point(|(start, ..)| *start <= address)].last()?;
+        let (_, end, name) =
+            self.functions[..self.functions.partition_point(|(start, ..)| *start <= address)].last()?;
         (address < *end).then(|| addr2line::demangle_auto(name.into(), None).into())
     }
 

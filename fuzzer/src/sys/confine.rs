@@ -93,7 +93,8 @@ pub fn judge_call(listener: BorrowedFd, allow: impl FnOnce(i32, i32) -> bool) {
 /// Marks every descriptor above standard error but one to be closed at `exec`. Those that Squall inherited may be open
 /// for writing.
 pub fn inherit_only(kept: Option<i32>) -> io::Result<()> {
-    let open = std::fs::read_dir("/proc/self/fd")?.flatten().filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+    let open =
+        std::fs::read_dir("/proc/self/fd")?.flatten().filter_map(|entry| entry.file_name().to_str()?.parse().ok());
     for descriptor in open.filter(|&descriptor: &i32| descriptor > 2 && Some(descriptor) != kept) {
         // SAFETY: takes no pointer, and closes nothing now.
         unsafe { libc::fcntl(descriptor, libc::F_SETFD, libc::FD_CLOEXEC) };

@@ -29,7 +29,9 @@ impl SharedMemory {
     pub fn pass_to(&self, command: &mut Command) -> i32 {
         let descriptor = self.file.as_raw_fd();
         // SAFETY: `fcntl` is safe to call between fork and exec.
-        unsafe { command.pre_exec(move || Ok(nix::Error::result(libc::fcntl(descriptor, libc::F_SETFD, 0)).map(drop)?)) };
+        unsafe {
+            command.pre_exec(move || Ok(nix::Error::result(libc::fcntl(descriptor, libc::F_SETFD, 0)).map(drop)?))
+        };
         descriptor
     }
 
@@ -44,7 +46,9 @@ impl SharedMemory {
         let limit = libc::timespec { tv_sec: limit.as_secs() as _, tv_nsec: limit.subsec_nanos().into() };
         if self.header.turn.load(Acquire) == turn::TARGET {
             // SAFETY: the futex is a live 32-bit word, and the time is a `timespec`.
-            unsafe { libc::syscall(libc::SYS_futex, self.header.turn.as_ptr(), libc::FUTEX_WAIT, turn::TARGET, &limit) };
+            unsafe {
+                libc::syscall(libc::SYS_futex, self.header.turn.as_ptr(), libc::FUTEX_WAIT, turn::TARGET, &limit)
+            };
         }
         self.header.turn.load(Acquire)
     }

@@ -56,7 +56,8 @@ impl Build {
     /// The program and every library and plug-in of one variant.
     pub fn objects(&self, variant: Variant) -> Vec<PathBuf> {
         let folders = [self.libraries(variant), self.plugins(variant)];
-        let mut objects: Vec<_> = folders.iter().flat_map(fs::read_dir).flatten().flatten().map(|entry| entry.path()).collect();
+        let mut objects: Vec<_> =
+            folders.iter().flat_map(fs::read_dir).flatten().flatten().map(|entry| entry.path()).collect();
         objects.sort();
         objects.insert(0, self.program(variant));
         objects
@@ -64,7 +65,8 @@ impl Build {
 
     /// Adds the plug-in that the target loaded as `name`. Returns whether the twin can now load its twin.
     pub fn add_plugin(&self, name: &Path, path: &Path) -> Result<bool> {
-        let Some(contents) = fs::metadata(path).is_ok_and(|file| file.is_file()).then(|| elf::map(path).ok()).flatten() else {
+        let Some(contents) = fs::metadata(path).is_ok_and(|file| file.is_file()).then(|| elf::map(path).ok()).flatten()
+        else {
             return Ok(false);
         };
         let Some(twin) = elf::section(&contents, TWIN_SECTION) else { return Ok(false) };
@@ -84,7 +86,10 @@ pub fn install(program: &Path, arguments: &[OsString], limits: Limits, builds: &
     let (origin, real, library_path) = locate(program)?;
     let contents = elf::map(&real).with_context(|| format!("cannot read {}", real.display()))?;
     if elf::section(&contents, TWIN_SECTION).is_none() {
-        bail!("{} was not built by Squall. Rebuild it with CC=\"squall cc\", or under `squall build -- COMMAND`", program.display());
+        bail!(
+            "{} was not built by Squall. Rebuild it with CC=\"squall cc\", or under `squall build -- COMMAND`",
+            program.display()
+        );
     }
     if elf::section(&contents, ".preinit_array").is_none() {
         bail!("{} is a library. Name a program or a harness that uses it", program.display());
@@ -142,7 +147,8 @@ fn write_object(path: &Path, contents: &[u8]) -> Result<()> {
 fn locate(program: &Path) -> Result<(PathBuf, PathBuf, Vec<PathBuf>)> {
     let on_path = || which::which(program).ok().filter(|_| program.parent() == Some(Path::new("")));
     let found = if program.exists() { Some(program.into()) } else { on_path() };
-    let origin = std::path::absolute(found.with_context(|| format!("the target {} does not exist", program.display()))?)?;
+    let origin =
+        std::path::absolute(found.with_context(|| format!("the target {} does not exist", program.display()))?)?;
     if !origin.is_file() {
         bail!("the target {} is not a file", program.display());
     }
@@ -156,7 +162,10 @@ fn locate(program: &Path) -> Result<(PathBuf, PathBuf, Vec<PathBuf>)> {
         let rest = &contents[memchr::memmem::find(&contents, start)? + start.len()..];
         Some(&rest[..memchr::memchr(end, rest)?])
     };
-    let archives = value(b"notinst_deplibs='", b'\'').unwrap_or_default().split(|&byte| byte == b' ').filter(|word| !word.is_empty());
+    let archives = value(b"notinst_deplibs='", b'\'')
+        .unwrap_or_default()
+        .split(|&byte| byte == b' ')
+        .filter(|word| !word.is_empty());
     let beside_archives = archives.map(|archive| folder.join(OsStr::from_bytes(archive)).with_file_name(".libs"));
     let exported = env::split_paths(OsStr::from_bytes(value(b"LD_LIBRARY_PATH=\"", b'$').unwrap_or_default()));
     let library_path = exported.filter(|folder| folder.is_absolute()).chain(beside_archives).collect();
@@ -181,10 +190,12 @@ fn libraries(program: &Path, contents: &[u8], mut folders: Vec<PathBuf>) -> Resu
     // Each line is `NAME => PATH (ADDRESS)`, or `PATH (ADDRESS)`.
     for line in listing.stdout.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii) {
         let line = &line[..memchr::memmem::rfind(line, b" (0x").unwrap_or(0)];
-        let (name, path) = memchr::memmem::find(line, b" => ").map_or((line, line), |at| (&line[..at], &line[at + 4..]));
+        let (name, path) =
+            memchr::memmem::find(line, b" => ").map_or((line, line), |at| (&line[..at], &line[at + 4..]));
         let (name, path) = (Path::new(OsStr::from_bytes(name)), Path::new(OsStr::from_bytes(path)));
         if let (Some(name), Ok(contents)) = (name.file_name(), elf::map(path))
-            && (elf::section(&contents, TWIN_SECTION).is_some() || !SYSTEM_FOLDERS.iter().any(|system| path.starts_with(system)))
+            && (elf::section(&contents, TWIN_SECTION).is_some()
+                || !SYSTEM_FOLDERS.iter().any(|system| path.starts_with(system)))
         {
             libraries.push((name.into(), contents));
         }

@@ -11,12 +11,14 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-const SANITIZER_VARIABLES: [&str; 5] = ["ASAN_OPTIONS", "UBSAN_OPTIONS", "LSAN_OPTIONS", "MSAN_OPTIONS", "TSAN_OPTIONS"];
+const SANITIZER_VARIABLES: [&str; 5] =
+    ["ASAN_OPTIONS", "UBSAN_OPTIONS", "LSAN_OPTIONS", "MSAN_OPTIONS", "TSAN_OPTIONS"];
 
 /// The user's options come after these, and override them. A huge `malloc` that the program checks is no bug.
 const PREFERRED: &str = "allocator_may_return_null=1:malloc_context_size=16:symbolize=0";
 /// A small quarantine keeps the heap in the cache. Each run frees far less.
-const PREFERRED_FOR_ASAN: &str = "quarantine_size_mb=16:detect_odr_violation=0:verify_asan_link_order=0:allocator_release_to_os_interval_ms=-1";
+const PREFERRED_FOR_ASAN: &str =
+    "quarantine_size_mb=16:detect_odr_violation=0:verify_asan_link_order=0:allocator_release_to_os_interval_ms=-1";
 
 /// These come last. The runtime handles signals, and the engine reads the reports.
 const REQUIRED: &str = "handle_segv=0:handle_sigbus=0:handle_sigfpe=0:handle_sigill=0:handle_sigtrap=0:handle_abort=0:\
@@ -47,14 +49,17 @@ impl Launch {
         let library_path = env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
         // The loader splits its path at colons, which the campaign folder's name may hold.
         let own_libraries = [PathBuf::from("$ORIGIN/../lib")].into_iter();
-        let library_path = env::join_paths(own_libraries.chain(env::split_paths(&library_path).filter(|folder| folder.is_absolute())))?;
+        let library_path = env::join_paths(
+            own_libraries.chain(env::split_paths(&library_path).filter(|folder| folder.is_absolute())),
+        )?;
 
         let scratch = self.sandbox.scratch_folder()?;
         let (input, mut arguments) = placement::with_input_file(&self.spec.arguments, &scratch);
         arguments.insert(0, self.spec.origin.clone());
         // The campaign may have moved.
         let mut visible = self.spec.visible.clone();
-        visible.extend([self.build.folder(), &scratch].into_iter().filter_map(placement::temporary_entry).map(Word::from));
+        visible
+            .extend([self.build.folder(), &scratch].into_iter().filter_map(placement::temporary_entry).map(Word::from));
         visible.sort();
         visible.dedup();
 
@@ -112,7 +117,11 @@ impl Launch {
         let for_asan = (variable == "ASAN_OPTIONS").then_some(PREFERRED_FOR_ASAN);
         let for_ubsan = (variable == "UBSAN_OPTIONS").then_some(REQUIRED_FOR_UBSAN);
         let own = own(variable);
-        let options = preferred.chain(for_asan).map(OsStr::new).chain([&*own]).chain([REQUIRED].into_iter().chain(for_ubsan).map(OsStr::new));
+        let options = preferred
+            .chain(for_asan)
+            .map(OsStr::new)
+            .chain([&*own])
+            .chain([REQUIRED].into_iter().chain(for_ubsan).map(OsStr::new));
         options.collect::<Vec<_>>().join(OsStr::new(":"))
     }
 }

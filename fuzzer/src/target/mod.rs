@@ -17,7 +17,7 @@ pub use install::{Build, install};
 pub use launch::Launch;
 pub use sandbox::Sandbox;
 
-use crate::abi::{WARM_UP_INPUT, traits};
+use crate::abi::WARM_UP_INPUT;
 use crate::model::{Mode, Variant};
 use crate::sys::Stop;
 use anyhow::Result;
@@ -27,6 +27,8 @@ use std::time::{Duration, Instant};
 /// A harness's first call may take this long, if it then turns out to have been its set-up.
 const FIRST_CALL_LIMIT: Duration = Duration::from_secs(10);
 const SLOW_FIRST_CALL: Duration = Duration::from_millis(100);
+/// New processes that have to agree before rewinding is blamed for a difference.
+const AUDIT_FORKS: usize = 12;
 
 /// Both variants of one program, each in a sandbox of its own.
 pub struct Target {
@@ -66,17 +68,22 @@ impl Target {
             return Ok(());
         }
         let timeout = self.launch.spec.limits.timeout();
-        let mut run = |fresh| -> Result<_> {
-            let (mut batch, mut results) = (Batch::from_iter([input; 2]), Results::default());
-            (0..2).for_each(|slot| batch.want_hits(slot));
-            self.fast.run(&mut batch, &Options { fresh, ..Options::within(timeout) }, &mut results)?;
-            // How often a loop turns may depend on an address.
-            Ok([0, 1].map(|slot| (results.outcomes[slot].ending, results.outcomes[slot].pattern)))
+        // How often a loop turns may depend on an address, so only the sets of edges are compared.
+        let mut run = |fresh, times| -> Result<Vec<_>> {
+            let results = self
+                .fast
+                .run_inputs(std::iter::repeat_n(input, times), &Options { fresh, ..Options::within(timeout) })?;
+            let in_time = results.outcomes.iter().filter(|outcome| outcome.ending != Ending::TimedOut);
+            Ok(in_time.map(|outcome| (outcome.ending, outcome.pattern)).collect())
         };
-        let (rewound, [forked, again]) = (run(false)?, run(true)?);
-        let is_late = |runs: &[(Ending, u32)]| runs.iter().any(|(ending, _)| *ending == Ending::TimedOut);
+        let mut runs = run(false, 2)?;
+        runs.extend(run(true, 1)?);
+        if runs.iter().all(|other| *other == runs[0]) {
+            return Ok(());
+        }
         // Edges that vary by chance must not decide it.
-        if forked == again && rewound != [forked; 2] && !is_late(&[rewound[0], rewound[1], forked]) && (0..3).try_fold(true, |same, _| Ok::<_, anyhow::Error>(same && run(true)? == [forked; 2]))? {
+        let forked = run(true, AUDIT_FORKS)?;
+        if forked.len() == AUDIT_FORKS && forked.iter().all(|other| Some(other) == runs.last()) {
             for executor in [&mut self.fast, &mut self.twin] {
                 executor.rewinding.stop("an input took other edges when rewound than in a new process");
             }

@@ -26,7 +26,8 @@ impl Layout {
     /// `needed` are paths that the target must be able to read.
     pub fn of(arguments: &[OsString], needed: &[&Path]) -> Result<Self> {
         let here = env::current_dir()?;
-        let from_environment: Vec<_> = env::vars_os().flat_map(|(_, value)| env::split_paths(&value).collect::<Vec<_>>()).collect();
+        let from_environment: Vec<_> =
+            env::vars_os().flat_map(|(_, value)| env::split_paths(&value).collect::<Vec<_>>()).collect();
         let needed = needed.iter().copied().chain([&*here]).chain(from_environment.iter().map(PathBuf::as_path));
         let mut visible: BTreeSet<_> = needed.filter_map(temporary_entry).filter(|entry| entry.exists()).collect();
 
@@ -40,14 +41,20 @@ impl Layout {
                 continue;
             }
             if path.components().any(|part| part == Component::ParentDir) {
-                visible.extend([&real, &real.canonicalize().unwrap_or_default()].into_iter().filter_map(|path| temporary_entry(path)));
+                visible.extend(
+                    [&real, &real.canonicalize().unwrap_or_default()]
+                        .into_iter()
+                        .filter_map(|path| temporary_entry(path)),
+                );
                 resolved.push(OsString::from_iter([option, real.as_os_str()]));
                 continue;
             }
             resolved.push(argument.clone());
             let at: PathBuf = match temporary_entry(path) {
                 None if path.is_relative() => Path::new(WORK).join(path).components().collect(),
-                Some(entry) if !visible.contains(&entry) => path.components().skip(entry.components().count() - 1).collect(),
+                Some(entry) if !visible.contains(&entry) => {
+                    path.components().skip(entry.components().count() - 1).collect()
+                }
                 _ => continue,
             };
             let is_full_folder = fs::read_dir(&real).is_ok_and(|mut entries| entries.next().is_some());

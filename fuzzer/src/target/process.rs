@@ -48,8 +48,9 @@ impl Process {
 
     /// The process that runs inputs: the server's latest child that leads a group.
     pub fn runner(&self) -> Option<i32> {
-        let leaders = process::children(self.server()?).into_iter().filter(|&pid| process::group_leader(pid) == Some(pid));
-        leaders.last()
+        let mut leaders =
+            process::children(self.server()?).into_iter().filter(|&pid| process::group_leader(pid) == Some(pid));
+        leaders.next_back()
     }
 
     /// Where the engine finds a file that the target knows by this path.

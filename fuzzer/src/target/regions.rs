@@ -47,6 +47,7 @@ impl Regions {
     /// The objects that have been loaded since this was last asked.
     pub fn take_new_paths(&mut self) -> impl Iterator<Item = PathBuf> {
         let new = &self.known[std::mem::replace(&mut self.reported, self.known.len())..];
-        new.iter().map(|region| OsStr::from_bytes(region.path.split(|&byte| byte == 0).next().unwrap_or_default()).into())
+        new.iter()
+            .map(|region| OsStr::from_bytes(region.path.split(|&byte| byte == 0).next().unwrap_or_default()).into())
     }
 }

@@ -52,12 +52,16 @@ fn describe(reason: u32) -> String {
         (escape::MEMORY, _) => "its memory cannot be saved",
         (escape::SIGNAL, _) => "it handles faults of its own",
         // glibc blocks every signal just before it starts a thread or spawns a process.
-        (_, libc::SYS_clone | libc::SYS_clone3 | libc::SYS_fork | libc::SYS_vfork | libc::SYS_rt_sigprocmask) => "it starts threads or processes",
+        (_, libc::SYS_clone | libc::SYS_clone3 | libc::SYS_fork | libc::SYS_vfork | libc::SYS_rt_sigprocmask) => {
+            "it starts threads or processes"
+        }
         (_, libc::SYS_execve) => "it runs another program",
         (_, libc::SYS_pipe | libc::SYS_pipe2 | libc::SYS_socketpair) => "it makes pipes",
         (_, libc::SYS_alarm | libc::SYS_setitimer | libc::SYS_timer_create) => "it sets timers",
         (_, libc::SYS_kill | libc::SYS_tgkill) => "it sends signals",
-        (_, libc::SYS_mmap | libc::SYS_munmap | libc::SYS_mprotect | libc::SYS_mremap) => "it changes mappings that it did not make",
+        (_, libc::SYS_mmap | libc::SYS_munmap | libc::SYS_mprotect | libc::SYS_mremap) => {
+            "it changes mappings that it did not make"
+        }
         (_, ..0) => "its runs do not come back",
         _ => return format!("it makes system call {call} in a way that cannot be undone"),
     };

@@ -92,7 +92,8 @@ impl Watchdog<'_> {
                     (verdict, charge.time) = (Verdict::Stopped { slot: slot as usize, ending }, Duration::ZERO);
                 }
                 None => {
-                    let limit = if matches!(phase, phase::STARTING | phase::CHECKING_LEAKS) { SETUP_LIMIT } else { IDLE_LIMIT };
+                    let limit =
+                        if matches!(phase, phase::STARTING | phase::CHECKING_LEAKS) { SETUP_LIMIT } else { IDLE_LIMIT };
                     if charge.time > limit {
                         return Ok(Verdict::Lost);
                     }
@@ -104,7 +105,13 @@ impl Watchdog<'_> {
     fn end_run(&mut self, runner: i32, is_spinning: bool) {
         let header = &self.shared.header;
         // A sample can end a sleep, so a blocked run gets only one.
-        let samples = if !self.options.examine { 0 } else if is_spinning { SAMPLES } else { 1 };
+        let samples = if !self.options.examine {
+            0
+        } else if is_spinning {
+            SAMPLES
+        } else {
+            1
+        };
         for _ in 0..samples {
             let len = header.report_len.load(Relaxed);
             process::signal(runner, SAMPLE_SIGNAL);
@@ -113,7 +120,8 @@ impl Watchdog<'_> {
                 let end = header.report_len.load(Relaxed) as usize;
                 end > len as usize + 1 && [end - 2, end - 1].map(|at| self.shared.report.get(at)) == [Some(b'\n'); 2]
             };
-            let arrived = (0..500).any(|_| self.shared.await_turn(Duration::from_millis(1)) != turn::TARGET || is_whole());
+            let arrived =
+                (0..500).any(|_| self.shared.await_turn(Duration::from_millis(1)) != turn::TARGET || is_whole());
             if !arrived || header.turn.load(Relaxed) != turn::TARGET || self.stop.check().is_err() {
                 break;
             }

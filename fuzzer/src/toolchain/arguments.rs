@@ -18,7 +18,8 @@ const TAKES_VALUE: &[&str] = &[
 ];
 /// With one of these, clang makes neither an object nor a program.
 const OTHER_OUTPUT: &[&str] = &["-E", "-M", "-MM", "-S", "-fsyntax-only", "-###", "-emit-llvm", "--analyze"];
-const SOURCES: &[&str] = &["c", "i", "cc", "cp", "cxx", "cpp", "CPP", "c++", "C", "CC", "ii", "m", "mm", "s", "S", "sx"];
+const SOURCES: &[&str] =
+    &["c", "i", "cc", "cp", "cxx", "cpp", "CPP", "c++", "C", "CC", "ii", "m", "mm", "s", "S", "sx"];
 const HEADERS: &[&str] = &["h", "hh", "hpp", "hxx", "H"];
 /// Beginnings of flags that Squall decides itself. Link-time objects take no section, and findings need symbols.
 #[rustfmt::skip]
@@ -72,7 +73,9 @@ impl Argument {
     pub fn value_of(&self, option: &str) -> Option<&OsStr> {
         match self {
             Self::Flag(flag, Some(value)) if flag == option => Some(value),
-            Self::Flag(word, None) | Self::Linker(word) => word.as_bytes().strip_prefix(option.as_bytes()).map(OsStr::from_bytes),
+            Self::Flag(word, None) | Self::Linker(word) => {
+                word.as_bytes().strip_prefix(option.as_bytes()).map(OsStr::from_bytes)
+            }
             _ => None,
         }
     }
@@ -96,7 +99,8 @@ pub struct Invocation {
 
 impl Invocation {
     pub fn parse(words: Vec<OsString>) -> Result<Self> {
-        let mut new = Self { arguments: Vec::new(), output: None, stage: Stage::Other, sanitizers: Sanitizers::default() };
+        let mut new =
+            Self { arguments: Vec::new(), output: None, stage: Stage::Other, sanitizers: Sanitizers::default() };
         let mut language = None;
         let mut words = expand(words, 0)?.into_iter();
         while let Some(word) = words.next() {
@@ -121,7 +125,11 @@ impl Invocation {
                     new.arguments.push(Argument::Flag(word, Some(value)));
                 }
                 _ if text.starts_with('-') && text != "-" => new.arguments.push(Argument::Flag(word, None)),
-                _ if language.is_some() || text == "-" || has_extension(&word, SOURCES) || has_extension(&word, HEADERS) => {
+                _ if language.is_some()
+                    || text == "-"
+                    || has_extension(&word, SOURCES)
+                    || has_extension(&word, HEADERS) =>
+                {
                     new.arguments.push(Argument::Source(Source { path: word.into(), language: language.clone() }));
                 }
                 _ => new.arguments.push(Argument::File(word.into())),
@@ -170,7 +178,9 @@ impl Invocation {
     }
 
     pub fn sources(&self) -> impl Iterator<Item = &Source> {
-        self.arguments.iter().filter_map(|argument| if let Argument::Source(source) = argument { Some(source) } else { None })
+        self.arguments
+            .iter()
+            .filter_map(|argument| if let Argument::Source(source) = argument { Some(source) } else { None })
     }
 }
 
@@ -238,7 +248,8 @@ mod tests {
 
     #[test]
     fn drops_stripping_and_link_time_optimisation() {
-        let words: Vec<_> = parse("-s -flto=thin a.o -Wl,-s,-z,now").arguments.iter().flat_map(Argument::words).collect();
+        let words: Vec<_> =
+            parse("-s -flto=thin a.o -Wl,-s,-z,now").arguments.iter().flat_map(Argument::words).collect();
         assert_eq!(words, ["a.o", "-Xlinker", "-z", "-Xlinker", "now"]);
     }
 

@@ -41,12 +41,15 @@ pub fn build(program: &OsStr, arguments: &[OsString]) -> Result<Vec<Built>> {
     // CMake keeps the programs with which it tested the compiler.
     let wanted = paths.into_iter().filter(|path| !path.iter().any(|part| part == "CMakeFiles"));
     Ok(wanted
-        .filter_map(|path| Some(Built { is_harness: elf::defines(&elf::map(&path).ok()?, "__squall_harness_main"), path }))
+        .filter_map(|path| {
+            Some(Built { is_harness: elf::defines(&elf::map(&path).ok()?, "__squall_harness_main"), path })
+        })
         .collect())
 }
 
 pub(super) fn record(program: &Path) -> Result<()> {
-    if let Some(mut list) = env::var_os(LIST_VARIABLE).and_then(|list| fs::File::options().append(true).open(list).ok()) {
+    if let Some(mut list) = env::var_os(LIST_VARIABLE).and_then(|list| fs::File::options().append(true).open(list).ok())
+    {
         list.write_all(&[program.canonicalize()?.as_os_str().as_bytes(), b"\0"].concat())?;
     }
     Ok(())
@@ -59,8 +62,8 @@ fn compiler_links() -> Result<PathBuf> {
     for (name, _) in COMPILER_NAMES {
         match std::os::unix::fs::symlink(&squall, folder.join(name)) {
             Err(error) if error.kind() != ErrorKind::AlreadyExists => {
- return Err(error).with_context(|| format!("cannot write to {}", folder.display()));
-}
+                return Err(error).with_context(|| format!("cannot write to {}", folder.display()));
+            }
             _ => {}
         }
     }
@@ -70,8 +73,10 @@ fn compiler_links() -> Result<PathBuf> {
 /// Makes a folder of Squall's in the user's cache.
 pub fn cache_folder(name: &str) -> Result<PathBuf> {
     let cache = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|cache| cache.is_absolute());
-    let make = |cache: PathBuf| Some(cache.join("squall").join(name)).filter(|folder| fs::create_dir_all(folder).is_ok());
+    let make =
+        |cache: PathBuf| Some(cache.join("squall").join(name)).filter(|folder| fs::create_dir_all(folder).is_ok());
     // A service account may have no home to write to.
-    let in_temporary_folder = || Ok(tempfile::Builder::new().prefix("squall-").tempdir().context("cannot make a temporary folder")?.keep());
+    let in_temporary_folder =
+        || Ok(tempfile::Builder::new().prefix("squall-").tempdir().context("cannot make a temporary folder")?.keep());
     cache.or_else(|| Some(env::home_dir()?.join(".cache"))).and_then(make).map_or_else(in_temporary_folder, Ok)
 }

@@ -22,7 +22,9 @@ impl Clang {
     pub fn find() -> Result<Self> {
         let path = match env::var_os("SQUALL_CLANG") {
             Some(name) => which::which(&name).with_context(|| format!("SQUALL_CLANG names {}", name.display()))?,
-            None => newest().context("no clang is installed. On Debian: apt-get install clang-19 libclang-rt-19-dev")?,
+            None => {
+                newest().context("no clang is installed. On Debian: apt-get install clang-19 libclang-rt-19-dev")?
+            }
         };
         Ok(Self { path, language: Language::C })
     }
@@ -64,14 +66,17 @@ fn newest() -> Option<PathBuf> {
     let own = env::current_exe().ok();
     let mut numbered = Vec::new();
     for entry in env::split_paths(&env::var_os("PATH")?).flat_map(fs::read_dir).flatten().flatten() {
-        if let Some(version) = entry.file_name().to_str().and_then(|name| name.strip_prefix("clang-")?.parse::<u32>().ok()) {
+        if let Some(version) =
+            entry.file_name().to_str().and_then(|name| name.strip_prefix("clang-")?.parse::<u32>().ok())
+        {
             numbered.push((version, entry.path()));
         }
     }
     let numbered = numbered.into_iter().rev().filter(|(_, path)| path.exists()).max_by_key(|(version, _)| *version);
     let plain = which::which_all("clang").into_iter().flatten().find(|path| {
         // Neither a link to Squall, nor a cache that might call one.
-        path.canonicalize().is_ok_and(|real| Some(&real) != own.as_ref() && !real.ends_with("ccache") && !real.ends_with("squall"))
+        path.canonicalize()
+            .is_ok_and(|real| Some(&real) != own.as_ref() && !real.ends_with("ccache") && !real.ends_with("squall"))
     });
     match (numbered, plain) {
         (Some((version, numbered)), Some(plain)) => {
@@ -89,7 +94,10 @@ fn version_of(clang: &Path) -> Option<u32> {
 
 pub fn response_file(words: &[OsString]) -> Vec<u8> {
     let escape = |&byte: &u8| matches!(byte, b'"' | b'\\').then_some(b'\\').into_iter().chain([byte]);
-    words.iter().flat_map(|word| [b'"'].into_iter().chain(word.as_bytes().iter().flat_map(escape)).chain(*b"\"\n")).collect()
+    words
+        .iter()
+        .flat_map(|word| [b'"'].into_iter().chain(word.as_bytes().iter().flat_map(escape)).chain(*b"\"\n"))
+        .collect()
 }
 
 pub fn prefixed(prefix: &str, rest: impl Into<OsString>) -> OsString {
@@ -120,7 +128,10 @@ pub fn replace_sections(elf: &Path, remove: &str, add: &[(&str, &Path)]) -> Resu
     for (name, file) in add {
         objcopy.arg("--add-section").arg(prefixed(&format!("{name}="), file));
     }
-    let result = objcopy.arg(Path::new(".").join(elf)).output().context("cannot run objcopy. On Debian: apt-get install binutils");
+    let result = objcopy
+        .arg(Path::new(".").join(elf))
+        .output()
+        .context("cannot run objcopy. On Debian: apt-get install binutils");
     if !result.as_ref().is_ok_and(|result| result.status.success()) {
         let _ = fs::remove_file(elf);
         bail!("cannot add the twin to {}: {}", elf.display(), String::from_utf8_lossy(&result?.stderr).trim());

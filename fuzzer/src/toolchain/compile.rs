@@ -36,13 +36,23 @@ pub const COMPARING_FUNCTIONS: [&str; 9] =
 
 /// Beginnings of flags that write a file beside the object, which the fast compile already does.
 const SIDE_OUTPUTS: &[&str] = &[
-    "-M", "-Wp,-M", "-save-temps", "--save-temps", "-serialize-diagnostics", "--serialize-diagnostics", "--coverage",
-    "-ftest-coverage", "-fprofile-arcs", "-ftime-trace", "-fstack-usage",
+    "-M",
+    "-Wp,-M",
+    "-save-temps",
+    "--save-temps",
+    "-serialize-diagnostics",
+    "--serialize-diagnostics",
+    "--coverage",
+    "-ftest-coverage",
+    "-fprofile-arcs",
+    "-ftime-trace",
+    "-fstack-usage",
 ];
 
 /// `fast_only` goes to the fast compile alone.
 pub(super) fn compile(job: &Job, source: &Source, output: &Path, fast_only: &[OsString]) -> Result<()> {
-    let flags: Vec<_> = job.invocation.arguments.iter().filter(|argument| matches!(argument, Argument::Flag(..))).collect();
+    let flags: Vec<_> =
+        job.invocation.arguments.iter().filter(|argument| matches!(argument, Argument::Flag(..))).collect();
     let words = |flags: &[&Argument]| -> Vec<OsString> {
         flags.iter().flat_map(|flag| flag.words()).chain(Argument::Source(source.clone()).words()).collect()
     };

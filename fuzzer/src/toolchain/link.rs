@@ -97,7 +97,10 @@ impl Link<'_> {
                 last.push(job.file(".a", HARNESS_MAIN)?.into());
             }
             if twin {
-                first.extend(["__sanitizer_cov_trace_*", "__wrap_*"].map(|names| format!("--export-dynamic-symbol={names}").into()));
+                first.extend(
+                    ["__sanitizer_cov_trace_*", "__wrap_*"]
+                        .map(|names| format!("--export-dynamic-symbol={names}").into()),
+                );
                 // The program's own `signal` wins over the runtime's, as it would over libc's.
                 first.push("--allow-multiple-definition".into());
             }
@@ -165,7 +168,11 @@ impl Link<'_> {
         }
         let recipes: Vec<_> = units.iter().map(|unit| unit.recipe).chain([&recipe[..]]).collect();
         let recipes = job.file(".json", &recipes.join(&b'\n'))?;
-        clang::replace_sections(&self.output, unit::SECTION, &[(TWIN_SECTION, &twin), (unit::RECIPES_SECTION, &recipes)])
+        clang::replace_sections(
+            &self.output,
+            unit::SECTION,
+            &[(TWIN_SECTION, &twin), (unit::RECIPES_SECTION, &recipes)],
+        )
     }
 
     /// The link's arguments without the fast objects, and the units of those objects.
@@ -181,8 +188,10 @@ impl Link<'_> {
                 arguments.pop();
                 continue;
             }
-            let is_map_name = arguments.pop_if(|last| last.is_linker_word(&["-Map", "--Map", "--dependency-file"])).is_some();
-            let names_map = ["-Map=", "--Map=", "--dependency-file="].iter().any(|start| argument.value_of(start).is_some());
+            let is_map_name =
+                arguments.pop_if(|last| last.is_linker_word(&["-Map", "--Map", "--dependency-file"])).is_some();
+            let names_map =
+                ["-Map=", "--Map=", "--dependency-file="].iter().any(|start| argument.value_of(start).is_some());
             if is_map_name || names_map || argument.is_flag(STATIC) || argument.is_linker_word(NEEDS_EVERY_SYMBOL) {
                 continue;
             }
@@ -216,10 +225,14 @@ impl Link<'_> {
 
     /// The archive that `-lNAME` means, if that is one of the build's own.
     fn find_archive(&self, name: &OsStr) -> Option<PathBuf> {
-        let prefers_static = self.arguments.iter().any(|word| word.is_flag(STATIC) || word.is_linker_word(&["-Bstatic"]));
+        let prefers_static =
+            self.arguments.iter().any(|word| word.is_flag(STATIC) || word.is_linker_word(&["-Bstatic"]));
         let files = match name.as_bytes().strip_prefix(b":") {
             Some(exact) => vec![OsStr::from_bytes(exact).into()],
-            None => [".so", ".a"][usize::from(prefers_static)..].iter().map(|end| OsString::from_iter([OsStr::new("lib"), name, OsStr::new(end)])).collect(),
+            None => [".so", ".a"][usize::from(prefers_static)..]
+                .iter()
+                .map(|end| OsString::from_iter([OsStr::new("lib"), name, OsStr::new(end)]))
+                .collect(),
         };
         let folders = self.arguments.iter().filter_map(|argument| argument.value_of("-L"));
         folders.flat_map(|folder| files.iter().map(move |file| Path::new(folder).join(file))).find(|path| path.exists())

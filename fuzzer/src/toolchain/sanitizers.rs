@@ -39,7 +39,9 @@ impl Sanitizers {
                     _ => _ = self.refused.insert(name.into()),
                 }
             }
-        } else if ["-fsanitize-", "-fno-sanitize-"].iter().any(|start| flag.starts_with(start)) && !flag.contains("coverage") {
+        } else if ["-fsanitize-", "-fno-sanitize-"].iter().any(|start| flag.starts_with(start))
+            && !flag.contains("coverage")
+        {
             self.tuning.push(flag.into());
         } else {
             return false;

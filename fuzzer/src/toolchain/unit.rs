@@ -44,7 +44,9 @@ impl<'a> Unit<'a> {
                 section = section.strip_prefix(MAGIC)?;
                 Some(Self { recipe: part(&mut section)?, twin: part(&mut section)? })
             };
-            units.push(next().context("an object is damaged, or comes from another version of Squall: rebuild from clean")?);
+            units.push(
+                next().context("an object is damaged, or comes from another version of Squall: rebuild from clean")?,
+            );
         }
         Ok(units)
     }

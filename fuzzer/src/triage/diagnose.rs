@@ -56,17 +56,23 @@ impl Diagnoser {
     /// For a run that had to be stopped. It is placed at the innermost function that was there in every sample.
     pub(super) fn diagnose_stopped(&self, kind: Kind, message: String, samples: &[Report]) -> Diagnosis {
         let stacks = samples.iter().filter(|report| report.source == Source::Sample && !report.stack().is_empty());
-        let common = stacks.map(|report| self.own_symbols(report.stack(), Variant::Fast)).reduce(|mut common, other| {
-            let same = common.iter().rev().zip(other.iter().rev()).take_while(|(a, b)| a.frame.function == b.frame.function);
-            let shared = same.count();
-            // A stack that was too deep to read to its end has other outermost frames.
-            if shared > 0 {
-                common.drain(..common.len() - shared);
-            }
-            common
-        });
+        let common =
+            stacks.map(|report| self.own_symbols(report.stack(), Variant::Fast)).reduce(|mut common, other| {
+                let same = common
+                    .iter()
+                    .rev()
+                    .zip(other.iter().rev())
+                    .take_while(|(a, b)| a.frame.function == b.frame.function);
+                let shared = same.count();
+                // A stack that was too deep to read to its end has other outermost frames.
+                if shared > 0 {
+                    common.drain(..common.len() - shared);
+                }
+                common
+            });
         let symbols = common.unwrap_or_default();
-        let function = symbols.iter().find(|symbol| !is_system_header(symbol)).map(|symbol| symbol.frame.function.clone());
+        let function =
+            symbols.iter().find(|symbol| !is_system_header(symbol)).map(|symbol| symbol.frame.function.clone());
         let place = function.map(|function| Place { key: function.clone(), function });
         diagnosis(kind, &crate::model::name_of(kind), message, Severity::Low, place, &symbols, Variant::Fast)
     }
@@ -77,12 +83,15 @@ impl Diagnoser {
         let lossy = stack.iter().any(|address| address.module.contains(char::REPLACEMENT_CHARACTER));
         let objects = if lossy { self.build.objects(variant) } else { Vec::new() };
         let real = |module: &str| {
-            let is_it = |object: &&PathBuf| Path::new(&*object.to_string_lossy()).file_name() == Path::new(module).file_name();
+            let is_it =
+                |object: &&PathBuf| Path::new(&*object.to_string_lossy()).file_name() == Path::new(module).file_name();
             objects.iter().find(is_it).cloned().unwrap_or_else(|| module.into())
         };
         let mut symbolizer = self.symbolizer.lock().unwrap();
         let symbols = stack.iter().flat_map(|address| symbolizer.resolve(&real(&address.module), address.offset));
-        symbols.filter(|symbol| symbol.frame.file.as_ref().is_some_and(|file| !file.contains("compiler-rt/lib/"))).collect()
+        symbols
+            .filter(|symbol| symbol.frame.file.as_ref().is_some_and(|file| !file.contains("compiler-rt/lib/")))
+            .collect()
     }
 }
 
@@ -91,9 +100,19 @@ struct Place {
     key: String,
 }
 
-fn diagnosis(kind: Kind, class: &str, message: String, severity: Severity, place: Option<Place>, symbols: &[Symbol], variant: Variant) -> Diagnosis {
+fn diagnosis(
+    kind: Kind,
+    class: &str,
+    message: String,
+    severity: Severity,
+    place: Option<Place>,
+    symbols: &[Symbol],
+    variant: Variant,
+) -> Diagnosis {
     let (title, key) = match place {
-        Some(Place { function, key }) => (format!("{class} in {}", without_parameters(&function)), format!("{class} {key}")),
+        Some(Place { function, key }) => {
+            (format!("{class} in {}", without_parameters(&function)), format!("{class} {key}"))
+        }
         None => (class.into(), class.into()),
     };
     Diagnosis { key, kind, title, message, severity, frames: frames(symbols), stacks: Vec::new(), variant }
@@ -113,7 +132,10 @@ fn place(symbols: &[Symbol], callers: usize) -> Option<Place> {
     let Symbol { frame, line_in_function } = own.next().or(symbols.first())?;
     let callers = own.filter(|caller| caller.frame.function != frame.function).take(callers);
     let callers: String = callers.map(|caller| format!(" < {}", caller.frame.function)).collect();
-    Some(Place { function: frame.function.clone(), key: format!("{}+{}{callers}", frame.function, line_in_function.unwrap_or(0)) })
+    Some(Place {
+        function: frame.function.clone(),
+        key: format!("{}+{}{callers}", frame.function, line_in_function.unwrap_or(0)),
+    })
 }
 
 /// The stack runs out at any point of a cycle, so the cycle is named by the first of its functions.
@@ -123,7 +145,8 @@ fn recursion(symbols: &[Symbol]) -> Option<Place> {
         *counts.entry(&symbol.frame.function).or_default() += 1;
     }
     let most = counts.values().copied().max().filter(|&most| most > 2);
-    let cycle = most.and_then(|most| counts.iter().filter(|(_, count)| **count + 1 >= most).map(|(function, _)| *function).min());
+    let cycle = most
+        .and_then(|most| counts.iter().filter(|(_, count)| **count + 1 >= most).map(|(function, _)| *function).min());
     cycle.map(|function| Place { function: function.into(), key: function.into() }).or_else(|| place(symbols, 0))
 }
 
@@ -143,10 +166,14 @@ fn describe(report: &Report, output: &str) -> (Kind, String, String, Severity) {
     match report.source {
         Source::Leak => (Kind::Leak, "memory-leak".into(), format!("{headline} were never freed"), Severity::Low),
         Source::Undefined => (Kind::Undefined, class, headline, Severity::Low),
-        Source::Thread => (if class == "data-race" { Kind::Race } else { Kind::Crash }, class, details(), Severity::Medium),
+        Source::Thread => {
+            (if class == "data-race" { Kind::Race } else { Kind::Crash }, class, details(), Severity::Medium)
+        }
         Source::Memory => {
             let only_reads = report.access.as_ref().is_some_and(|access| access.starts_with("READ"));
-            let is_mild = only_reads && !class.contains("use-after") || class.contains("uninitialized") || class.contains("mismatch");
+            let is_mild = only_reads && !class.contains("use-after")
+                || class.contains("uninitialized")
+                || class.contains("mismatch");
             (Kind::Crash, class, details(), if is_mild { Severity::Medium } else { Severity::High })
         }
         Source::Signal | Source::Sample => describe_signal(report, output),
@@ -154,19 +181,28 @@ fn describe(report: &Report, output: &str) -> (Kind, String, String, Severity) {
 }
 
 fn describe_signal(report: &Report, output: &str) -> (Kind, String, String, Severity) {
-    let line_with = |text: &str| output.lines().rev().find(|line| line.contains(text)).map(|line| line.trim().to_string());
-    let address = report.headline.split_once(" 0x").and_then(|(_, rest)| u64::from_str_radix(rest.split(' ').next()?, 16).ok());
+    let line_with =
+        |text: &str| output.lines().rev().find(|line| line.contains(text)).map(|line| line.trim().to_string());
+    let address =
+        report.headline.split_once(" 0x").and_then(|(_, rest)| u64::from_str_radix(rest.split(' ').next()?, 16).ok());
     let crash = |class: &str, message, severity| (Kind::Crash, class.into(), message, severity);
     let headline = report.headline.clone();
     match &*report.class {
-        "ABRT" if let Some(line) = line_with("std::bad_alloc") => (Kind::OutOfMemory, "out-of-memory".into(), line, Severity::Low),
+        "ABRT" if let Some(line) = line_with("std::bad_alloc") => {
+            (Kind::OutOfMemory, "out-of-memory".into(), line, Severity::Low)
+        }
         "ABRT" if let Some(line) = line_with("Assertion") => {
             crash("assertion-failure", line[line.find("Assertion").unwrap_or(0)..].into(), Severity::Low)
         }
-        "ABRT" if let Some(line) = line_with("terminate called") => {
-            crash("uncaught-exception", [Some(line), line_with("what():")].into_iter().flatten().collect::<Vec<_>>().join(", "), Severity::Low)
-        }
-        "ABRT" if let Some(line) = ["*** ", "free(): ", "malloc(): ", "corruption", "corrupted "].into_iter().find_map(line_with) => {
+        "ABRT" if let Some(line) = line_with("terminate called") => crash(
+            "uncaught-exception",
+            [Some(line), line_with("what():")].into_iter().flatten().collect::<Vec<_>>().join(", "),
+            Severity::Low,
+        ),
+        "ABRT"
+            if let Some(line) =
+                ["*** ", "free(): ", "malloc(): ", "corruption", "corrupted "].into_iter().find_map(line_with) =>
+        {
             crash("abort", line, Severity::High)
         }
         "ABRT" => crash("abort", "the program called abort".into(), Severity::Low),
@@ -175,7 +211,11 @@ fn describe_signal(report: &Report, output: &str) -> (Kind, String, String, Seve
         "stack-overflow" => crash("stack-overflow", "the stack ran out".into(), Severity::Medium),
         _ if address.is_some_and(|address| address < NULL_PAGE) => crash("null-dereference", headline, Severity::Low),
         class => {
-            let severity = if headline.ends_with("(WRITE)") || headline.ends_with("(jump)") { Severity::High } else { Severity::Medium };
+            let severity = if headline.ends_with("(WRITE)") || headline.ends_with("(jump)") {
+                Severity::High
+            } else {
+                Severity::Medium
+            };
             crash(if class == "BUS" { "bus-error" } else { "segmentation-fault" }, headline, severity)
         }
     }

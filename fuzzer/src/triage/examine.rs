@@ -32,7 +32,8 @@ impl Examination {
     /// The evidence that is this finding, and the rest. An edit may have moved its line, and with that its key.
     pub fn split(mut self, finding: &Finding) -> (Option<Evidence>, Vec<Evidence>) {
         let position = |matches: &dyn Fn(&Diagnosis) -> bool| self.bugs.iter().position(|bug| matches(&bug.diagnosis));
-        let same = position(&|other| other.key == finding.diagnosis.key).or_else(|| position(&|other| other.title == finding.diagnosis.title));
+        let same = position(&|other| other.key == finding.diagnosis.key)
+            .or_else(|| position(&|other| other.title == finding.diagnosis.title));
         (same.map(|index| self.bugs.remove(index)), self.bugs)
     }
 }
@@ -54,9 +55,16 @@ impl Run {
         let text = results.report(last);
         let (ending, reports) = (results.outcomes[last].ending, report::parse(text));
         let is_memory_error = |text| report::parse(text).iter().any(|report| report.source == Source::Memory);
-        let earlier_failure = results.incidents.iter().find(|incident| incident.slot < last && is_memory_error(&incident.report));
+        let earlier_failure =
+            results.incidents.iter().find(|incident| incident.slot < last && is_memory_error(&incident.report));
         let earlier_failure = earlier_failure.map(|incident| incident.slot);
-        Ok(Self { ending, reports, refused_memory: report::refused_memory(text), earlier_failure, output: results.output })
+        Ok(Self {
+            ending,
+            reports,
+            refused_memory: report::refused_memory(text),
+            earlier_failure,
+            output: results.output,
+        })
     }
 
     fn first(&self, sources: &[Source]) -> Option<&Report> {
@@ -79,15 +87,25 @@ impl Examiner {
             true if was_stopped => Some(Run::of(&mut target.twin, case, Options::within(limits.timeout() / 4))?),
             true => {
                 let check_leaks = can_leak(target);
-                Some(Run::of(&mut target.twin, case, Options { check_leaks, ..Options::within(limits.timeout() * TWIN_SLOWDOWN) })?)
+                Some(Run::of(
+                    &mut target.twin,
+                    case,
+                    Options { check_leaks, ..Options::within(limits.timeout() * TWIN_SLOWDOWN) },
+                )?)
             }
             false => None,
         };
         // Where an earlier input corrupts memory, the crash that follows is only its symptom.
         if let Some(index) = twin.as_ref().and_then(|twin| twin.earlier_failure) {
-            return self.examine(target, &Case { input: case.earlier[index].clone(), earlier: case.earlier[..index].into() });
+            return self
+                .examine(target, &Case { input: case.earlier[index].clone(), earlier: case.earlier[..index].into() });
         }
-        let evidence = |diagnosis, run: &Run| Evidence { diagnosis, case: case.clone(), output: run.output.clone(), reproducible: true };
+        let evidence = |diagnosis, run: &Run| Evidence {
+            diagnosis,
+            case: case.clone(),
+            output: run.output.clone(),
+            reproducible: true,
+        };
         let only = |bug| Ok(Examination { ending: fast.ending, bugs: vec![bug] });
 
         let fast_crashed = matches!(fast.ending, Ending::Crashed(_));
@@ -95,7 +113,8 @@ impl Examiner {
             && let Some(report) = twin.first(&[Source::Memory, Source::Signal, Source::Thread])
         {
             // The twin has larger frames, and its own limit on allocations.
-            let may_be_the_twins_fault = is_stack_overflow(report) || report.source == Source::Signal && twin.refused_memory;
+            let may_be_the_twins_fault =
+                is_stack_overflow(report) || report.source == Source::Signal && twin.refused_memory;
             if !is_refused_allocation(report) && (fast_crashed || !may_be_the_twins_fault) {
                 return only(evidence(self.diagnoser.diagnose(report, Variant::Twin, &twin.output), twin));
             }
@@ -103,13 +122,19 @@ impl Examiner {
         if let Some(diagnosis) = self.diagnose_fast(target, &fast) {
             return only(evidence(diagnosis, &fast));
         }
-        let Some(twin) = twin.filter(|twin| !twin.refused_memory) else { return Ok(Examination { ending: fast.ending, bugs: Vec::new() }) };
+        let Some(twin) = twin.filter(|twin| !twin.refused_memory) else {
+            return Ok(Examination { ending: fast.ending, bugs: Vec::new() });
+        };
         let undefined = twin.reports.iter().filter(|report| report.source == Source::Undefined);
-        let mut diagnoses: Vec<_> = undefined.map(|report| self.diagnoser.diagnose(report, Variant::Twin, &[])).collect();
+        let mut diagnoses: Vec<_> =
+            undefined.map(|report| self.diagnoser.diagnose(report, Variant::Twin, &[])).collect();
         diagnoses.extend(self.leaks_in(target, &twin.reports)?);
         let mut seen = HashSet::new();
         diagnoses.retain(|diagnosis| seen.insert(diagnosis.key.clone()));
-        Ok(Examination { ending: fast.ending, bugs: diagnoses.into_iter().map(|diagnosis| evidence(diagnosis, &twin)).collect() })
+        Ok(Examination {
+            ending: fast.ending,
+            bugs: diagnoses.into_iter().map(|diagnosis| evidence(diagnosis, &twin)).collect(),
+        })
     }
 
     fn diagnose_fast(&self, target: &Target, run: &Run) -> Option<Diagnosis> {
@@ -117,9 +142,14 @@ impl Examiner {
         match run.ending {
             Ending::Crashed(signal) => {
                 // A thread whose stack runs out, for one, dies without a report.
-                let name = nix::sys::signal::Signal::try_from(i32::from(signal)).map_or("", |signal| &signal.as_str()[3..]);
+                let name =
+                    nix::sys::signal::Signal::try_from(i32::from(signal)).map_or("", |signal| &signal.as_str()[3..]);
                 let bare = report::parse(&format!("ERROR: Signal: {name}"));
-                Some(self.diagnoser.diagnose(run.first(&[Source::Signal]).or(bare.first())?, Variant::Fast, &run.output))
+                Some(self.diagnoser.diagnose(
+                    run.first(&[Source::Signal]).or(bare.first())?,
+                    Variant::Fast,
+                    &run.output,
+                ))
             }
             Ending::TimedOut => {
                 let limit = humantime::format_duration(limits.timeout() * HANG_MARGIN);
@@ -135,7 +165,11 @@ impl Examiner {
 
     /// The leaks that are left once a fresh twin has run these inputs.
     pub(super) fn leaks_after(&mut self, target: &mut Target, inputs: &[Vec<u8>]) -> Result<Vec<Diagnosis>> {
-        let options = Options { fresh: true, check_leaks: true, ..Options::within(target.launch.spec.limits.timeout() * TWIN_SLOWDOWN) };
+        let options = Options {
+            fresh: true,
+            check_leaks: true,
+            ..Options::within(target.launch.spec.limits.timeout() * TWIN_SLOWDOWN)
+        };
         let results = target.twin.run_inputs(inputs.iter().map(Vec::as_slice), &options)?;
         self.leaks_in(target, &report::parse(results.report(inputs.len() - 1)))
     }
@@ -152,7 +186,8 @@ impl Examiner {
 
     /// Blocks that only other leaked blocks point to are part of the same leak. A cycle has no other kind.
     fn root_leaks(&self, reports: &[Report]) -> Vec<Diagnosis> {
-        let of_class = |class| reports.iter().filter(move |report| report.source == Source::Leak && report.class == class);
+        let of_class =
+            |class| reports.iter().filter(move |report| report.source == Source::Leak && report.class == class);
         let diagnose = |report| self.diagnoser.diagnose(report, Variant::Twin, &[]);
         match of_class("Direct").next() {
             Some(_) => of_class("Direct").map(diagnose).collect(),

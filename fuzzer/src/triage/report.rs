@@ -47,9 +47,11 @@ fn pattern(pattern: &str) -> Regex {
     Regex::new(pattern).expect("the pattern is valid")
 }
 
-static HEADLINE: LazyLock<Regex> = LazyLock::new(|| pattern(r"^(?:==\w+== ?)?(?:ERROR|WARNING): (\w+Sanitizer|Signal):? (.*)"));
+static HEADLINE: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r"^(?:==\w+== ?)?(?:ERROR|WARNING): (\w+Sanitizer|Signal):? (.*)"));
 static ACCESS: LazyLock<Regex> = LazyLock::new(|| pattern(r"^ *((?i:read|write) of size \d+)"));
-static LOCATION: LazyLock<Regex> = LazyLock::new(|| pattern(r"is located (\d+ bytes [a-z ]+ (?:\d+-byte region|global variable '[^']*'))"));
+static LOCATION: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r"is located (\d+ bytes [a-z ]+ (?:\d+-byte region|global variable '[^']*'))"));
 
 /// Whether the sanitizer made some `malloc` return null.
 pub fn refused_memory(text: &str) -> bool {
@@ -156,7 +158,8 @@ mod tests {
             let (expected, text) = example.split_once("\n\n").unwrap();
             let describe = |report: &Report| {
                 let depths: Vec<_> = report.stacks.iter().map(|(_, stack)| stack.len()).collect();
-                let details = [&report.access, &report.location].into_iter().flatten().map(|detail| format!(", {detail}"));
+                let details =
+                    [&report.access, &report.location].into_iter().flatten().map(|detail| format!(", {detail}"));
                 format!("{:?} {} {depths:?}{}", report.source, report.class, details.collect::<String>())
             };
             assert_eq!(parse(text).iter().map(describe).collect::<Vec<_>>().join("\n"), expected);

@@ -67,13 +67,25 @@ impl Sifter {
     }
 
     /// `has_new_edge` tells that no earlier failure, and nothing in the corpus, went where this run did.
-    pub fn sift(&mut self, target: &mut Target, variant: Variant, input: &[u8], ending: Ending, incident: &Incident, has_new_edge: bool) -> Result<()> {
+    pub fn sift(
+        &mut self,
+        target: &mut Target,
+        variant: Variant,
+        input: &[u8],
+        ending: Ending,
+        incident: &Incident,
+        has_new_edge: bool,
+    ) -> Result<()> {
         let reports = report::parse(&incident.report);
-        let is_fatal = matches!(ending, Ending::Crashed(_)) || reports.iter().any(|report| matches!(report.source, Source::Memory | Source::Thread));
+        let is_fatal = matches!(ending, Ending::Crashed(_))
+            || reports.iter().any(|report| matches!(report.source, Source::Memory | Source::Thread));
         match (ending, variant) {
             _ if ending != Ending::MutatorFailed && (is_fatal || !reports.is_empty()) => {}
             (Ending::TimedOut | Ending::OverMemory, Variant::Fast) => {}
-            (_, Variant::Fast) => return Ok(note_about(ending).into_iter().for_each(|note| self.desk.note(note))),
+            (_, Variant::Fast) => {
+                note_about(ending).into_iter().for_each(|note| self.desk.note(note));
+                return Ok(());
+            }
             (_, Variant::Twin) => return Ok(()),
         }
         let signature = signature(variant, ending, &reports, is_fatal);
@@ -81,10 +93,13 @@ impl Sifter {
         seen.times += 1;
         let was_stopped = matches!(ending, Ending::TimedOut | Ending::OverMemory);
         let mut findings = self.desk.findings();
-        let is_shorter = !was_stopped && seen.shrinks < MAX_SHRINKS && seen.ids.iter().any(|id| findings.would_shrink(id, 0, input.len()));
+        let is_shorter = !was_stopped
+            && seen.shrinks < MAX_SHRINKS
+            && seen.ids.iter().any(|id| findings.would_shrink(id, 0, input.len()));
         seen.shrinks += u32::from(is_shorter);
         // Examining a hang takes seconds, so those are looked at again more rarely.
-        let is_due = seen.times.is_power_of_two() && (!was_stopped || seen.ids.is_empty() || seen.times.ilog2().is_multiple_of(8));
+        let is_due = seen.times.is_power_of_two()
+            && (!was_stopped || seen.ids.is_empty() || seen.times.ilog2().is_multiple_of(8));
         if !is_due && !is_shorter && !has_new_edge {
             // A run that was stopped early might have finished, so it is not counted.
             seen.ids.iter().filter(|_| !was_stopped).for_each(|id| findings.seen(id));
@@ -105,7 +120,14 @@ impl Sifter {
     }
 
     /// For a crash that did not happen again: tries the input a few more times, and then after the earlier inputs.
-    fn try_harder(&mut self, target: &mut Target, variant: Variant, case: Case, history: &Batch, wanted: u64) -> Result<Vec<Evidence>> {
+    fn try_harder(
+        &mut self,
+        target: &mut Target,
+        variant: Variant,
+        case: Case,
+        history: &Batch,
+        wanted: u64,
+    ) -> Result<Vec<Evidence>> {
         let timeout = target.launch.spec.limits.timeout() * TWIN_SLOWDOWN;
         let executor = if variant == Variant::Fast { &mut target.fast } else { &mut target.twin };
         let mut fails_after = |earlier: &[&[u8]], keep_files: bool| -> Result<bool> {
@@ -134,7 +156,8 @@ impl Sifter {
                 return Ok(bugs.into_iter().map(|bug| Evidence { reproducible, ..bug }).collect());
             }
         }
-        self.desk.note("a run crashed but never did again, alone or after the inputs before it, so it is not a finding");
+        self.desk
+            .note("a run crashed but never did again, alone or after the inputs before it, so it is not a finding");
         Ok(Vec::new())
     }
 
@@ -145,14 +168,20 @@ impl Sifter {
         }
         let leaks = self.examiner.leaks_after(target, suspects)?;
         for leak in &leaks {
-            let known = self.desk.findings().with_key(&leak.key).filter(|finding| finding.is_open()).map(|finding| finding.id.clone());
+            let known = self
+                .desk
+                .findings()
+                .with_key(&leak.key)
+                .filter(|finding| finding.is_open())
+                .map(|finding| finding.id.clone());
             if let Some(id) = known {
                 self.desk.findings().seen(&id);
                 continue;
             }
             let needed = sequence::shorten(suspects.iter().collect(), |inputs| {
                 let inputs: Vec<_> = inputs.iter().copied().cloned().collect();
-                Ok(!inputs.is_empty() && self.examiner.leaks_after(target, &inputs)?.iter().any(|other| other.key == leak.key))
+                Ok(!inputs.is_empty()
+                    && self.examiner.leaks_after(target, &inputs)?.iter().any(|other| other.key == leak.key))
             })?;
             let mut earlier: Vec<_> = needed.into_iter().cloned().collect();
             let case = Case { input: earlier.pop().unwrap_or_default(), earlier };
@@ -187,7 +216,12 @@ impl Sifter {
     fn file(&mut self, target: &mut Target, mut bug: Evidence) -> Result<String> {
         let is_new = self.desk.findings().with_key(&bug.diagnosis.key).is_none();
         if is_new && bug.reproducible && bug.diagnosis.kind < Kind::Hang {
-            bug.reproducible = self.examiner.examine(target, &bug.case)?.bugs.iter().any(|again| again.diagnosis.key == bug.diagnosis.key);
+            bug.reproducible = self
+                .examiner
+                .examine(target, &bug.case)?
+                .bugs
+                .iter()
+                .any(|again| again.diagnosis.key == bug.diagnosis.key);
         }
         let (finding, is_news) = self.desk.findings().record(bug)?;
         let id = finding.id.clone();
@@ -207,26 +241,33 @@ fn signature(variant: Variant, ending: Ending, reports: &[report::Report], is_fa
         let stack = if super::diagnose::is_stack_overflow(report) { &[] } else { report.stack() };
         (&report.class, &stack[..stack.len().min(frames)])
     });
-    let ending = Some(ending).filter(|ending| !matches!(ending, Ending::Returned | Ending::Rejected | Ending::Exited(_)));
+    let ending =
+        Some(ending).filter(|ending| !matches!(ending, Ending::Returned | Ending::Rejected | Ending::Exited(_)));
     FxBuildHasher.hash_one((variant, ending, tops.collect::<Vec<_>>()))
 }
 
 /// Whether the twin may only have met a limit of its own.
 fn is_limit(text: &str, reports: &[report::Report]) -> bool {
     use super::diagnose::{is_refused_allocation, is_stack_overflow};
-    report::refused_memory(text) || reports.iter().any(|report| is_stack_overflow(report) || is_refused_allocation(report))
+    report::refused_memory(text)
+        || reports.iter().any(|report| is_stack_overflow(report) || is_refused_allocation(report))
 }
 
 fn note_about(ending: Ending) -> Option<String> {
     Some(match ending {
         Ending::Exited(status) => {
-            format!("the harness called exit({status}). That is no finding, but each time costs a new process: return instead")
+            format!(
+                "the harness called exit({status}). That is no finding, but each time costs a new process: return instead"
+            )
         }
         Ending::Killed(signal) => {
-            let name = nix::sys::signal::Signal::try_from(i32::from(signal)).map_or("a signal", |signal| signal.as_str());
+            let name =
+                nix::sys::signal::Signal::try_from(i32::from(signal)).map_or("a signal", |signal| signal.as_str());
             format!("the target was killed by {name}, which is no finding, and was started again")
         }
-        Ending::MutatorFailed => "the target's custom mutator crashed, exited or hung, and those mutations were skipped".into(),
+        Ending::MutatorFailed => {
+            "the target's custom mutator crashed, exited or hung, and those mutations were skipped".into()
+        }
         _ => return None,
     })
 }

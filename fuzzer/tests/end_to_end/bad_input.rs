@@ -5,7 +5,9 @@ use crate::support::*;
 #[test]
 fn each_mistake_is_named_and_leaves_no_campaign() {
     let project = Project::harness("HARNESS { return 0; }");
-    project.shell("mkdir seeds; ln -s nowhere seeds/dangling; echo 'int x;' | squall cc -shared -x c - -o library.so").exits(0);
+    project
+        .shell("mkdir seeds; ln -s nowhere seeds/dangling; echo 'int x;' | squall cc -shared -x c - -o library.so")
+        .exits(0);
     for (arguments, message) in [
         ("run -- ./missing", "the target ./missing does not exist"),
         ("run -- seeds", "is not a file"),

@@ -5,7 +5,11 @@ use crate::support::*;
 /// A static library, a shared one and a program, with a bug in each that only the twin sees.
 fn sources() -> Project {
     let project = Project::new();
-    let part = |name| format!(r#"int {name}(const uint8_t *data, size_t size) {{ char *block = (char *)calloc(1, 1); int byte = STARTS("{name}") ? ((volatile char *)block)[1] : 0; free(block); return byte; }}"#);
+    let part = |name| {
+        format!(
+            r#"int {name}(const uint8_t *data, size_t size) {{ char *block = (char *)calloc(1, 1); int byte = STARTS("{name}") ? ((volatile char *)block)[1] : 0; free(block); return byte; }}"#
+        )
+    };
     project.source("archived.c", &part("archived")).source("shared.cc", &format!("extern \"C\" {}", part("shared")));
     project.source(
         "main.c",
@@ -41,7 +45,9 @@ fn autotools_and_libtool() {
          lib_LTLIBRARIES = libshared.la\nlibshared_la_SOURCES =\nnodist_EXTRA_libshared_la_SOURCES = none.cc\nlibshared_la_LIBADD = libinner.la\n\
          bin_PROGRAMS = target\ntarget_SOURCES = main.c\ntarget_LDADD = libarchived.a libshared.la\n",
     );
-    project.shell("autoreconf -i; mkdir build; cd build; ../configure CC='squall cc' CXX='squall c++'; make -j4").exits(0);
+    project
+        .shell("autoreconf -i; mkdir build; cd build; ../configure CC='squall cc' CXX='squall c++'; make -j4")
+        .exits(0);
     assert!(project.read("build/target").contains("temporary wrapper script"));
     check(&project, "build/target");
 }
@@ -54,7 +60,10 @@ fn cmake_under_squall_build() {
         "cmake_minimum_required(VERSION 3.16)\nproject(x C CXX)\nadd_library(archived STATIC archived.c)\nadd_library(shared SHARED shared.cc)\n\
          target_precompile_headers(shared PRIVATE <vector>)\nadd_executable(target main.c)\ntarget_link_libraries(target archived shared)\n",
     );
-    project.squall("build -- cmake -B build -DCMAKE_BUILD_TYPE=Release -DCMAKE_C_USE_RESPONSE_FILE_FOR_OBJECTS=1").exits(0).never_says("Ready");
+    project
+        .squall("build -- cmake -B build -DCMAKE_BUILD_TYPE=Release -DCMAKE_C_USE_RESPONSE_FILE_FOR_OBJECTS=1")
+        .exits(0)
+        .never_says("Ready");
     project.squall("build -- cmake --build build -j4").exits(0).says("squall run -- ./build/target @@");
     check(&project, "build/target");
 }
@@ -87,7 +96,11 @@ fn other_ways_to_link() {
         "squall cc -x c - archived.o shared.o -x none 2>/dev/null </dev/null || squall cc -x c - -x none archived.o shared.o <../main.c",
     ] {
         let project = sources();
-        project.shell(&format!("mkdir build; cd build; squall cc -c ../main.c ../archived.c ../shared.cc; {link} -o target")).exits(0);
+        project
+            .shell(&format!(
+                "mkdir build; cd build; squall cc -c ../main.c ../archived.c ../shared.cc; {link} -o target"
+            ))
+            .exits(0);
         check(&project, "build/target");
     }
 }
@@ -110,7 +123,10 @@ fn errors_and_queries_are_clangs() {
     project.squall("cc --version").exits(0).says("clang version");
     project.squall("cc -E nothing.c").exits(0).says("int x;");
     project.squall("cc -c nothing.c -o /dev/null").exits(0);
-    project.shell(&format!("ln -s {SQUALL} squall-c++; ./squall-c++ -x c++ -E -dM /dev/null")).exits(0).says("__cplusplus");
+    project
+        .shell(&format!("ln -s {SQUALL} squall-c++; ./squall-c++ -x c++ -E -dM /dev/null"))
+        .exits(0)
+        .says("__cplusplus");
     assert!(!project.path("bad.o").exists() && !project.path("a.out").exists());
 }
 

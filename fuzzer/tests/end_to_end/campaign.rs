@@ -21,7 +21,9 @@ fn one_worker_with_one_seed_always_gives_the_same_corpus() {
     let program = format!("{MAZE} int main() {{ READ(stdin); return LLVMFuzzerTestOneInput(data, size); }}");
     for (project, runs) in [(Project::harness(MAZE), 300_000), (Project::program(&program), 2000)] {
         let corpus = |seed: u32, folder: &str| {
-            project.squall(&format!("run -j 1 --rng-seed {seed} --runs {runs} --timeout 60s -o {folder} -- ./target")).exits(0);
+            project
+                .squall(&format!("run -j 1 --rng-seed {seed} --runs {runs} --timeout 60s -o {folder} -- ./target"))
+                .exits(0);
             project.files(&format!("{folder}/target/corpus"))
         };
         let first = corpus(1, "a");
@@ -58,7 +60,9 @@ fn the_same_command_resumes() {
 
 #[test]
 fn a_rebuild_rechecks_the_findings() {
-    let build = |project: Project, body: &str| project.with_target(&format!(r#"HARNESS {{ {body} return 0; }}"#), "-fsanitize=fuzzer");
+    let build = |project: Project, body: &str| {
+        project.with_target(&format!(r#"HARNESS {{ {body} return 0; }}"#), "-fsanitize=fuzzer")
+    };
     let project = build(Project::new(), r#"if (STARTS("boom")) abort();"#);
     project.seeds(&["boom"]).fuzz(0, "").exits(1);
     let id = project.finding()["id"].clone();
@@ -79,7 +83,8 @@ fn a_rebuild_rechecks_the_findings() {
 fn a_build_that_cannot_start_leaves_the_campaign_as_it_was() {
     let project = Project::harness(r#"HARNESS { if (STARTS("boom")) abort(); return 0; }"#);
     project.seeds(&["boom"]).fuzz(0, "").exits(1);
-    let project = project.with_target("int LLVMFuzzerInitialize() { exit(9); } HARNESS { return 0; }", "-fsanitize=fuzzer");
+    let project =
+        project.with_target("int LLVMFuzzerInitialize() { exit(9); } HARNESS { return 0; }", "-fsanitize=fuzzer");
     project.fuzz(0, "").exits(2).says("status 9");
     project.squall("replay").exits(1);
 }
@@ -101,7 +106,11 @@ fn findings_are_saved_as_it_runs_and_a_kill_leaves_nothing_behind() {
     for tier in ["namespaces", "landlock"] {
         let project = Project::harness(r#"HARNESS { if (STARTS("boom")) abort(); return 0; }"#);
         let campaign = project.start(&format!("run -j 2 --sandbox {tier} -- ./target"));
-        wait_until(|| project.path("squall-out/target/findings.log").exists() && !project.findings().is_empty() && !project.corpus().is_empty());
+        wait_until(|| {
+            project.path("squall-out/target/findings.log").exists()
+                && !project.findings().is_empty()
+                && !project.corpus().is_empty()
+        });
         project.fuzz(0, "").exits(2).says("another squall is running");
         let corpus = project.corpus();
         send(campaign.id(), SIGKILL);
@@ -131,7 +140,10 @@ fn the_first_format_still_opens() {
     assert_eq!(finding["earlier_inputs"].as_array().unwrap().len(), 1);
     assert_eq!((&project.status()["executions"], &project.status()["corpus"]), (&2.into(), &1.into()));
     // The sample has no copy of its target, so it resumes as after a rebuild.
-    let project = project.with_target(r#"HARNESS { static int armed; if (armed && STARTS("second")) abort(); armed |= STARTS("first"); return 0; }"#, "-fsanitize=fuzzer");
+    let project = project.with_target(
+        r#"HARNESS { static int armed; if (armed && STARTS("second")) abort(); armed |= STARTS("first"); return 0; }"#,
+        "-fsanitize=fuzzer",
+    );
     project.fuzz(0, "").exits(1);
     assert_eq!(project.finding()["id"], finding["id"]);
 }

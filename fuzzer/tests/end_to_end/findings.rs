@@ -27,10 +27,15 @@ const BUGS: &str = r#"void release(char *block) { free(block); }
 #[test]
 fn each_kind_is_found_grouped_and_replayed() {
     let project = Project::harness(BUGS);
-    let seeds = ["free", "leak", "spin", "hoard", "signed", "assert", "recurse", "jump"].map(|seed| [format!("{seed} again"), seed.into()]);
+    let seeds = ["free", "leak", "spin", "hoard", "signed", "assert", "recurse", "jump"]
+        .map(|seed| [format!("{seed} again"), seed.into()]);
     project.seeds(&seeds.iter().flatten().map(String::as_str).collect::<Vec<_>>());
     project.fuzz(0, "--timeout 300ms --memory 128M").exits(1);
-    let mut found: Vec<_> = project.findings().iter().map(|finding| format!("{}: {}", text(&finding["kind"]), text(&finding["title"]))).collect();
+    let mut found: Vec<_> = project
+        .findings()
+        .iter()
+        .map(|finding| format!("{}: {}", text(&finding["kind"]), text(&finding["title"])))
+        .collect();
     found.sort();
     let expected = [
         "crash: assertion-failure in asserts",
@@ -55,13 +60,24 @@ fn json_and_show_tell_the_whole_story() {
     let file = project.path("target.c");
     assert_eq!(finding["frames"][0], json!({"function": "use_after_free", "file": file, "line": 2}));
     assert_eq!(finding["frames"][1]["line"], 11);
-    for (field, value) in [("target", json!("target")), ("state", json!("open")), ("severity", json!("high")), ("faults", json!([])), ("reproducible", json!(true))] {
+    for (field, value) in [
+        ("target", json!("target")),
+        ("state", json!("open")),
+        ("severity", json!("high")),
+        ("faults", json!([])),
+        ("reproducible", json!(true)),
+    ] {
         assert_eq!(finding[field], value);
     }
     assert!(humantime::parse_rfc3339(text(&finding["first_seen"])).is_ok() && finding["last_seen"].is_string());
     assert_eq!(input_of(&finding), b"free");
     let id = text(&finding["id"]);
-    project.squall(&format!("show {}", &id[..4])).exits(0).says("WRITE of size 1").says("freed at:\n    #0 release").says("66 72 65 65");
+    project
+        .squall(&format!("show {}", &id[..4]))
+        .exits(0)
+        .says("WRITE of size 1")
+        .says("freed at:\n    #0 release")
+        .says("66 72 65 65");
     assert_eq!(project.squall(&format!("show --json {id}")).exits(0).json()["id"], id);
     project.squall("findings --since 1h").exits(0).says(id);
     let status = project.squall("status --json").exits(0).json();
@@ -73,7 +89,11 @@ fn json_and_show_tell_the_whole_story() {
 fn a_targets_output_cannot_draw_on_the_terminal() {
     let project = Project::harness(BUGS);
     project.seeds(&["assert"]).fuzz(0, "").exits(1);
-    project.squall(&format!("show {}", text(&project.finding()["id"]))).says("[2Jchecking").says("size == 0").never_says("\x1b");
+    project
+        .squall(&format!("show {}", text(&project.finding()["id"])))
+        .says("[2Jchecking")
+        .says("size == 0")
+        .never_says("\x1b");
 }
 
 #[test]
@@ -121,13 +141,18 @@ fn what_only_the_sanitizers_limits_cause_is_no_finding() {
         }"#,
     );
     project.squall("c++ -w -fsanitize=fuzzer target.cc -o target").exits(0);
-    project.seeds(&["malloc", "new", "untouched", "deep", "cache"]).fuzz(0, "--memory 200M").exits(0).never_says("Note");
+    project
+        .seeds(&["malloc", "new", "untouched", "deep", "cache"])
+        .fuzz(0, "--memory 200M")
+        .exits(0)
+        .never_says("Note");
     assert_eq!(project.titles(), [""; 0]);
 }
 
 #[test]
 fn a_programs_exit_status_and_leftover_memory_are_no_findings() {
-    let project = Project::program("int main() { READ(stdin); sink = (intptr_t)malloc(9) & 1; return size ? data[0] : 1; }");
+    let project =
+        Project::program("int main() { READ(stdin); sink = (intptr_t)malloc(9) & 1; return size ? data[0] : 1; }");
     project.fuzz(300, "").exits(0);
     assert_eq!(project.status()["mode"], "rewind");
 }
@@ -135,9 +160,15 @@ fn a_programs_exit_status_and_leftover_memory_are_no_findings() {
 #[test]
 fn a_brief_peak_of_memory_is_caught() {
     let body = r#"if (STARTS("peak")) { char *block = malloc(40 << 20); memset(block, 1, 40 << 20); free(block); } return 0; }"#;
-    for project in [Project::harness(&format!("HARNESS {{ {body}")), Project::program(&format!("int main() {{ READ(stdin); {body}"))] {
+    for project in [
+        Project::harness(&format!("HARNESS {{ {body}")),
+        Project::program(&format!("int main() {{ READ(stdin); {body}")),
+    ] {
         project.seeds(&["calm", "peak", "still"]).fuzz(0, "--memory 32M --timeout 20s").exits(1);
-        assert_eq!((&project.finding()["kind"], input_of(&project.finding())), (&json!("out-of-memory"), b"peak".to_vec()));
+        assert_eq!(
+            (&project.finding()["kind"], input_of(&project.finding())),
+            (&json!("out-of-memory"), b"peak".to_vec())
+        );
     }
 }
 
@@ -158,6 +189,7 @@ fn replay_tries_files_and_other_builds_and_remembers_nothing() {
 fn the_demo_finds_bugs_of_several_kinds() {
     let project = Project::new();
     project.squall("demo -j 1 --rng-seed 1 --runs 300000").exits(1).says("See one with");
-    let kinds: std::collections::HashSet<_> = project.findings().iter().map(|finding| finding["kind"].to_string()).collect();
+    let kinds: std::collections::HashSet<_> =
+        project.findings().iter().map(|finding| finding["kind"].to_string()).collect();
     assert!(kinds.len() >= 3, "{kinds:?}");
 }

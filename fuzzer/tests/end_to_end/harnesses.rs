@@ -78,7 +78,8 @@ fn cxx_with_fuzzed_data_provider() {
 #[test]
 fn run_by_hand_it_replays_files_on_the_twin_of_it_and_its_libraries() {
     let project = Project::new();
-    project.source("library.c", r#"int peek(const uint8_t *data, size_t size) { return STARTS("bad") && data[size]; }"#);
+    project
+        .source("library.c", r#"int peek(const uint8_t *data, size_t size) { return STARTS("bad") && data[size]; }"#);
     project.squall("cc -shared -fPIC library.c -o libpeek.so").exits(0);
     let source = "int peek(const uint8_t *, size_t); HARNESS { return peek(data, size); }";
     let project = project.with_target(source, "-fsanitize=fuzzer -L. -lpeek -Wl,-rpath,$ORIGIN");

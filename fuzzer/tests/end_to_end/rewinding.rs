@@ -35,7 +35,9 @@ const CHANGES_EVERYTHING: &str = r#"#include <locale.h>
 #[test]
 fn everything_is_as_new_for_each_input() {
     for order in ["READ(stdin); check_and_change(argv);", "check_and_change(argv); READ(stdin);"] {
-        let source = format!("{CHANGES_EVERYTHING} int main(int argc, char **argv) {{ {order} if (size % 2) exit(0); if (size % 3) _exit(1); }}");
+        let source = format!(
+            "{CHANGES_EVERYTHING} int main(int argc, char **argv) {{ {order} if (size % 2) exit(0); if (size % 3) _exit(1); }}"
+        );
         stays_new(&Project::new().with_target(&source, "-lm"), 3000, "");
     }
 }
@@ -159,12 +161,17 @@ fn the_rewound_twin_still_sees_every_kind_of_error() {
 #[test]
 fn what_cannot_be_undone_is_forked_and_status_says_why() {
     for (body, reason) in [
-        ("pthread_t thread; pthread_create(&thread, 0, (void *)getpid, 0); pthread_join(thread, 0);", "threads or processes"),
+        (
+            "pthread_t thread; pthread_create(&thread, 0, (void *)getpid, 0); pthread_join(thread, 0);",
+            "threads or processes",
+        ),
         ("if (fork() == 0) _exit(0); wait(0);", "threads or processes"),
         ("alarm(100);", "timers"),
         ("nice(1);", "system call"),
     ] {
-        let source = format!(r#"int main() {{ uint8_t data[9]; size_t size = read(0, data, 2); {body} size += read(0, data + size, 7); if (STARTS("boom")) abort(); }}"#);
+        let source = format!(
+            r#"int main() {{ uint8_t data[9]; size_t size = read(0, data, 2); {body} size += read(0, data + size, 7); if (STARTS("boom")) abort(); }}"#
+        );
         let project = Project::program(&source);
         project.seeds(&["calm"]).fuzz(300, "").exits(1).says("now runs in fork mode");
         assert_eq!(project.status()["mode"], "fork");
@@ -174,7 +181,9 @@ fn what_cannot_be_undone_is_forked_and_status_says_why() {
 
 #[test]
 fn a_rare_escape_costs_only_its_own_process() {
-    let project = Project::program(r#"int main() { READ(stdin); if (STARTS("fork now") && size % 8 == 0 && fork() == 0) _exit(0); }"#);
+    let project = Project::program(
+        r#"int main() { READ(stdin); if (STARTS("fork now") && size % 8 == 0 && fork() == 0) _exit(0); }"#,
+    );
     project.seeds(&["fork now", "other"]).fuzz(20_000, "").exits(0);
     assert_eq!(project.status()["mode"], "rewind");
 }
@@ -214,7 +223,11 @@ fn the_clock_and_random_sources_repeat_and_sleep_is_free() {
         }"#,
     );
     for mode in ["rewind", "fork"] {
-        project.seeds(&["seed"]).fuzz(500, &format!("--until-finding --mode {mode} -o {mode}")).exits(1).says("abort in main");
+        project
+            .seeds(&["seed"])
+            .fuzz(500, &format!("--until-finding --mode {mode} -o {mode}"))
+            .exits(1)
+            .says("abort in main");
         project.squall(&format!("replay -C {mode}")).exits(1);
     }
 }

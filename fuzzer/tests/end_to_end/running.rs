@@ -5,7 +5,9 @@ use nix::sys::signal::Signal::*;
 
 #[test]
 fn carries_on_when_a_harness_calls_exit() {
-    let project = Project::harness(r#"HARNESS { if (size && data[0] == 'x') exit(7); if (STARTS("behind it")) abort(); return 0; }"#);
+    let project = Project::harness(
+        r#"HARNESS { if (size && data[0] == 'x') exit(7); if (STARTS("behind it")) abort(); return 0; }"#,
+    );
     project.seeds(&["x", "some other seed"]).fuzz(20_000, "").exits(1).says("the harness called exit(7)");
     assert_eq!(project.titles(), ["abort in LLVMFuzzerTestOneInput"]);
     assert_eq!(project.status()["executions"], 20_000);
@@ -15,12 +17,17 @@ fn carries_on_when_a_harness_calls_exit() {
 fn carries_on_when_the_target_is_killed_from_outside() {
     let project = Project::harness("HARNESS { usleep(1000); return 0; }");
     let campaign = project.start("run -j 1 -- ./target");
-    let has_run = |runs: f64| project.path("squall-out/target/progress.log").exists() && number(&project.status()["executions"]) > runs;
+    let has_run = |runs: f64| {
+        project.path("squall-out/target/progress.log").exists() && number(&project.status()["executions"]) > runs
+    };
     wait_until(|| has_run(0.0));
     for (signal, only_runners) in [(SIGSEGV, true), (SIGKILL, true), (SIGKILL, false)] {
         let processes = project.target_processes();
         let is_runner = |parent| processes.iter().any(|process| process.pid == parent);
-        processes.iter().filter(|process| !only_runners || is_runner(process.ppid)).for_each(|process| send(process.pid, signal));
+        processes
+            .iter()
+            .filter(|process| !only_runners || is_runner(process.ppid))
+            .for_each(|process| send(process.pid, signal));
         let before = number(&project.status()["executions"]);
         wait_until(|| has_run(before + 1000.0));
     }
@@ -156,7 +163,9 @@ fn gives_each_run_a_clean_folder() {
         for (int descriptor = 3; descriptor < 9; descriptor++) close(descriptor);
         if (STARTS("magic")) sink = 1; return 0; }"#;
     let program = format!(r#"int main(int argc, char **argv) {{ READ(fopen(argv[1], "r")); unlink(argv[1]); {body}"#);
-    for (project, target) in [(Project::harness(&format!("HARNESS {{ {body}")), ""), (Project::program(&program), "-- ./target @@")] {
+    for (project, target) in
+        [(Project::harness(&format!("HARNESS {{ {body}")), ""), (Project::program(&program), "-- ./target @@")]
+    {
         for tier in ["namespaces", "landlock"] {
             project.fuzz(500, &format!("--sandbox {tier} {target}")).exits(0).never_says("crashed");
         }
@@ -167,8 +176,12 @@ fn gives_each_run_a_clean_folder() {
 #[test]
 fn keeps_files_that_a_harness_needs_from_one_call_to_the_next() {
     let uses_it = r#"char path[99]; sprintf(path, "%s/file", folder); int file = creat(path, 0600); if (file < 0) abort(); close(file); return 0; }"#;
-    for makes_it in ["int LLVMFuzzerInitialize() { mkdtemp(folder); } HARNESS {", "HARNESS { static int once; if (!once++) mkdtemp(folder);"] {
-        let project = Project::harness(&format!(r#"static char folder[] = "/tmp/squall-test-XXXXXX"; {makes_it} {uses_it}"#));
+    for makes_it in [
+        "int LLVMFuzzerInitialize() { mkdtemp(folder); } HARNESS {",
+        "HARNESS { static int once; if (!once++) mkdtemp(folder);",
+    ] {
+        let project =
+            Project::harness(&format!(r#"static char folder[] = "/tmp/squall-test-XXXXXX"; {makes_it} {uses_it}"#));
         project.fuzz(2000, "").exits(0);
     }
 }
@@ -187,7 +200,9 @@ fn gives_the_input_a_real_name_and_suffix() {
 
 #[test]
 fn keeps_inputs_that_the_harness_turns_down_out_of_the_corpus() {
-    let project = Project::harness(r#"HARNESS { if (STARTS("no")) { if (size > 4) sink = 1; return -1; } if (STARTS("yes")) sink = 2; return 0; }"#);
+    let project = Project::harness(
+        r#"HARNESS { if (STARTS("no")) { if (size > 4) sink = 1; return -1; } if (STARTS("yes")) sink = 2; return 0; }"#,
+    );
     project.seeds(&["no", "no thanks", "maybe"]).fuzz(20_000, "").exits(0);
     assert!(project.corpus().iter().any(|input| input.starts_with(b"yes")));
     assert!(!project.corpus().iter().any(|input| input.starts_with(b"no")));
@@ -196,7 +211,8 @@ fn keeps_inputs_that_the_harness_turns_down_out_of_the_corpus() {
 #[test]
 fn catches_a_read_one_byte_past_the_input() {
     for seed in ["", "sixteen bytes..."] {
-        let project = Project::harness(&format!("HARNESS {{ if (size == {}) sink = data[size]; return 0; }}", seed.len()));
+        let project =
+            Project::harness(&format!("HARNESS {{ if (size == {}) sink = data[size]; return 0; }}", seed.len()));
         project.seeds(&[seed]).fuzz(0, "").exits(1);
         assert!(text(&project.finding()["message"]).starts_with("READ of size 1, 0 bytes after"));
     }
@@ -225,14 +241,16 @@ fn saves_the_shortest_sequence_for_a_crash_that_needs_earlier_inputs() {
     );
     project.fuzz(100_000, "--until-finding").exits(1);
     let finding = project.finding();
-    let earlier = finding["earlier_inputs"].as_array().unwrap().iter().map(|path| std::fs::read(text(path)).unwrap()[0]);
+    let earlier =
+        finding["earlier_inputs"].as_array().unwrap().iter().map(|path| std::fs::read(text(path)).unwrap()[0]);
     assert_eq!(earlier.chain([input_of(&finding)[0]]).collect::<Vec<_>>(), b"ABC");
     project.squall("replay").exits(1).says("still fails");
 }
 
 #[test]
 fn reports_a_slow_leak_and_blames_no_input_for_the_memory() {
-    let project = Project::harness("void drip(void) { memset(malloc(50000), 1, 50000); } HARNESS { drip(); return 0; }");
+    let project =
+        Project::harness("void drip(void) { memset(malloc(50000), 1, 50000); } HARNESS { drip(); return 0; }");
     project.fuzz(10_000, "--memory 64M").exits(1);
     assert_eq!(project.titles(), ["memory-leak in drip"]);
 }

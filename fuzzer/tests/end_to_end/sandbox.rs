@@ -59,7 +59,8 @@ fn a_target_cannot_change_the_users_files_or_the_campaign() {
     project.write("mine/file", "precious");
     let before = project.path("mine/file").metadata().unwrap();
     in_each_sandbox(&project, |as_user, tier| {
-        run(as_user(&format!("HOME_OF_TEST=$PWD ./squall run -j 1 --runs 20 {tier} -- ./target 9>>mine/file"))).exits(0);
+        run(as_user(&format!("HOME_OF_TEST=$PWD ./squall run -j 1 --runs 20 {tier} -- ./target 9>>mine/file")))
+            .exits(0);
         assert_eq!(project.files("mine"), [b"precious"]);
         let after = project.path("mine/file").metadata().unwrap();
         assert_eq!((after.permissions().mode(), after.mtime()), (before.permissions().mode(), before.mtime()));
@@ -114,9 +115,21 @@ fn a_target_cannot_reach_the_machines_listeners() {
         }"#,
     );
     let (tcp, udp) = (TcpListener::bind("127.0.0.1:0").unwrap(), UdpSocket::bind("127.0.0.1:0").unwrap());
-    let (stream, datagram) = (UnixListener::bind(project.path("stream")).unwrap(), UnixDatagram::bind(project.path("datagram")).unwrap());
-    tcp.set_nonblocking(true).and(udp.set_nonblocking(true)).and(stream.set_nonblocking(true)).and(datagram.set_nonblocking(true)).unwrap();
-    let reached = || [tcp.accept().is_ok(), udp.recv(&mut [0; 9]).is_ok(), stream.accept().is_ok(), datagram.recv(&mut [0; 9]).is_ok()];
+    let (stream, datagram) =
+        (UnixListener::bind(project.path("stream")).unwrap(), UnixDatagram::bind(project.path("datagram")).unwrap());
+    tcp.set_nonblocking(true)
+        .and(udp.set_nonblocking(true))
+        .and(stream.set_nonblocking(true))
+        .and(datagram.set_nonblocking(true))
+        .unwrap();
+    let reached = || {
+        [
+            tcp.accept().is_ok(),
+            udp.recv(&mut [0; 9]).is_ok(),
+            stream.accept().is_ok(),
+            datagram.recv(&mut [0; 9]).is_ok(),
+        ]
+    };
     let ports = format!("{} {}", tcp.local_addr().unwrap().port(), udp.local_addr().unwrap().port());
     in_each_sandbox(&project, |as_user, tier| {
         run(as_user(&format!("HOME_OF_TEST=$PWD ./squall run -j 1 --runs 5 {tier} -- ./target {ports}"))).exits(0);
@@ -143,10 +156,17 @@ fn ordinary_programs_work_inside() {
             if (STARTS("boom")) sink = ((volatile char *)malloc(1))[1];
         }"#,
     );
-    project.write("settings", "settings").write("etc/rules", "rules").write("data/table", "table").write("output", "old").seeds(&["calm", "boom"]);
+    project
+        .write("settings", "settings")
+        .write("etc/rules", "rules")
+        .write("data/table", "table")
+        .write("output", "old")
+        .seeds(&["calm", "boom"]);
     in_each_sandbox(&project, |as_user, tier| {
         let arguments = "@@ settings --rules=etc/rules data data/../settings output etc/result";
-        run(as_user(&format!("./squall run -j 1 --runs 0 -i seeds {tier} -- ./target {arguments}"))).exits(1).says("heap-buffer-overflow in main");
+        run(as_user(&format!("./squall run -j 1 --runs 0 -i seeds {tier} -- ./target {arguments}")))
+            .exits(1)
+            .says("heap-buffer-overflow in main");
         assert_eq!(project.read("output"), "old");
         assert!(!project.path("etc/result").exists() && !project.path("/tmp/squall-test-renamed").exists());
     });
@@ -154,10 +174,15 @@ fn ordinary_programs_work_inside() {
 
 #[test]
 fn leaks_and_hangs_are_found_inside() {
-    let project = Project::harness(r#"HARNESS { if (STARTS("leak")) sink = (intptr_t)malloc(9) & 1; while (STARTS("hang")) sink++; return 0; }"#);
+    let project = Project::harness(
+        r#"HARNESS { if (STARTS("leak")) sink = (intptr_t)malloc(9) & 1; while (STARTS("hang")) sink++; return 0; }"#,
+    );
     project.seeds(&["leak", "hang"]);
     in_each_sandbox(&project, |as_user, tier| {
-        run(as_user(&format!("./squall run -j 1 --runs 0 --timeout 100ms -i seeds {tier} -- ./target"))).exits(1).says("memory-leak in").says("hang in");
+        run(as_user(&format!("./squall run -j 1 --runs 0 --timeout 100ms -i seeds {tier} -- ./target")))
+            .exits(1)
+            .says("memory-leak in")
+            .says("hang in");
     });
 }
 
@@ -180,7 +205,10 @@ fn without_namespaces_it_falls_back_and_with_nothing_it_stops() {
         }"#,
     );
     let (unshare, landlock) = (libc::SYS_unshare, libc::SYS_landlock_create_ruleset);
-    project.shell(&format!("gcc forbid.c -o forbid; ./forbid {unshare} squall run --runs 9 -- ./target")).exits(0).says("sandbox: landlock");
+    project
+        .shell(&format!("gcc forbid.c -o forbid; ./forbid {unshare} squall run --runs 9 -- ./target"))
+        .exits(0)
+        .says("sandbox: landlock");
     let without_either = format!("./forbid {unshare} ./forbid {landlock} squall run --runs 9");
     project.shell(&without_either).exits(2).says("--no-sandbox");
     project.shell(&format!("{without_either} --no-sandbox")).exits(0);
@@ -192,7 +220,9 @@ fn an_ordinary_user_is_told_of_a_seed_that_they_cannot_read() {
     project.seeds(&["secret"]).shell("chmod 0 seeds/0").exits(0);
     in_each_sandbox(&project, |as_user, tier| {
         if run(as_user("cat seeds/0")).status != 0 {
-            run(as_user(&format!("./squall run -i seeds {tier} -- ./target"))).exits(2).says("cannot read the seed seeds/0: Permission denied");
+            run(as_user(&format!("./squall run -i seeds {tier} -- ./target")))
+                .exits(2)
+                .says("cannot read the seed seeds/0: Permission denied");
         }
     });
 }

@@ -18,7 +18,11 @@ fn reads_nested_and_empty_seeds_and_names_those_it_skips() {
     let project = Project::harness(MAGIC);
     project.write("seeds/empty", "").write("seeds/huge", vec![0; 2 << 20]).write("seeds/a/b/c/deep", "magic word");
     project.shell("mkfifo seeds/pipe; ln -s .. seeds/a/loop").exits(0);
-    project.fuzz(0, "").exits(1).says("seeds/huge: its 2.0 MiB is over --max-len").says("seeds/pipe: it is not a regular file");
+    project
+        .fuzz(0, "")
+        .exits(1)
+        .says("seeds/huge: its 2.0 MiB is over --max-len")
+        .says("seeds/pipe: it is not a regular file");
 }
 
 #[test]
@@ -68,7 +72,11 @@ fn needs_no_core_dumps_whatever_the_pattern() {
 #[test]
 fn sizes_itself_by_the_cores_that_it_may_use() {
     let project = Project::harness(MAGIC);
-    project.shell("taskset -c $(grep -oP 'Cpus_allowed_list:\\s+\\K\\d+' /proc/self/status) squall run --runs 0 -- ./target").exits(0);
+    project
+        .shell(
+            "taskset -c $(grep -oP 'Cpus_allowed_list:\\s+\\K\\d+' /proc/self/status) squall run --runs 0 -- ./target",
+        )
+        .exits(0);
     assert_eq!(project.status()["workers"], 1);
     project.squall("run --runs 0").exits(0);
     assert_eq!(project.status()["workers"], std::thread::available_parallelism().unwrap().get());
@@ -119,7 +127,8 @@ fn counts_and_sanitizes_shared_libraries_and_plug_ins() {
 
 #[test]
 fn says_when_the_target_never_reads_its_input() {
-    let project = Project::program(r#"int main(int argc, char **argv) { if (argc > 1) { READ(fopen(argv[1], "r")); } }"#);
+    let project =
+        Project::program(r#"int main(int argc, char **argv) { if (argc > 1) { READ(fopen(argv[1], "r")); } }"#);
     project.fuzz(10, "").exits(0).says("never reads its input").says("put @@");
     project.fuzz(10, "-- ./target @@").exits(0).never_says("never reads");
     let project = Project::program("int main() { READ(stdin); }");
@@ -129,7 +138,8 @@ fn says_when_the_target_never_reads_its_input() {
 
 #[test]
 fn says_when_every_seed_is_rejected() {
-    let project = Project::program(r#"int main() { READ(stdin); if (!STARTS("ok")) return fputs("bad header\n", stderr), 3; }"#);
+    let project =
+        Project::program(r#"int main() { READ(stdin); if (!STARTS("ok")) return fputs("bad header\n", stderr), 3; }"#);
     project.seeds(&["one", "two"]).fuzz(0, "").exits(0).says("rejects every seed (exit status 3)").says("| bad header");
     project.seeds(&["one", "ok"]).fuzz(0, "").never_says("rejects");
 }
@@ -147,7 +157,9 @@ fn a_target_that_cannot_start_is_an_error_and_no_finding() {
     project.fuzz(10, "").exits(2).says("twin").says("Invalid value for int option: 'many'");
     assert!(!project.path("squall-out").exists());
 
-    let project = Project::harness(r#"int LLVMFuzzerInitialize() { fputs("no licence", stderr); abort(); } HARNESS { return 0; }"#);
+    let project = Project::harness(
+        r#"int LLVMFuzzerInitialize() { fputs("no licence", stderr); abort(); } HARNESS { return 0; }"#,
+    );
     project.fuzz(10, "").exits(2).says("no licence");
 }
 
@@ -166,7 +178,10 @@ fn paths_may_hold_spaces_colons_and_bytes_that_are_not_utf8() {
     let project = Project::new();
     let odd = |start: &str| OsStr::from_bytes(&[start.as_bytes(), b" (a): \xff\xfe"].concat()).to_owned();
     project.source("library.c", "int peek(const uint8_t *data, size_t size) { return data[size]; }");
-    project.source("target.c", r#"int peek(const uint8_t *, size_t); HARNESS { return STARTS("boom") && peek(data, size); }"#);
+    project.source(
+        "target.c",
+        r#"int peek(const uint8_t *, size_t); HARNESS { return STARTS("boom") && peek(data, size); }"#,
+    );
     project.write(project.path(odd("seeds")).join(odd("seed")), "boom");
     project.shell("squall cc -shared -fPIC library.c -o libpeek.so; squall cc -fsanitize=fuzzer target.c -L. -lpeek '-Wl,-rpath,$ORIGIN' -o target").exits(0);
     std::fs::rename(project.path("target"), project.path(odd("target"))).unwrap();
@@ -176,7 +191,11 @@ fn paths_may_hold_spaces_colons_and_bytes_that_are_not_utf8() {
         squall
     };
     let mut run = squall("run");
-    run.args(["-j1", "--runs=0", "-i"]).arg(odd("seeds")).arg("--").arg(project.path(odd("target"))).arg(odd("argument"));
+    run.args(["-j1", "--runs=0", "-i"])
+        .arg(odd("seeds"))
+        .arg("--")
+        .arg(project.path(odd("target")))
+        .arg(odd("argument"));
     Ran::from(run.output().unwrap()).exits(1).says("heap-buffer-overflow in peek (library.c:1)");
     Ran::from(squall("replay").output().unwrap()).exits(1).says("#1 LLVMFuzzerTestOneInput");
 }
@@ -186,7 +205,9 @@ fn merges_the_users_sanitizer_options_with_its_own() {
     let mut project = Project::harness(
         r#"HARNESS { if (STARTS("leak")) sink = (int)(intptr_t)malloc(9) & 1; if (STARTS("over")) sink = data[size]; return 0; }"#,
     );
-    project.environment.push(("ASAN_OPTIONS", "detect_leaks=0,log_path=elsewhere,abort_on_error=1,color=always,exitcode=0".into()));
+    project
+        .environment
+        .push(("ASAN_OPTIONS", "detect_leaks=0,log_path=elsewhere,abort_on_error=1,color=always,exitcode=0".into()));
     project.seeds(&["leak", "over"]).fuzz(0, "").exits(1);
     assert_eq!(project.titles(), ["heap-buffer-overflow in LLVMFuzzerTestOneInput"]);
     project.environment.clear();

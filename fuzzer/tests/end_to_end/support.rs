@@ -65,13 +65,23 @@ impl Ran {
 
     #[track_caller]
     pub fn says(self, text: &str) -> Self {
-        assert!(self.stdout.contains(text) || self.stderr.contains(text), "no {text:?} in:\n{}{}", self.stdout, self.stderr);
+        assert!(
+            self.stdout.contains(text) || self.stderr.contains(text),
+            "no {text:?} in:\n{}{}",
+            self.stdout,
+            self.stderr
+        );
         self
     }
 
     #[track_caller]
     pub fn never_says(self, text: &str) -> Self {
-        assert!(!self.stdout.contains(text) && !self.stderr.contains(text), "{text:?} in:\n{}{}", self.stdout, self.stderr);
+        assert!(
+            !self.stdout.contains(text) && !self.stderr.contains(text),
+            "{text:?} in:\n{}{}",
+            self.stdout,
+            self.stderr
+        );
         self
     }
 
@@ -130,7 +140,11 @@ impl Project {
         let mut command = Command::new(program);
         let path = format!("{}:{}", Path::new(SQUALL).parent().unwrap().display(), std::env::var("PATH").unwrap());
         command.current_dir(&self.folder).env("PATH", path).env("XDG_CACHE_HOME", self.path(".cache"));
-        command.envs(self.environment.iter().cloned()).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        command
+            .envs(self.environment.iter().cloned())
+            .stdin(Stdio::null())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped());
         command
     }
 
@@ -192,7 +206,8 @@ impl Project {
     /// Processes that run one of the campaign's copies of a target, parents first.
     pub fn target_processes(&self) -> Vec<procfs::process::Stat> {
         let all = procfs::process::all_processes().unwrap().flatten();
-        let ours = all.filter(|process| process.exe().is_ok_and(|program| program.starts_with(self.path("squall-out"))));
+        let ours =
+            all.filter(|process| process.exe().is_ok_and(|program| program.starts_with(self.path("squall-out"))));
         let mut ours: Vec<_> = ours.flat_map(|process| process.stat()).collect();
         ours.sort_by_key(|process| process.starttime);
         ours

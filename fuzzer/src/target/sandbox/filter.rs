@@ -7,7 +7,9 @@ use anyhow::{Context, Result, bail};
 use landlock::{ABI, AccessFs, Ruleset, RulesetAttr, RulesetCreatedAttr, RulesetStatus, path_beneath_rules};
 use libc::*;
 use seccompiler::SeccompCmpOp::{self, Eq, MaskedEq, Ne};
-use seccompiler::{BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCondition, SeccompFilter, SeccompRule, TargetArch};
+use seccompiler::{
+    BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCondition, SeccompFilter, SeccompRule, TargetArch,
+};
 use std::collections::BTreeMap;
 use std::os::fd::OwnedFd;
 use std::path::Path;
@@ -34,7 +36,8 @@ const NOT_WITHOUT_NAMESPACES: &[i64] = &[
 #[rustfmt::skip]
 const AIMED_AT_A_PROCESS: &[i64] = &[SYS_kill, SYS_tkill, SYS_tgkill, SYS_rt_sigqueueinfo, SYS_rt_tgsigqueueinfo];
 /// These do too, and mean the caller when it is 0.
-const AIMED_UNLESS_ZERO: &[i64] = &[SYS_prlimit64, SYS_sched_setaffinity, SYS_sched_setscheduler, SYS_sched_setparam, SYS_sched_setattr];
+const AIMED_UNLESS_ZERO: &[i64] =
+    &[SYS_prlimit64, SYS_sched_setaffinity, SYS_sched_setscheduler, SYS_sched_setparam, SYS_sched_setattr];
 
 #[derive(Default)]
 struct Rules(BTreeMap<i64, Vec<SeccompRule>>);
@@ -65,7 +68,8 @@ pub fn restrict(sandbox: Sandbox, scratch: &Path) -> Result<()> {
     let aliases = TEMPORARY_FOLDERS.iter().filter(|_| has_namespaces);
     let writable = mounts::DEVICES.iter().chain(aliases).map(Path::new).chain([scratch]);
     let changes = AccessFs::from_write(ABI::V5);
-    let ruleset = Ruleset::default().handle_access(changes)?.create()?.add_rules(path_beneath_rules(writable, changes))?;
+    let ruleset =
+        Ruleset::default().handle_access(changes)?.create()?.add_rules(path_beneath_rules(writable, changes))?;
     if ruleset.restrict_self()?.ruleset == RulesetStatus::NotEnforced && !has_namespaces {
         bail!("this kernel has no Landlock");
     }
@@ -90,7 +94,8 @@ pub fn restrict(sandbox: Sandbox, scratch: &Path) -> Result<()> {
             denied.when(SYS_ioctl, &[(1, Eq, request)])?;
         }
     }
-    confine::install_filter(&denied.compile(SeccompAction::Errno(EPERM as u32))?, false).context("cannot install a seccomp filter")?;
+    confine::install_filter(&denied.compile(SeccompAction::Errno(EPERM as u32))?, false)
+        .context("cannot install a seccomp filter")?;
     Ok(())
 }
 

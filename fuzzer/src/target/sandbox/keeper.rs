@@ -82,7 +82,12 @@ fn furnish(plan: &Plan) -> std::io::Result<()> {
 fn start(plan: &Plan) -> Result<Child> {
     let (name, arguments) = plan.arguments.split_first().context("the program has no name")?;
     let mut command = Command::new(&plan.program);
-    command.arg0(name).args(arguments).envs(plan.environment.iter().cloned()).current_dir(plan.scratch.join(WORK)).stdin(Stdio::null());
+    command
+        .arg0(name)
+        .args(arguments)
+        .envs(plan.environment.iter().cloned())
+        .current_dir(plan.scratch.join(WORK))
+        .stdin(Stdio::null());
     let (sandbox, scratch) = (plan.sandbox, plan.scratch.clone());
     confine::before_exec(&mut command, move || {
         SigSet::empty().thread_set_mask()?;
@@ -115,7 +120,9 @@ fn supervise(mut target: Child, signals: &SignalFd, listener: Option<OwnedFd>) -
         let mut watched: Vec<_> = watched.map(|descriptor| PollFd::new(descriptor, PollFlags::POLLIN)).collect();
         let _ = poll(&mut watched, PollTimeout::NONE);
         let ready = |index: usize| watched[index].any() == Some(true);
-        if ready(0) || ready(1) && signals.read_signal()?.is_some_and(|signal| signal.ssi_signo != Signal::SIGCHLD as u32) {
+        if ready(0)
+            || ready(1) && signals.read_signal()?.is_some_and(|signal| signal.ssi_signo != Signal::SIGCHLD as u32)
+        {
             return Ok(0);
         }
         if let Some(status) = target.try_wait()? {
@@ -131,7 +138,9 @@ fn supervise(mut target: Child, signals: &SignalFd, listener: Option<OwnedFd>) -
 fn may_signal(caller: i32, target: i32) -> bool {
     let keeper = std::process::id() as i32;
     // No process outside can join the keeper's session, and so none of the groups in it.
-    let is_own_group = |group| group != keeper && process::descendants(keeper).into_iter().any(|pid| process::group_leader(pid) == Some(group));
+    let is_own_group = |group| {
+        group != keeper && process::descendants(keeper).into_iter().any(|pid| process::group_leader(pid) == Some(group))
+    };
     match target {
         -1 | i32::MIN => false,
         0 => process::group_leader(caller).is_some_and(is_own_group),

@@ -78,7 +78,8 @@ impl Sandbox {
             environment: Vec::new(),
             shared_descriptor: None,
         };
-        let mut keeper = keeper_command().arg(serde_json::to_string(&plan)?).stdout(Stdio::null()).stderr(Stdio::piped()).spawn()?;
+        let mut keeper =
+            keeper_command().arg(serde_json::to_string(&plan)?).stdout(Stdio::null()).stderr(Stdio::piped()).spawn()?;
         let _lifeline = keeper.stdin.take();
         let output = keeper.wait_with_output()?;
         if !output.status.success() {

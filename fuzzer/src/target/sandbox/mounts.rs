@@ -47,7 +47,11 @@ pub fn enter(visible: &[Word]) -> Result<()> {
 }
 
 fn enter_namespaces() -> Result<()> {
-    let namespaces = CloneFlags::CLONE_NEWNS | CloneFlags::CLONE_NEWPID | CloneFlags::CLONE_NEWNET | CloneFlags::CLONE_NEWIPC | CloneFlags::CLONE_NEWUTS;
+    let namespaces = CloneFlags::CLONE_NEWNS
+        | CloneFlags::CLONE_NEWPID
+        | CloneFlags::CLONE_NEWNET
+        | CloneFlags::CLONE_NEWIPC
+        | CloneFlags::CLONE_NEWUTS;
     let (user, group) = (nix::unistd::geteuid(), nix::unistd::getegid());
     // In a user namespace, root could not read other users' files.
     if user.is_root() && unshare(namespaces).is_ok() {
@@ -66,7 +70,8 @@ fn mount_tmpfs(path: &str, options: &str) -> Result<()> {
 }
 
 fn bind(from: &Path, to: &Path) -> Result<()> {
-    mount(Some(from), to, NONE, MsFlags::MS_BIND | MsFlags::MS_REC, NONE).with_context(|| format!("cannot mount {}", to.display()))
+    mount(Some(from), to, NONE, MsFlags::MS_BIND | MsFlags::MS_REC, NONE)
+        .with_context(|| format!("cannot mount {}", to.display()))
 }
 
 /// From inside the new process list. The keeper stays outside it, and keeps the old `/proc`.

@@ -1,0 +1,211 @@
+//! Runs a batch on the fast variant, and takes in everything that comes of it.
+
+use super::coverage::{Feature, count_in};
+use super::pool;
+use super::random::Choices;
+use super::worker::Worker;
+use crate::abi::{Hit, MAX_WATCHED, traits};
+use crate::model::Variant;
+use crate::target::{Batch, Ending, Options, Results, Watch};
+use anyhow::Result;
+use libafl::state::HasRand;
+use std::ops::Range;
+use std::time::{Duration, Instant};
+
+/// One run in this many sends its counters, which is how the rarity of edges is known.
+const SAMPLE_INTERVAL: usize = 32;
+/// Once a target has hung, a mutant gets this long, or ten times what the slowest entry took.
+const SHORT_TIMEOUT: Duration = Duration::from_millis(10);
+const MAX_LEARNED_TOKEN: usize = 16;
+/// Of the seeds that crash or are turned down, this many are mutated all the same.
+const MAX_FAILED_SEEDS: usize = 64;
+/// What a mutation earns when it only takes a known edge more often. A new edge earns 1.
+const COUNT_REWARD: f32 = 0.1;
+/// Batches between two comparisons of a rewound run with a fresh one, once the early ones have agreed.
+const AUDIT_INTERVAL: u64 = 1024;
+
+/// Where a batch's inputs came from.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Origin {
+    Seed,
+    /// Seeds of the engine's own, for a campaign with none that work.
+    MadeUp,
+    /// The campaign's saved corpus.
+    Corpus,
+    OtherWorker,
+    /// Mutants of this entry.
+    Entry(usize),
+}
+
+impl Worker<'_> {
+    pub fn run_batch(&mut self, origin: Origin) -> Result<()> {
+        let (mut batch, mut results) = (std::mem::take(&mut self.batch), std::mem::take(&mut self.results));
+        let allowed = if origin == Origin::OtherWorker { 0 } else { self.assignment.budget.take(batch.len()) };
+        let (mut options, mut watched) = (Options::within(self.limits().timeout()), Vec::new());
+        // Seeds all run, however small the budget, and get the whole timeout.
+        if let Origin::Entry(index) = origin {
+            batch.truncate(allowed);
+            let first_sample = self.pool.state.rand_mut().under(SAMPLE_INTERVAL);
+            (first_sample..allowed).step_by(SAMPLE_INTERVAL).for_each(|slot| batch.want_hits(slot));
+            let entry = &self.pool.entries[index];
+            watched.extend(entry.features.iter().map(|feature| feature.hit));
+            let watch = Watch { below: if watched.is_empty() { 0 } else { entry.shortest.len() }, hits: &watched };
+            options = Options { optional: true, watch, ..Options::within(self.timeout_for_mutants()) };
+        }
+        self.target.fast.run(&mut batch, &options, &mut results)?;
+        self.assignment.budget.give_back(allowed.saturating_sub(results.outcomes.len()));
+        self.target.brief_twin()?;
+        self.coverage.grow(self.target.fast.edge_limit());
+
+        let cost = self.take_in(&batch, &results, origin)?;
+        if let (Origin::Entry(index), 1..) = (origin, results.outcomes.len()) {
+            self.update_parent(index, &batch, &results, &watched, cost);
+        }
+        self.past.has_hung |=
+            results.incidents.iter().any(|incident| results.outcomes[incident.slot].ending == Ending::TimedOut);
+        self.sift(Variant::Fast, &batch, &results)?;
+        (self.batch, self.results) = (batch, results);
+        self.recipes.clear();
+        self.after_batch(cost)
+    }
+
+    /// Each hang would cost the whole timeout, so after the first they are stopped early. The sifter gives longer to
+    /// those that went somewhere new.
+    fn timeout_for_mutants(&self) -> Duration {
+        let full = self.limits().timeout();
+        if self.past.has_hung { full.min(SHORT_TIMEOUT.max(self.past.slowest_entry * 10)) } else { full }
+    }
+
+    /// The chores that come round every so many batches.
+    fn after_batch(&mut self, cost: u64) -> Result<()> {
+        let past = &mut self.past;
+        (past.cost, past.batches) = (past.cost + cost, past.batches + 1);
+        // The search has levelled off when half of its time has brought no new edge.
+        self.twin.earn(cost, (2.0 * (past.cost - past.cost_at_last_edge) as f64 / past.cost.max(1) as f64).min(1.0));
+        if past.batches.is_multiple_of(32) {
+            self.havoc.learn();
+        }
+        if past.batches.is_multiple_of(256) {
+            self.coverage.publish(&self.target.fast);
+        }
+        if (past.batches.is_power_of_two() || past.batches.is_multiple_of(AUDIT_INTERVAL))
+            && let Some(slot) = self.results.outcomes.iter().rposition(|outcome| outcome.uneventful)
+        {
+            self.target.audit_rewinding(self.batch.input(slot))?;
+        }
+        self.run_twin(false)
+    }
+
+    /// Returns what the batch cost.
+    fn take_in(&mut self, batch: &Batch, results: &Results, origin: Origin) -> Result<u64> {
+        let hidden_cost = if let Origin::Entry(index) = origin { self.pool.entries[index].hidden_cost } else { 1.0 };
+        let needs_twin = self.target.twin.has(traits::SANITIZER) && origin != Origin::OtherWorker;
+        let is_seed = matches!(origin, Origin::Seed | Origin::Corpus | Origin::MadeUp);
+        let (mut total, mut bytes) = (0, 0);
+        for (slot, outcome) in results.outcomes.iter().enumerate() {
+            let input = batch.input(slot);
+            let cost = (self.costs.of(outcome, input.len()) as f32 * hidden_cost) as u64;
+            (total, bytes) = (total + cost, bytes + input.len() as u64);
+            if batch.wants_hits(slot) {
+                self.coverage.note_sample(results.hits(slot));
+            }
+            let features = if outcome.is_new() && outcome.is_accepted() {
+                self.features(input, results.hits(slot))?
+            } else {
+                Vec::new()
+            };
+            let is_kept = !features.is_empty();
+            // An input that crashes, or that the harness turns down, can still be a start.
+            let is_failed_seed =
+                origin == Origin::Seed && !outcome.is_accepted() && self.pool.entries.len() < MAX_FAILED_SEEDS;
+            if is_kept || is_failed_seed || origin == Origin::MadeUp {
+                self.add_entry(input, features, cost, origin, slot)?;
+            }
+            if needs_twin && outcome.uneventful {
+                if is_kept || is_seed {
+                    self.twin.require(input, cost);
+                } else if self.twin.has_credit() {
+                    self.twin.offer(input, outcome, cost);
+                }
+            }
+        }
+        if origin != Origin::OtherWorker {
+            self.tally.executions += results.outcomes.len() as u64;
+            self.tally.input_bytes += bytes;
+        }
+        self.report();
+        Ok(total)
+    }
+
+    /// What was new about a run, and happens twice more.
+    fn features(&mut self, input: &[u8], hits: &[Hit]) -> Result<Vec<Feature>> {
+        if !self.coverage.is_new(hits) {
+            return Ok(Vec::new());
+        }
+        let (mut twice, mut again) = (Batch::from_iter([input; 2]), Results::default());
+        (0..2).for_each(|slot| twice.want_hits(slot));
+        let start = Instant::now();
+        self.target.fast.run(&mut twice, &Options::within(self.limits().timeout()), &mut again)?;
+        if !again.outcomes.iter().all(|outcome| outcome.is_accepted()) {
+            return self.sift(Variant::Fast, &twice, &again).map(|()| Vec::new());
+        }
+        self.past.slowest_entry = self.past.slowest_entry.max(start.elapsed() / 2);
+        Ok(self.coverage.admit(hits, [again.hits(0), again.hits(1)], &self.target.fast))
+    }
+
+    fn add_entry(
+        &mut self,
+        input: &[u8],
+        features: Vec<Feature>,
+        cost: u64,
+        origin: Origin,
+        slot: usize,
+    ) -> Result<()> {
+        let has_new_edge = features.iter().any(|feature| feature.is_new_edge);
+        if has_new_edge {
+            self.past.cost_at_last_edge = self.past.cost;
+        }
+        if !features.is_empty() && origin != Origin::OtherWorker {
+            self.assignment.exchange.publish(self.assignment.index, input, origin != Origin::Corpus);
+        }
+        let changed = match origin {
+            Origin::Entry(parent) => self.credit(parent, input, has_new_edge, slot),
+            _ => 0..input.len(),
+        };
+        let index = self.pool.add(input, features, changed, cost)?;
+        self.schedule.weigh(index, &self.pool.entries, &self.coverage);
+        Ok(())
+    }
+
+    /// Rewards the parent, the mutations and the piece that gave a new entry. Returns where that piece is.
+    fn credit(&mut self, parent: usize, input: &[u8], has_new_edge: bool, slot: usize) -> Range<usize> {
+        let changed = pool::difference(&self.parent.0, input);
+        self.pool.entries[parent].finds += u32::from(has_new_edge);
+        if has_new_edge && (2..=MAX_LEARNED_TOKEN).contains(&changed.len()) {
+            self.vocabulary.learned.add(&input[changed.clone()]);
+        }
+        if let Some(&recipe) = self.recipes.get(slot) {
+            self.havoc.reward(recipe, if has_new_edge { 1.0 } else { COUNT_REWARD });
+        }
+        changed
+    }
+
+    /// Updates what an entry's mutants cost, and remembers the shortest of them that is as good.
+    fn update_parent(&mut self, index: usize, batch: &Batch, results: &Results, watched: &[Hit], cost: u64) {
+        let entry = &mut self.pool.entries[index];
+        entry.cost = (entry.cost + cost / results.outcomes.len() as u64) / 2;
+        let is_as_good = |&slot: &usize| {
+            let outcome = &results.outcomes[slot];
+            // The runtime checks only the first few.
+            let mut rest = watched.iter().skip(MAX_WATCHED);
+            outcome.kept_watched()
+                && outcome.is_accepted()
+                && rest.all(|hit| count_in(results.hits(slot), hit.edge()) >= hit.count())
+        };
+        let as_good = (0..results.outcomes.len()).filter(is_as_good).map(|slot| batch.input(slot));
+        if let Some(input) = as_good.min_by_key(|input| input.len()).filter(|input| input.len() < entry.shortest.len())
+        {
+            entry.shorten_to(input);
+        }
+    }
+}

@@ -1,0 +1,265 @@
+//! One variant of a target: its fork server, and what is known of its behaviour.
+
+mod turns;
+
+use super::batch::{Batch, Options};
+use super::process::Process;
+use super::regions::Regions;
+use super::rewinding::Rewinding;
+use super::watchdog::{SETUP_LIMIT, Verdict, Watchdog};
+use super::{Launch, Sandbox};
+use crate::abi::{self, Comparison, SlotResult, batch, notice, phase, setup, traits};
+use crate::model::{Mode, Variant};
+use crate::sys::Stop;
+use crate::sys::shared::{SharedMemory, append};
+use anyhow::{Result, anyhow, bail, ensure};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+pub struct Executor {
+    launch: Arc<Launch>,
+    variant: Variant,
+    stop: Stop,
+    process: Option<Process>,
+    shared: SharedMemory,
+    regions: Regions,
+    pub(super) rewinding: Rewinding,
+    is_ready: bool,
+    setup: u32,
+    traits: u32,
+    /// [`batch`] flags that the target's behaviour has called for.
+    habits: u32,
+    /// The next batch needs a new runner.
+    runner_is_spent: bool,
+    /// What the runner of a harness has run so far.
+    history: Batch,
+    slots: Vec<SlotResult>,
+}
+
+impl Executor {
+    pub(super) fn new(launch: Arc<Launch>, variant: Variant, stop: Stop) -> Result<Self> {
+        let setup = flag(launch.reads_standard_input(), setup::STANDARD_INPUT)
+            | flag(launch.sandbox == Sandbox::Landlock, setup::REDIRECT)
+            | flag(launch.mode == Some(Mode::Exec), setup::FORK_EARLY);
+        Ok(Self {
+            rewinding: Rewinding::new(launch.mode),
+            launch,
+            variant,
+            stop,
+            process: None,
+            shared: SharedMemory::new()?,
+            regions: Regions::default(),
+            is_ready: false,
+            setup,
+            traits: 0,
+            habits: 0,
+            runner_is_spent: false,
+            history: Batch::default(),
+            slots: Vec::new(),
+        })
+    }
+
+    /// Whether the target has one of the [`traits`].
+    pub fn has(&self, traits: u32) -> bool {
+        self.traits & traits != 0
+    }
+
+    pub fn mode(&self) -> Mode {
+        match self.rewinding.reason() {
+            _ if self.has(traits::HARNESS) => Mode::Harness,
+            _ if self.forks_early() => Mode::Exec,
+            Some(_) => Mode::Fork,
+            None => Mode::Rewind,
+        }
+    }
+
+    fn forks_early(&self) -> bool {
+        self.setup & setup::FORK_EARLY != 0
+    }
+
+    pub fn total_edges(&self) -> usize {
+        self.regions.edges()
+    }
+
+    /// Every edge's number is below this.
+    pub fn edge_limit(&self) -> usize {
+        self.regions.end()
+    }
+
+    pub fn set_ceilings(&self, first_edge: usize, ceilings: &[u8]) {
+        self.shared.ceilings.write(first_edge, ceilings);
+    }
+
+    pub fn set_hints(&self, hints: &[Comparison]) {
+        let hints = &hints[..hints.len().min(abi::MAX_HINTS)];
+        self.shared.hints.write(0, hints);
+        self.shared.header.hint_count.store(hints.len() as u32, Relaxed);
+    }
+
+    /// For a harness that needs a file from one call to the next.
+    pub fn keep_files(&mut self) {
+        self.habits = batch::KEEP_FILES;
+    }
+
+    pub(super) fn learn_habits_from(&mut self, other: &Self) {
+        self.habits = self.habits.max(other.habits);
+    }
+
+    pub(super) fn end_runner(&mut self) {
+        self.runner_is_spent = true;
+    }
+
+    pub(super) fn shut_down(&mut self) {
+        (self.process, self.is_ready) = (None, false);
+    }
+
+    pub(super) fn warm_up(&mut self) -> Result<()> {
+        self.setup |= setup::WARM_UP;
+        self.spawn()
+    }
+
+    /// For each object loaded from outside the build: the target's name for it, and the engine's.
+    pub(super) fn take_new_plugins(&mut self) -> Vec<(PathBuf, PathBuf)> {
+        let Some(process) = &self.process else { return Vec::new() };
+        let outside = self.regions.take_new_paths().filter(|path| !path.starts_with(self.launch.build.folder()));
+        outside.map(|path| (path.clone(), process.reach(&path))).collect()
+    }
+
+    /// Starts the fork server without waiting for it.
+    pub(super) fn spawn(&mut self) -> Result<()> {
+        self.shut_down();
+        let header = &self.shared.header;
+        header.runtime_version.store(0, Relaxed);
+        header.engine_version.store(abi::VERSION, Relaxed);
+        self.regions.publish(&self.shared);
+        self.prepare_turn(0, 0, &Options::default());
+        header.phase.store(phase::STARTING, Relaxed);
+        self.shared.hand_over();
+        self.process = Some(Process::spawn(&self.launch, self.variant, &self.shared)?);
+        Ok(())
+    }
+
+    /// Starts the fork server if need be, and waits until it is ready.
+    pub(super) fn start(&mut self) -> Result<()> {
+        while !self.is_ready {
+            if self.process.is_none() {
+                self.spawn()?;
+            }
+            let verdict = self.await_turn(0, &Options::default())?;
+            let version = self.shared.header.runtime_version.load(Relaxed);
+            if version != 0 && version != abi::VERSION {
+                bail!("{} was built by another version of Squall: rebuild it", self.launch.spec.origin.display());
+            }
+            if !matches!(verdict, Verdict::Done) {
+                return Err(self.start_error());
+            }
+            self.traits = self.shared.header.traits.load(Relaxed);
+            self.check_edges()?;
+            if self.has(traits::THREADS_IN_SETUP) && !self.forks_early() {
+                self.setup |= setup::FORK_EARLY;
+                self.rewinding.stop("it starts threads before `main`");
+                self.shut_down();
+            } else {
+                self.is_ready = true;
+                self.history.clear();
+            }
+        }
+        Ok(())
+    }
+
+    fn start_error(&mut self) -> anyhow::Error {
+        let who = if self.variant == Variant::Fast { "" } else { "the sanitizer twin of " };
+        let status = self.process.as_mut().and_then(Process::exit_status);
+        let output = self.process.as_mut().map(Process::take_output).unwrap_or_default();
+        let report = if output.is_empty() { self.report() } else { String::from_utf8_lossy(&output).into() };
+        let how = match status {
+            Some(signal @ 129..) => format!("it was killed by signal {}", signal - 128),
+            Some(status) => format!("it exited with status {status}"),
+            None => format!("its set-up failed, or took over {}", humantime::format_duration(SETUP_LIMIT)),
+        };
+        self.shut_down();
+        anyhow!(
+            "{who}{} cannot start: {how} before its first input\n{}",
+            self.launch.spec.origin.display(),
+            report.trim_end()
+        )
+    }
+
+    fn check_edges(&mut self) -> Result<()> {
+        self.regions.update(&self.shared);
+        let is_full = self.regions.end() > abi::MAX_EDGES / 2 || self.regions.len() == abi::MAX_REGIONS;
+        let refused = self.shared.header.notices.load(Relaxed) & notice::TOO_MANY_EDGES != 0;
+        ensure!(
+            !refused || self.is_ready && !is_full,
+            "the target has over {} edges, or over {} instrumented libraries",
+            abi::MAX_EDGES,
+            abi::MAX_REGIONS
+        );
+        Ok(())
+    }
+
+    /// Sets every field that the target reads, in case it has written over one.
+    fn prepare_turn(&self, slots: usize, flags: u32, options: &Options) {
+        let (header, limits) = (&self.shared.header, &self.launch.spec.limits);
+        for (field, value) in [
+            (&header.setup, self.setup),
+            (&header.max_len, limits.max_len as u32),
+            (&header.batch, flags),
+            (&header.end, slots as u32),
+            (&header.phase, phase::IDLE),
+            (&header.watch_below, options.watch.below as u32),
+            (&header.watch_count, options.watch.hits.len().min(abi::MAX_WATCHED) as u32),
+        ] {
+            field.store(value, Relaxed);
+        }
+        for field in [
+            &header.next,
+            &header.notices,
+            &header.fault,
+            &header.report_len,
+            &header.hit_count,
+            &header.mutants_len,
+            &header.comparison_count,
+        ] {
+            field.store(0, Relaxed);
+        }
+        header.memory_limit.store(self.memory_limit(), Relaxed);
+        header.watched.iter().zip(options.watch.hits).for_each(|(field, hit)| field.store(hit.0, Relaxed));
+    }
+
+    /// The twin's limit only protects the machine: exhaustion is judged on the fast variant.
+    fn memory_limit(&self) -> u64 {
+        let limit = self.launch.spec.limits.memory;
+        if self.variant == Variant::Fast { limit } else { limit.saturating_mul(2).saturating_add(1 << 30) }
+    }
+
+    fn await_turn(&mut self, slots: usize, options: &Options) -> Result<Verdict> {
+        let memory_limit = self.memory_limit();
+        let Some(process) = &mut self.process else { return Ok(Verdict::Lost) };
+        let verdict = Watchdog { shared: &self.shared, process, stop: &self.stop, options, memory_limit, slots }.wait();
+        Ok(verdict.inspect_err(|_| self.shut_down())?)
+    }
+
+    /// LeakSanitizer's report on a process that has run no input.
+    pub fn leaks_of_setup(&mut self) -> Result<String> {
+        self.start()?;
+        self.prepare_turn(0, batch::FRESH | batch::CHECK_LEAKS, &Options::default());
+        self.shared.hand_over();
+        if !matches!(self.await_turn(0, &Options::default())?, Verdict::Done) {
+            self.shut_down();
+        }
+        self.end_runner();
+        Ok(self.report())
+    }
+
+    fn report(&self) -> String {
+        let mut report = Vec::new();
+        append(&self.shared.report, 0..self.shared.header.report_len.load(Relaxed) as usize, &mut report);
+        String::from_utf8_lossy(&report).into()
+    }
+}
+
+fn flag(condition: bool, flag: u32) -> u32 {
+    if condition { flag } else { 0 }
+}

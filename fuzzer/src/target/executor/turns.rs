@@ -1,0 +1,217 @@
+//! Runs a batch, in as many turns and processes as that takes.
+
+use super::{Executor, flag};
+use crate::abi::{self, Request, SlotResult, Span, batch, ending, notice, phase, request, traits};
+use crate::model::Mode;
+use crate::sys::shared::append;
+use crate::target::batch::{Batch, Ending, Incident, Options, Outcome, Results};
+use crate::target::watchdog::Verdict;
+use anyhow::Result;
+use std::sync::atomic::Ordering::Relaxed;
+
+/// A harness gets a new process after this many runs or bytes, so that all that a process has run can be replayed.
+const MAX_HISTORY_RUNS: usize = 1 << 17;
+const MAX_HISTORY_BYTES: usize = 16 << 20;
+const MAX_FAILED_STARTS: usize = 3;
+const CRASH_SIGNALS: [i32; 6] = [libc::SIGILL, libc::SIGTRAP, libc::SIGABRT, libc::SIGBUS, libc::SIGFPE, libc::SIGSEGV];
+
+enum Turn {
+    Ran,
+    /// Some run went over the memory limit, so they have to run again, each weighed.
+    OverMemory,
+    FailedToStart(anyhow::Error),
+}
+
+impl Executor {
+    pub fn run_inputs<'a>(&mut self, inputs: impl IntoIterator<Item = &'a [u8]>, options: &Options) -> Result<Results> {
+        let mut results = Results::default();
+        self.run(&mut inputs.into_iter().collect(), options, &mut results)?;
+        Ok(results)
+    }
+
+    pub fn run(&mut self, batch: &mut Batch, options: &Options, results: &mut Results) -> Result<()> {
+        results.clear();
+        if self.history.len() > MAX_HISTORY_RUNS || self.history.byte_len() > MAX_HISTORY_BYTES {
+            // Where a new runner would repeat the target's set-up, the old one goes on without its history.
+            self.runner_is_spent |= !self.forks_early();
+            self.history.clear();
+        }
+        self.runner_is_spent |= options.fresh || options.examine;
+        let mut careful = flag(options.examine, batch::CAPTURE | batch::WEIGH);
+        let mut failed_starts = 0;
+        while results.outcomes.len() < batch.len() {
+            match self.take_turn(batch, options, careful, results)? {
+                Turn::Ran => failed_starts = 0,
+                Turn::OverMemory => careful |= batch::WEIGH,
+                Turn::FailedToStart(error) if failed_starts == MAX_FAILED_STARTS => return Err(error),
+                Turn::FailedToStart(_) => (failed_starts, careful) = (failed_starts + 1, careful | batch::CAPTURE),
+            }
+            let timed_out = results.outcomes.last().is_some_and(|outcome| outcome.ending == Ending::TimedOut);
+            if options.optional && (timed_out || self.stop.is_requested()) {
+                break;
+            }
+        }
+        self.runner_is_spent |= careful & batch::CAPTURE != 0 || options.check_leaks || options.keep_files;
+        Ok(())
+    }
+
+    /// Hands the target the slots that have no outcome yet, and reads what it did with them.
+    fn take_turn(&mut self, batch: &mut Batch, options: &Options, careful: u32, results: &mut Results) -> Result<Turn> {
+        match self.start() {
+            Err(error) if !error.is::<crate::sys::Stopped>() => return Ok(Turn::FailedToStart(error)),
+            started => started?,
+        }
+        let first = results.outcomes.len();
+        let requests = &batch.requests[first..batch.len().min(first + abi::MAX_SLOTS)];
+        let count = requests.len();
+        let fresh = std::mem::take(&mut self.runner_is_spent);
+        if fresh {
+            self.history.clear();
+            self.regions.publish(&self.shared);
+        }
+        let files = match self.habits {
+            _ if options.keep_files => batch::KEEP_FILES,
+            0 if options.fresh || options.examine => batch::TIDY,
+            habits => habits,
+        };
+        let rewinds = self.mode() == Mode::Rewind && !(options.fresh || options.examine || options.check_read);
+        let flags = careful
+            | flag(rewinds, batch::REWIND)
+            | files
+            | flag(fresh, batch::FRESH)
+            | flag(options.log_comparisons, batch::LOG_COMPARISONS)
+            | flag(options.check_leaks && first + count == batch.len(), batch::CHECK_LEAKS)
+            | flag(options.check_read, batch::CHECK_READ);
+        self.shared.inputs.write(0, &batch.bytes);
+        self.shared.requests.write(0, requests);
+        self.prepare_turn(count, flags, options);
+        if let Some(process) = self.process.as_mut().filter(|_| fresh && options.examine) {
+            process.take_output();
+        }
+        self.shared.hand_over();
+        let verdict = self.await_turn(count, options)?;
+
+        self.check_edges()?;
+        let header = &self.shared.header;
+        let (done, notices) = (header.next.load(Relaxed) as usize, header.notices.load(Relaxed));
+        self.slots.clear();
+        append(&self.shared.results, 0..done.min(count), &mut self.slots);
+        if done == 0 && options.optional && self.stop.is_requested() {
+            self.shut_down();
+            return Ok(Turn::Ran);
+        }
+        let lost =
+            matches!(verdict, Verdict::Lost) || done == 0 || done > count || header.phase.load(Relaxed) != phase::IDLE;
+        if lost {
+            self.slots.truncate(if done < count { done } else { 0 });
+            self.slots.push(SlotResult {
+                ending: ending::SIGNALLED,
+                code: libc::SIGKILL as u8,
+                ..SlotResult::default()
+            });
+        } else if self.slots[0].ending == ending::SETUP_FAILED {
+            return Ok(Turn::FailedToStart(self.start_error()));
+        } else if notices & notice::OVER_MEMORY != 0 {
+            self.runner_is_spent = true;
+            if careful & batch::WEIGH == 0 {
+                return Ok(Turn::OverMemory);
+            }
+        }
+        // A runner that was killed on its way to a slot has not run it.
+        self.slots.pop_if(|slot| slot.ending == ending::SETUP_FAILED);
+        if notices & notice::LEFT_FILES != 0 && self.habits == 0 {
+            self.habits = batch::TIDY;
+        }
+        self.read_outcomes(batch, &verdict, lost || notices & notice::PROCESS_ENDED != 0, results);
+        if rewinds {
+            let ran = results.outcomes[first..].iter().filter(|outcome| outcome.uneventful);
+            let escaped = ran.clone().filter(|outcome| outcome.was_forked).count();
+            self.rewinding.count(
+                (ran.count() - escaped) as u32,
+                escaped as u32,
+                self.shared.header.escape.load(Relaxed),
+            );
+        }
+        if options.log_comparisons {
+            append(
+                &self.shared.comparisons,
+                0..self.shared.header.comparison_count.load(Relaxed) as usize,
+                &mut results.comparisons,
+            );
+        }
+        if let Some(process) = self.process.as_mut().filter(|_| options.examine) {
+            results.output.extend(process.take_output());
+        }
+        if lost {
+            self.shut_down();
+        }
+        Ok(Turn::Ran)
+    }
+
+    fn read_outcomes(&mut self, batch: &mut Batch, verdict: &Verdict, process_ended: bool, results: &mut Results) {
+        let (first, first_hit) = (results.outcomes.len(), results.hits.len() as u32);
+        let hit_count =
+            (self.shared.header.hit_count.load(Relaxed) as usize).min(abi::HITS_PER_TURN + self.regions.end());
+        append(&self.shared.hits, 0..hit_count, &mut results.hits);
+        let is_harness = self.has(traits::HARNESS);
+        let mut report = self.report();
+        for (index, slot) in self.slots.iter().enumerate() {
+            let is_last = index + 1 == self.slots.len();
+            let ending = match (ending_of(slot), verdict) {
+                (Ending::Crashed(signal), _) => Ending::Crashed(signal),
+                (_, Verdict::Stopped { slot, ending }) if *slot == index => *ending,
+                (ending, _) => ending,
+            };
+            if batch.requests[first + index].flags & (request::MUTATE | request::CROSS_OVER) != 0 {
+                let len = (slot.mutant.len as usize).min(self.launch.spec.limits.max_len);
+                let start = batch.bytes.len();
+                append(&self.shared.mutants, Span { len: len as u32, ..slot.mutant }.range(), &mut batch.bytes);
+                let (input, flags) = (
+                    Span::new(start, batch.bytes.len() - start),
+                    batch.requests[first + index].flags & request::SEND_HITS,
+                );
+                batch.requests[first + index] = Request { input, flags, ..Request::default() };
+            }
+            let ordinary = match ending {
+                Ending::Returned | Ending::Rejected => true,
+                Ending::Exited(_) => !is_harness,
+                _ => false,
+            };
+            let uneventful = ordinary && (!is_last || report.is_empty());
+            if !uneventful {
+                let history =
+                    if process_ended && is_last { std::mem::take(&mut self.history) } else { Batch::default() };
+                let report = if is_last { std::mem::take(&mut report) } else { String::new() };
+                results.incidents.push(Incident { slot: first + index, report, history });
+            }
+            if is_harness && ordinary {
+                self.history.push(batch.input(first + index));
+            }
+            self.runner_is_spent |= !ordinary;
+            let was_forked = !is_harness && slot.flags & abi::result::REWOUND == 0;
+            let hits = Span { start: slot.hits.start.saturating_add(first_hit), ..slot.hits };
+            results.outcomes.push(Outcome {
+                ending,
+                uneventful,
+                was_forked,
+                flags: slot.flags,
+                cost: slot.cost,
+                pattern: slot.pattern,
+                hits,
+            });
+        }
+    }
+}
+
+#[inline]
+fn ending_of(slot: &SlotResult) -> Ending {
+    match slot.ending {
+        ending::RETURNED => Ending::Returned,
+        ending::REJECTED => Ending::Rejected,
+        ending::EXITED => Ending::Exited(slot.code),
+        ending::SIGNALLED if CRASH_SIGNALS.contains(&slot.code.into()) => Ending::Crashed(slot.code),
+        ending::OVER_MEMORY => Ending::OverMemory,
+        ending::MUTATOR_FAILED => Ending::MutatorFailed,
+        _ => Ending::Killed(slot.code),
+    }
+}
