@@ -117,14 +117,13 @@ fn shortcut(state: &mut State, site: usize, number: usize, entry: usize) -> Opti
         let [a, b, c, d] = i32::try_from(to.wrapping_sub(from + 5) as isize).ok()?.to_le_bytes();
         Some([JUMP, a, b, c, d])
     };
-    let call: [&[u8]; 7] = [
+    let call: [&[u8]; 6] = [
         &[0x48, 0x8d, 0x64, 0x24, 0x80], // lea rsp, [rsp - 128], to spare the red zone
         &load_number,
         &[0x49, 0xbb], // mov r11, entry
         &entry.to_le_bytes(),
         &[0x41, 0xff, 0xd3],                      // call r11
         &[0x48, 0x8d, 0xa4, 0x24, 0x80, 0, 0, 0], // lea rsp, [rsp + 128]
-        &[0xe3, 0x02, 0x0f, 0x05],                // unless rcx is 0: syscall
     ];
     let call_len: usize = call.iter().map(|part| part.len()).sum();
     let trampoline = state.trampolines.split_off_mut(..call_len + moved.len() + 5)?;
@@ -137,21 +136,14 @@ fn shortcut(state: &mut State, site: usize, number: usize, entry: usize) -> Opti
     unsafe { patch::write(start, &jump(start, address)?) }.then_some(address + call_len)
 }
 
-#[repr(C)]
-struct Served {
-    result: isize,
-    /// Not 0 if the trampoline has to make the call, whose number is then in `result`.
-    is_declined: usize,
-}
-
 /// Takes a call in the kernel's registers and, like the kernel, changes only `rax`, `rcx` and `r11`.
 #[unsafe(naked)]
 extern "C" fn enter() {
-    extern "C" fn serve(number: usize, arguments: &Arguments) -> Served {
-        match if is_on() { rewind::serve(number, arguments) } else { None } {
-            Some(result) => Served { result, is_declined: 0 },
-            None => Served { result: number as isize, is_declined: 1 },
-        }
+    extern "C" fn serve(number: usize, arguments: &Arguments) -> isize {
+        let served = if is_on() { rewind::serve(number, arguments) } else { None };
+        // SAFETY: the target's own call. Only calls that have been served are patched, so it is not one like `clone`,
+        // which has to be made where it stands.
+        served.unwrap_or_else(|| unsafe { redirect::call(number, arguments) })
     }
     naked_asm!(
         "push rbp; mov rbp, rsp",
@@ -160,7 +152,6 @@ extern "C" fn enter() {
         "and rsp, -16; sub rsp, 256",
         ".irp n, 0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15; movaps [rsp + 16 * \\n], xmm\\n; .endr",
         "call {serve}",
-        "mov rcx, rdx",
         ".irp n, 0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15; movaps xmm\\n, [rsp + 16 * \\n]; .endr",
         "lea rsp, [rbp - 48]",
         "pop rdi; pop rsi; pop rdx; pop r10; pop r8; pop r9; pop rbp",

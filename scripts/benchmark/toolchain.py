@@ -19,11 +19,13 @@ class Toolchain:
     compile: list[str]
     link: list[str]
     support: list[Path] = field(default_factory=list)
+    # Change when the compiler would make other objects, or link them differently.
+    compile_version: str = ""
     version: str = ""
 
     def build(self, target: Target, source: Path) -> Path:
         """Builds the target, reusing objects and programs that were made the same way."""
-        folder = WORK / "builds" / digest(repr((self.cc, self.compile, target.name, target.flags, source)))
+        folder = WORK / "builds" / digest(repr((self.cc, self.compile, target.name, target.flags, source)) + self.compile_version)
         program = folder / digest(repr((self.link, self.version))) / target.name
         if program.exists():
             return program

@@ -43,6 +43,7 @@ fn try_serve(number: usize, arguments: &Arguments) -> Option<isize> {
         nr::MUNMAP | nr::MREMAP | nr::MPROTECT | nr::MADVISE => state().mappings.call(number, arguments),
 
         nr::OPEN => open(number, arguments, AT_FDCWD as usize, a, b),
+        nr::CREAT => open(number, arguments, AT_FDCWD as usize, a, MORE_THAN_READING),
         nr::OPENAT => open(number, arguments, a, b, c),
         nr::FSTAT => status(number, arguments, a, b),
         nr::NEWFSTATAT if arguments[3] & EMPTY_PATH != 0 && path(b)?.is_empty() => status(number, arguments, a, c),

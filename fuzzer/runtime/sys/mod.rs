@@ -61,7 +61,7 @@ unsafe extern "C" fn gate(_: usize, _: usize, _: usize, _: usize, _: usize, _: u
     naked_asm!(
         ".cfi_startproc",
         "mov rax, [rsp + 8]; mov r10, rcx",
-        "syscall; xor ecx, ecx; ret",
+        "syscall; ret",
         ".cfi_endproc",
         // Returning from a signal handler, in the very bytes that unwinders look for.
         "nop; mov rax, 15; syscall; ud2",
@@ -73,13 +73,13 @@ pub fn gate_range() -> Range<usize> {
     gate as *const () as usize..signal_return() + 11
 }
 
-/// Call this with the kernel's registers, to make a system call that is not intercepted. It clears `rcx`.
+/// Call this with the kernel's registers, to make a system call that is not intercepted.
 pub fn unwatched_call() -> usize {
     gate_address() - 2
 }
 
 pub fn signal_return() -> usize {
-    gate_address() + 4
+    gate_address() + 2
 }
 
 /// The instruction pointer that the kernel sees for each of the runtime's calls.

@@ -32,6 +32,7 @@ pub const FTRUNCATE: usize = 77;
 pub const GETCWD: usize = 79;
 pub const CHDIR: usize = 80;
 pub const FCHDIR: usize = 81;
+pub const CREAT: usize = 85;
 pub const READLINK: usize = 89;
 pub const UMASK: usize = 95;
 pub const GETRUSAGE: usize = 98;
