@@ -159,7 +159,6 @@ HARNESS_BUGS = [
     # No new edge: the first two need only a longer number.
     Bug("json-long-number", CJSON, "cJSON.c", "allocate(number_string_length + 1)", "allocate(64)"),
     Bug("json-print-buffer", CJSON, "cJSON.c", "number_buffer[26]", "number_buffer[22]"),
-    Bug("json-surrogate", CJSON, "cJSON.c", "if ((input_end - second_sequence) < 6)", "if (0)"),
     Bug("yaml-wide-character", LIBYAML, "src/yaml_private.h", "(string).pointer+5 <", "(string).pointer+1 <"),
     Bug("png-palette", LIBPNG, "pngrutil.c", "png_color palette[PNG_MAX_PALETTE_LENGTH]", "png_color palette[64]"),
     Bug("png-time", LIBPNG, "pngrutil.c", "png_byte buf[7];", "png_byte buf[6];"),

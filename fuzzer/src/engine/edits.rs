@@ -169,6 +169,22 @@ impl Edit<'_> {
         self.replace(start..end, value.to_string().as_bytes())
     }
 
+    /// Puts a record of another entry before one of this input's, or in its place, or takes that one out.
+    pub fn record(&mut self) -> bool {
+        let Some(framing) = self.vocabulary.records.framing else { return false };
+        let entries = self.state.corpus().count();
+        let [other, own_choice, other_choice, action] =
+            [entries, 1 << 30, 1 << 30, 4].map(|limit| self.random().under(limit));
+        let choose =
+            |input: &[u8], choice: usize| framing.records(input).nth(choice % framing.records(input).count().max(1));
+        let Some(own) = choose(self.input, own_choice) else { return false };
+        let other = pool::input(self.state, other);
+        self.spare.clear();
+        self.spare.extend_from_slice(&other[choose(&other, other_choice).filter(|_| action > 0).unwrap_or_default()]);
+        drop(other);
+        self.replace_with_spare(if action < 2 { own } else { own.start..own.start })
+    }
+
     /// Puts in a piece of another entry that follows the same byte there as it will here. For a parser, one byte of
     /// context is often enough to make the piece fit.
     pub fn graft(&mut self) -> bool {

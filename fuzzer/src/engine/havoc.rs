@@ -28,7 +28,7 @@ macro_rules! own {
 }
 
 /// Each with its share before anything is known.
-const OPERATORS: [(Operator, f32); 35] = [
+const OPERATORS: [(Operator, f32); 36] = [
     (stock!(BitFlipMutator), 2.0),
     (stock!(ByteIncMutator), 0.5),
     (stock!(ByteDecMutator), 0.5),
@@ -64,7 +64,11 @@ const OPERATORS: [(Operator, f32); 35] = [
     (own!(number), 0.5),
     (own!(graft), 2.0),
     (own!(graft_over), 2.0),
+    (own!(record), 2.0),
 ];
+
+/// The one operator that keeps lengths right by itself.
+const RECORD: usize = OPERATORS.len() - 1;
 
 /// What most mutants may add to their parent, beside a quarter of its length.
 const GROWTH: usize = 64;
@@ -181,6 +185,13 @@ impl Havoc {
                 .stretch();
         }
         self.mutant.as_mut().truncate(max_len);
+        // Wrong lengths and checksums have code of their own to reach.
+        if let Some(framing) = vocabulary.records.framing.filter(|_| !state.rand_mut().one_in(8)) {
+            if recipe.operators & 1 << RECORD == 0 {
+                framing.repair_length(parent, self.mutant.as_mut());
+            }
+            framing.repair_checksums(self.mutant.as_mut());
+        }
         (self.mutant.as_mut(), recipe)
     }
 

@@ -172,6 +172,7 @@ impl Worker<'_> {
             Origin::Entry(parent) => self.credit(parent, input, has_new_edge, slot),
             _ => 0..input.len(),
         };
+        self.vocabulary.records.examine(input, !matches!(origin, Origin::Entry(_)));
         let index = self.pool.add(input, features, changed, cost)?;
         self.schedule.weigh(index, &self.pool.entries, &self.coverage);
         Ok(())

@@ -8,6 +8,7 @@ mod coverage;
 pub mod dictionary;
 mod edits;
 mod exchange;
+mod framing;
 mod havoc;
 mod intake;
 mod operands;

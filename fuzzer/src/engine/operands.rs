@@ -4,7 +4,6 @@ use super::edits::splice;
 use super::random::Choices;
 use super::tokens::Vocabulary;
 use crate::abi::{Comparison, operands};
-use crate::target::Batch;
 use libafl::observers::{CmpValues, CmplogBytes};
 use libafl_bolts::rands::StdRand;
 use memchr::memmem;
@@ -156,15 +155,13 @@ fn overlaps(comparison: &Comparison, seen: &[u8], wanted: &[u8], input: &[u8], a
     }
 }
 
-/// Adds at most `limit` mutants of `input` to the batch.
+/// Gives `offer` mutants of `input`, for as long as it wants more.
 pub fn apply(
     hints: &mut [Hint],
     input: &[u8],
     focus: usize,
-    limit: usize,
-    max_len: usize,
     random: &mut StdRand,
-    batch: &mut Batch,
+    mut offer: impl FnMut(&mut [u8]) -> bool,
 ) {
     // A long operand is unlikely to be in the input by chance, so those go first.
     hints.sort_by_cached_key(|hint| (std::cmp::Reverse(hint.right_len.min(4)), random.under(1 << 16)));
@@ -184,13 +181,11 @@ pub fn apply(
                 let other = index + random.under(places.len() - index);
                 places.swap(index, other);
             }
-            if batch.len() >= limit || batch.byte_len() > super::worker::MAX_BATCH_BYTES {
-                return;
-            }
             mutant.clear();
             mutant.extend_from_slice(input);
-            if splice(&mut mutant, places[index]..places[index] + hint.left().len(), hint.right(), max_len) {
-                batch.push(&mutant);
+            splice(&mut mutant, places[index]..places[index] + hint.left().len(), hint.right(), usize::MAX);
+            if !offer(&mut mutant) {
+                return;
             }
         }
     }
@@ -223,10 +218,13 @@ mod tests {
     use super::*;
 
     fn mutants(comparison: Comparison, input: &[u8]) -> Vec<Vec<u8>> {
-        let (mut random, mut batch) = (StdRand::with_seed(1), Batch::default());
+        let (mut random, mut mutants) = (StdRand::with_seed(1), Vec::new());
         let mut hints = Operands::default().hints(&[comparison], input, &mut random, &mut Vocabulary::default());
-        apply(&mut hints, input, 0, 100, 100, &mut random, &mut batch);
-        batch.inputs().map(Vec::from).collect()
+        apply(&mut hints, input, 0, &mut random, |mutant| {
+            mutants.push(mutant.to_vec());
+            true
+        });
+        mutants
     }
 
     #[test]

@@ -126,7 +126,16 @@ impl Worker<'_> {
         let ((parent, focus), random) = (&self.parent, self.pool.state.rand_mut());
         let mut hints = self.operands.hints(&comparisons, parent, random, &mut self.vocabulary);
         self.batch.clear();
-        operands::apply(&mut hints, parent, focus.end, limit, max_len, random, &mut self.batch);
+        operands::apply(&mut hints, parent, focus.end, random, |mutant| {
+            if let Some(framing) = self.vocabulary.records.framing {
+                framing.repair_length(parent, mutant);
+                framing.repair_checksums(mutant);
+            }
+            if mutant.len() <= max_len {
+                self.batch.push(mutant);
+            }
+            self.batch.len() < limit && self.batch.byte_len() < MAX_BATCH_BYTES
+        });
         self.pool.state.add_metadata(CmpValuesMetadata { list: operands::for_libafl(&hints) });
         self.run_batch(Origin::Entry(index))
     }

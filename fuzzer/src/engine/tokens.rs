@@ -52,4 +52,5 @@ pub struct Vocabulary {
     pub operands: TokenSet,
     /// What was put into an input that then reached a new edge.
     pub learned: TokenSet,
+    pub records: super::framing::Learner,
 }

@@ -2,11 +2,13 @@
 
 mod finding;
 mod progress;
+mod recipe;
 mod spec;
 mod word;
 
 pub use finding::{Diagnosis, Finding, Frame, Kind, Severity, Stack, State};
 pub use progress::{Mode, Progress};
+pub use recipe::Recipe;
 pub use spec::{Limits, Placed, Placement, TargetSpec};
 pub use word::Word;
 

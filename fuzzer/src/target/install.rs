@@ -2,7 +2,7 @@
 
 use super::placement::Layout;
 use crate::abi::{TWIN_SECTION, plugin_name};
-use crate::model::{Limits, TargetSpec, Variant, name_of};
+use crate::model::{Limits, Recipe, TargetSpec, Variant, name_of};
 use crate::store::write_durably;
 use crate::sys::elf;
 use anyhow::{Context, Result, bail};
@@ -177,6 +177,10 @@ fn locate(program: &Path) -> Result<(PathBuf, PathBuf, Vec<PathBuf>)> {
 fn libraries(program: &Path, contents: &[u8], mut folders: Vec<PathBuf>) -> Result<Vec<(OsString, memmap2::Mmap)>> {
     let Some(loader) = elf::interpreter(contents) else { return Ok(Vec::new()) };
     folders.extend(env::var_os("LD_LIBRARY_PATH").iter().flat_map(env::split_paths));
+    // A program that has not been installed would get the system's copy of its own library, which has no counters.
+    let link = elf::section(contents, Recipe::SECTION).and_then(Recipe::of_link);
+    folders.extend(link.iter().flat_map(Recipe::library_folders).filter(|folder| has_instrumented_library(folder)));
+    folders.retain(|folder| !folder.as_os_str().as_bytes().contains(&b':'));
     let listing = Command::new(loader)
         .arg("--list")
         .arg(program.canonicalize()?)
@@ -201,4 +205,12 @@ fn libraries(program: &Path, contents: &[u8], mut folders: Vec<PathBuf>) -> Resu
         }
     }
     Ok(libraries)
+}
+
+fn has_instrumented_library(folder: &Path) -> bool {
+    let is_instrumented =
+        |path: &Path| elf::map(path).is_ok_and(|contents| elf::section(&contents, TWIN_SECTION).is_some());
+    let mut paths = fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
+    !SYSTEM_FOLDERS.iter().any(|system| folder.starts_with(system))
+        && paths.any(|path| path.extension().is_some_and(|extension| extension == "so") && is_instrumented(&path))
 }

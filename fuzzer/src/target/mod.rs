@@ -52,6 +52,10 @@ impl Target {
         Ok(target)
     }
 
+    pub fn variant(&mut self, variant: Variant) -> &mut Executor {
+        if variant == Variant::Fast { &mut self.fast } else { &mut self.twin }
+    }
+
     pub fn mode(&self) -> Mode {
         self.fast.mode()
     }

@@ -8,10 +8,12 @@ const ESCAPE_PENALTY: u32 = 2;
 const FIRST_CREDIT: u32 = 64;
 /// Enough that a few corpus entries which always escape do not decide for the rest.
 const MAX_CREDIT: u32 = 20_000;
+const MAX_STRAY_CRASHES: u32 = 3;
 
 pub struct Rewinding {
     is_forced: bool,
     credit: u32,
+    stray_crashes: u32,
     /// Why it has stopped, if it has.
     reason: Option<String>,
 }
@@ -19,7 +21,7 @@ pub struct Rewinding {
 impl Rewinding {
     pub fn new(wanted: Option<Mode>) -> Self {
         let reason = wanted.filter(|&mode| mode != Mode::Rewind).map(|_| "--mode chose it".into());
-        Self { is_forced: wanted.is_some(), credit: FIRST_CREDIT, reason }
+        Self { is_forced: wanted.is_some(), credit: FIRST_CREDIT, stray_crashes: 0, reason }
     }
 
     pub fn reason(&self) -> Option<&str> {
@@ -32,6 +34,14 @@ impl Rewinding {
 
     pub fn stop(&mut self, reason: impl Into<String>) {
         self.reason.get_or_insert(reason.into());
+    }
+
+    /// A rewound run crashed, and new processes did not.
+    pub fn note_stray_crash(&mut self) {
+        self.stray_crashes += 1;
+        if self.stray_crashes >= MAX_STRAY_CRASHES && !self.is_forced {
+            self.stop("rewound runs crashed where new processes do not");
+        }
     }
 
     /// Takes in how many runs were rewound and how many escaped, the last of them for this [`escape`].

@@ -20,7 +20,9 @@ const TICK: Duration = Duration::from_millis(10);
 /// A tick that takes longer than this was held up.
 const LONGEST_TICK: Duration = Duration::from_millis(50);
 /// While its memory grows this fast for each tick, a run that is being examined is on its way to the memory limit.
-const FAST_GROWTH: u64 = 1 << 20;
+const FAST_GROWTH: u64 = 128 << 10;
+/// It gets at most this much longer to get there.
+const MAX_EXCUSED: Duration = Duration::from_secs(10);
 /// Enough that the frames they all share are the loop that does not end.
 const SAMPLES: usize = 24;
 
@@ -43,9 +45,11 @@ pub struct Watchdog<'a> {
 }
 
 /// The time charged to what the target has been doing since the last tick.
+#[derive(Default)]
 struct Charge {
     slot_and_phase: Option<(u32, u32)>,
     time: Duration,
+    excused: Duration,
     last: Option<Activity>,
 }
 
@@ -53,7 +57,7 @@ impl Watchdog<'_> {
     pub fn wait(mut self) -> Result<Verdict, Stopped> {
         let header = &self.shared.header;
         let mut verdict = Verdict::Done;
-        let mut charge = Charge { slot_and_phase: None, time: Duration::ZERO, last: None };
+        let mut charge = Charge::default();
         loop {
             let start = Instant::now();
             match self.shared.await_turn(TICK) {
@@ -74,7 +78,7 @@ impl Watchdog<'_> {
             }
             // Only a step forward is progress, since a wild write could take the batch back for ever.
             if Some((slot, phase)) > charge.slot_and_phase {
-                charge = Charge { slot_and_phase: Some((slot, phase)), time: Duration::ZERO, last: None };
+                charge = Charge { slot_and_phase: Some((slot, phase)), ..Charge::default() };
                 continue;
             }
             let in_run = matches!(phase, phase::RUNNING | phase::MUTATING) && matches!(verdict, Verdict::Done);
@@ -135,13 +139,13 @@ impl Watchdog<'_> {
 impl Charge {
     fn add(&mut self, now: Activity, elapsed: Duration, excuse_growth: bool) {
         let Some(last) = self.last.replace(now) else { return };
-        if excuse_growth && now.resident_bytes > last.resident_bytes + FAST_GROWTH {
-            return;
-        }
-        self.time += match now.runnable || last.runnable {
+        let time = match now.runnable || last.runnable {
             // The kernel counts processor time in ticks as long as ours, so one of ours may see two of them.
             true => now.cpu.saturating_sub(last.cpu).min(elapsed + TICK),
             false => elapsed.min(LONGEST_TICK),
         };
+        let is_growing = now.resident_bytes > last.resident_bytes + FAST_GROWTH;
+        *if excuse_growth && is_growing && self.excused < MAX_EXCUSED { &mut self.excused } else { &mut self.time } +=
+            time;
     }
 }

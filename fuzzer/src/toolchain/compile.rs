@@ -1,8 +1,9 @@
 //! Compiles one source file twice, and puts the twin's object inside the fast one.
 
 use super::arguments::{Argument, Source};
-use super::unit::{self, Recipe, Unit};
+use super::unit::{self, Unit};
 use super::{Job, clang};
+use crate::model::Recipe;
 use anyhow::Result;
 use std::ffi::OsString;
 use std::fs::{self, File};

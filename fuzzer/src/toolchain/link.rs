@@ -3,9 +3,10 @@
 use super::arguments::{Argument, Source};
 use super::clang::{self, prefixed};
 use super::compile::{self, COMPARING_FUNCTIONS};
-use super::unit::{self, Recipe, Unit};
+use super::unit::{self, Unit};
 use super::{Job, build, sanitizers};
 use crate::abi::TWIN_SECTION;
+use crate::model::Recipe;
 use crate::sys::elf;
 use anyhow::{Context, Result};
 use object::read::archive::ArchiveFile;
@@ -168,11 +169,7 @@ impl Link<'_> {
         }
         let recipes: Vec<_> = units.iter().map(|unit| unit.recipe).chain([&recipe[..]]).collect();
         let recipes = job.file(".json", &recipes.join(&b'\n'))?;
-        clang::replace_sections(
-            &self.output,
-            unit::SECTION,
-            &[(TWIN_SECTION, &twin), (unit::RECIPES_SECTION, &recipes)],
-        )
+        clang::replace_sections(&self.output, unit::SECTION, &[(TWIN_SECTION, &twin), (Recipe::SECTION, &recipes)])
     }
 
     /// The link's arguments without the fast objects, and the units of those objects.

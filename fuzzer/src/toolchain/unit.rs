@@ -2,27 +2,14 @@
 //!
 //! The linker joins these sections end to end, so a program has the units of exactly the objects that went into it.
 
-use crate::model::Word;
 use anyhow::{Context, Result};
-use serde::{Deserialize, Serialize};
-use std::collections::BTreeSet;
 
 pub const SECTION: &str = ".squall.units";
-/// In a linked file: the [`Recipe`] of each unit and then of the link, one JSON object on each line.
-pub const RECIPES_SECTION: &str = ".squall.recipes";
 const MAGIC: &[u8; 8] = b"squall\0\x01";
-
-/// A run of clang, without the flags that Squall adds.
-#[derive(Serialize, Deserialize)]
-pub struct Recipe {
-    pub folder: Word,
-    pub arguments: Vec<Word>,
-    pub sanitizers: BTreeSet<String>,
-}
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Debug)]
 pub struct Unit<'a> {
-    /// A [`Recipe`] as JSON.
+    /// A [`Recipe`](crate::model::Recipe) as JSON.
     pub recipe: &'a [u8],
     pub twin: &'a [u8],
 }

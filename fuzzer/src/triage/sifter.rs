@@ -129,7 +129,7 @@ impl Sifter {
         wanted: u64,
     ) -> Result<Vec<Evidence>> {
         let timeout = target.launch.spec.limits.timeout() * TWIN_SLOWDOWN;
-        let executor = if variant == Variant::Fast { &mut target.fast } else { &mut target.twin };
+        let executor = target.variant(variant);
         let mut fails_after = |earlier: &[&[u8]], keep_files: bool| -> Result<bool> {
             let options = Options { fresh: true, keep_files, ..Options::within(timeout) };
             let results = executor.run_inputs(earlier.iter().copied().chain([&*case.input]), &options)?;
@@ -156,6 +156,7 @@ impl Sifter {
                 return Ok(bugs.into_iter().map(|bug| Evidence { reproducible, ..bug }).collect());
             }
         }
+        target.variant(variant).note_stray_crash();
         self.desk
             .note("a run crashed but never did again, alone or after the inputs before it, so it is not a finding");
         Ok(Vec::new())

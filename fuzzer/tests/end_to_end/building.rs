@@ -165,3 +165,14 @@ fn doctor_names_the_fix() {
     project.environment.push(("SQUALL_CLANG", "no-such-clang".into()));
     project.squall("doctor").exits(2).says("MISSING").says("fix: sudo apt-get install clang-19");
 }
+
+#[test]
+fn the_builds_own_library_is_used_and_not_the_systems() {
+    let project = Project::new();
+    project.source("math.c", "double cbrt(double value) { abort(); }");
+    project.source("target.c", "double cbrt(double); int main() { READ(stdin); sink = cbrt(size); }");
+    let script = "mkdir own; squall cc -shared -fPIC math.c -Wl,-soname,libanl.so.1 -o own/libanl.so.1
+        ln -s libanl.so.1 own/libanl.so; squall cc -fno-builtin target.c -L own -lanl -lm -o target; ./target </dev/null";
+    project.shell(script).exits(0);
+    project.fuzz(10, "").exits(1).says("abort in cbrt");
+}

@@ -35,12 +35,23 @@ fn one_worker_with_one_seed_always_gives_the_same_corpus() {
 
 #[test]
 fn workers_share_what_they_find() {
+    // Edges lead only the first worker that starts to the key, and only in the others does the key crash.
     let project = Project::new();
-    project.squall(&format!("cc -O1 -fsanitize=fuzzer {ROOT}/targets/puzzles/splice.c -o target")).exits(0);
-    // Seeds are shared out as workers ask for them, so the two keys may well go to different ones.
-    (0..200).for_each(|index| _ = project.write(format!("seeds/{index}"), "x".repeat(index)));
-    project.write("seeds/first", "mistral1").write("seeds/second", format!("sirocco2{}", "x".repeat(150)));
-    project.squall("run -j 3 --runs 20000000 --until-finding -i seeds -- ./target").exits(1);
+    let source = format!(
+        r#"static int is_guided;
+        static volatile uint8_t step[256] = {{['g'] = 1, ['u'] = 2, ['s'] = 3, ['t'] = 4, ['y'] = 5}};
+        int LLVMFuzzerInitialize() {{ is_guided = __has_feature(address_sanitizer) || mkdir("{}", 0700) == 0; }}
+        #define AT(at) (step[data[at]] == at + 1)
+        HARNESS {{
+            if (size < 5) return 0;
+            if (is_guided && AT(0) && AT(1) && AT(2) && AT(3) && AT(4)) sink = 1;
+            if (!is_guided && AT(0) + AT(1) + AT(2) + AT(3) + AT(4) == 5) abort();
+            return 0;
+        }}"#,
+        project.path("taken").display()
+    );
+    let project = project.with_target(&source, "-fsanitize=fuzzer");
+    project.squall("run -j 2 --runs 100000000 --until-finding --no-sandbox -- ./target").exits(1);
 
     let project = Project::harness(MAZE);
     project.squall("run -j 3 --runs 100000 -- ./target").exits(0);

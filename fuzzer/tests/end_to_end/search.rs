@@ -27,6 +27,11 @@ fn dictionary() {
 }
 
 #[test]
+fn records() {
+    solve("records", &format!("-i {ROOT}/corpus/puzzles/records"), 50_000);
+}
+
+#[test]
 fn splice() {
     solve("splice", &format!("-i {ROOT}/corpus/puzzles/splice"), 200_000);
 }

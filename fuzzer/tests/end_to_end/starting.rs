@@ -149,6 +149,7 @@ fn a_target_that_cannot_start_is_an_error_and_no_finding() {
     let project = Project::new();
     project.source("gone.c", "int gone;").squall("cc -shared -fPIC gone.c -o libgone.so").exits(0);
     let project = project.with_target("extern int gone; int main() { return gone; }", "-L. -lgone");
+    project.shell("rm libgone.so").exits(0);
     project.fuzz(10, "").exits(2).says("libgone.so: cannot open shared object file");
     assert!(!project.path("squall-out").exists());
 

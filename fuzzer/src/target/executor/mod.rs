@@ -102,6 +102,11 @@ impl Executor {
         self.habits = batch::KEEP_FILES;
     }
 
+    /// A crash did not happen again in a new process.
+    pub fn note_stray_crash(&mut self) {
+        self.rewinding.note_stray_crash();
+    }
+
     pub(super) fn learn_habits_from(&mut self, other: &Self) {
         self.habits = self.habits.max(other.habits);
     }

@@ -1,0 +1,39 @@
+//! How a program was built.
+
+use super::Word;
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeSet;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+/// A run of clang, without the flags that Squall adds.
+#[derive(Serialize, Deserialize)]
+pub struct Recipe {
+    pub folder: Word,
+    pub arguments: Vec<Word>,
+    pub sanitizers: BTreeSet<String>,
+}
+
+impl Recipe {
+    /// In a linked file: the recipe of each object and then of the link, as a line of JSON each.
+    pub const SECTION: &str = ".squall.recipes";
+
+    pub fn of_link(section: &[u8]) -> Option<Self> {
+        serde_json::from_slice(section.rsplit(|&byte| byte == b'\n').next()?).ok()
+    }
+
+    /// Where a link may have found shared libraries: its `-L` folders, and those of the files that it names.
+    pub fn library_folders(&self) -> Vec<PathBuf> {
+        let words = || self.arguments.iter().map(|word| word.0.as_bytes());
+        let folders = words().zip([&b""[..]].into_iter().chain(words())).filter_map(|(word, previous)| {
+            let path = |bytes| Path::new(OsStr::from_bytes(bytes));
+            match word.strip_prefix(b"-L") {
+                _ if previous == b"-L" => Some(path(word)),
+                Some(folder) => Some(path(folder)).filter(|_| !folder.is_empty()),
+                None => path(word).parent().filter(|_| memchr::memmem::find(word, b".so").is_some()),
+            }
+        });
+        folders.map(|folder| self.folder.join(folder)).filter(|folder| folder.is_dir()).collect()
+    }
+}
