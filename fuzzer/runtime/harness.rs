@@ -118,8 +118,8 @@ fn run_slot(buffer: &mut [u8], is_runner: *const u8) -> bool {
     if slot::is_too_heavy() {
         ending = ending::OVER_MEMORY;
     }
-    if session::batch_has(batch::TIDY) {
-        scratch::tidy();
+    if session::batch_has(batch::TIDY) && scratch::tidy() {
+        session::notify(notice::LEFT_FILES);
     }
     slot::finish(SlotResult { ending, mutant, ..SlotResult::default() })
 }

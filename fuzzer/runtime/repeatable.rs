@@ -12,6 +12,8 @@ const SECOND: u64 = 1_000_000_000;
 /// In the past, so that a deadline which the program hands to the kernel does not make it wait.
 const EPOCH: u64 = 1_600_000_000 * SECOND;
 const STEP: u64 = 10_000;
+/// A page fault can block too, so it takes several waits to show that the program is pacing itself by the clock.
+const WAITS: u32 = 4;
 const EINVAL: i32 = 22;
 
 #[repr(C)]
@@ -24,14 +26,17 @@ struct Time {
 struct State {
     elapsed: u64,
     readings: u32,
-    /// How often the process had blocked, at the second reading.
+    /// How often the process had blocked, at the last reading, and after how many readings that had changed.
     waits: u64,
+    waited: u32,
     is_real: bool,
-    random: Mutator,
+    /// How often each length has been asked for. glibc's `malloc` asks for eight bytes and ASan's does not, which must not
+    /// shift the rest.
+    draws: [u32; 64],
 }
 
 static STATE: Global<State> =
-    Global::new(State { elapsed: SECOND, readings: 0, waits: 0, is_real: false, random: Mutator::new(0) });
+    Global::new(State { elapsed: SECOND, readings: 0, waits: 0, waited: 0, is_real: false, draws: [0; _] });
 
 fn state() -> &'static mut State {
     // SAFETY: threads share only the random source, where a race just gives other random bytes.
@@ -73,7 +78,8 @@ extern "C" fn clock_gettime(clock: i32, time: *mut Time) -> i32 {
     state.readings = state.readings.saturating_add(1);
     if state.readings >= 2 && !state.is_real && !has_threads() {
         let waits = Usage::own().waits();
-        state.is_real = state.readings > 2 && waits != state.waits;
+        state.waited += u32::from(state.readings > 2 && waits != state.waits);
+        state.is_real = state.waited >= WAITS;
         state.waits = waits;
     }
     if state.is_real || has_threads() || time.is_null() || !(0..12).contains(&clock) {
@@ -153,9 +159,12 @@ fn may_be_woken() -> bool {
 }
 
 extern "C" fn fill(bytes: *mut u8, len: usize) -> usize {
+    let draws = &mut state().draws[len % 64];
+    *draws = draws.wrapping_add(1);
+    let mut random = Mutator::new(draws.wrapping_mul(64) | (len % 64) as u32);
     for index in 0..len {
         // SAFETY: the caller passes room for `len` bytes.
-        unsafe { bytes.add(index).write(state().random.below(256) as u8) };
+        unsafe { bytes.add(index).write(random.below(256) as u8) };
     }
     len
 }
@@ -166,5 +175,7 @@ extern "C" fn getentropy(bytes: *mut u8, len: usize) -> i32 {
 }
 
 extern "C" fn arc4random() -> u32 {
-    state().random.below(1 << 32) as u32
+    let mut bytes = [0; 4];
+    fill(bytes.as_mut_ptr(), bytes.len());
+    u32::from_le_bytes(bytes)
 }

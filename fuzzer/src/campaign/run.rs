@@ -16,7 +16,7 @@ use std::time::{Duration, Instant};
 
 const TICK: Duration = Duration::from_millis(20);
 /// After `--time`, a failure that is being examined gets this long.
-const GRACE: Duration = Duration::from_secs(5);
+const GRACE: Duration = Duration::from_secs(3);
 const SYNC_INTERVAL: Duration = Duration::from_secs(2);
 const MAX_NOTES: usize = 50;
 
@@ -247,6 +247,7 @@ impl Watcher<'_> {
             total_edges: best.total_edges,
             executions_per_second: executions as f64 / seconds,
             mean_length: tallies.iter().map(|tally| tally.input_bytes).sum::<u64>() as f64 / executions.max(1) as f64,
+            cut_short: tallies.iter().map(|tally| tally.cut_short).sum(),
             stability: 1.0 - best.unstable_edges as f64 / best.edges.max(1) as f64,
             twin_share: tallies.iter().map(|tally| tally.twin_seconds).sum::<f64>() / seconds / tallies.len() as f64,
             ..std::mem::take(&mut self.now)

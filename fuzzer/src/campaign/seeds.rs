@@ -84,9 +84,10 @@ pub fn read_dictionaries(paths: &[PathBuf], notes: &mut Vec<String>) -> Result<V
             ByteSize(MAX_DICTIONARY)
         );
         let dictionary = dictionary::parse(&text);
-        let bad = dictionary.bad_lines.iter().map(|(line, reason)| {
-            format!("skipped line {line} of the dictionary, {}:{line}: {reason}", path.display())
-        });
+        let bad = dictionary
+            .bad_lines
+            .iter()
+            .map(|(line, reason)| format!("skipped line {line} of the dictionary {}: {reason}", path.display()));
         name_some(bad.collect(), "lines", notes);
         if dictionary.tokens.is_empty() {
             notes.push(format!("the dictionary {} has no valid token", path.display()));

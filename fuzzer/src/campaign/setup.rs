@@ -4,7 +4,7 @@ use super::seeds;
 use crate::engine::{self, Seed};
 use crate::model::{Limits, Mode, TargetSpec, Variant};
 use crate::store::{Campaign, TargetFolder};
-use crate::target::{self, Launch, Sandbox};
+use crate::target::{self, Build, Launch, Sandbox};
 use anyhow::{Context, Result, bail};
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -79,6 +79,15 @@ impl Request {
                 }
                 (Requested::Names(_), _) => TargetSpec { limits, ..folder.spec()? },
             };
+            // Its findings would otherwise seem to have been fixed.
+            let build = |spec| Build::at(&folder.builds(), spec);
+            if let Some(library) = old.as_ref().and_then(|old| build(&spec).lost_library(&build(old))) {
+                bail!(
+                    "the campaign has an instrumented {}, but the target would now load one that is not. Put its folder in \
+                     LD_LIBRARY_PATH, or start another campaign with -C",
+                    library.display()
+                );
+            }
             let is_rebuilt = old.is_some_and(|old| old.build != spec.build);
             let launch = Launch { mode: self.mode, ..Launch::new(spec, &folder.builds(), sandbox) };
             Ok(Prepared {

@@ -77,8 +77,13 @@ fn line(progress: &Progress) -> String {
     } else {
         String::new()
     };
+    let slow = if progress.cut_short > 0 {
+        format!(", {} cut short", count(progress.cut_short as usize, "slow run"))
+    } else {
+        String::new()
+    };
     format!(
-        "{}, {} runs ({}/s), {}, corpus {}{stability}",
+        "{}, {} runs ({}/s), {}, corpus {}{stability}{slow}",
         text::time(progress.elapsed_seconds),
         number(progress.executions),
         number(progress.executions_per_second as u64),

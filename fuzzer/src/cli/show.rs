@@ -93,17 +93,17 @@ pub fn describe(diagnosis: &Diagnosis) -> String {
     lines.join("\n")
 }
 
-fn stack(frames: &[Frame]) -> impl Iterator<Item = String> {
-    let line = |(index, frame): (usize, &Frame)| {
-        let line = frame.line.map(|line| format!(":{line}")).unwrap_or_default();
-        format!("    #{index} {} at {}{line}", frame.function, frame.file.as_deref().unwrap_or("?"))
-    };
-    frames
-        .iter()
-        .enumerate()
-        .take(SHOWN_FRAMES)
-        .map(line)
-        .chain((frames.len() > SHOWN_FRAMES).then(|| "    ...".into()))
+fn stack(frames: &[Frame]) -> Vec<String> {
+    let (mut lines, mut index) = (Vec::new(), 0);
+    for same in frames.chunk_by(|a, b| a == b).take(SHOWN_FRAMES) {
+        let Frame { function, file, line } = &same[0];
+        let line = line.map(|line| format!(":{line}")).unwrap_or_default();
+        let repeats = if same.len() > 1 { format!(", {} times", same.len()) } else { String::new() };
+        lines.push(format!("    #{index} {function} at {}{line}{repeats}", file.as_deref().unwrap_or("?")));
+        index += same.len();
+    }
+    lines.extend((index < frames.len()).then(|| "    ...".into()));
+    lines
 }
 
 fn dump(bytes: &[u8]) -> String {

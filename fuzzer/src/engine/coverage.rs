@@ -26,6 +26,7 @@ struct Edge {
     is_covered: bool,
     is_unstable: bool,
     has_failed: bool,
+    was_cut_short: bool,
     /// How many sampled runs have taken it.
     samples: u32,
 }
@@ -128,10 +129,19 @@ impl Coverage {
 
     /// Returns whether a failed run took an edge that neither the corpus nor an earlier failure did.
     pub fn note_failure(&mut self, hits: &[Hit]) -> bool {
+        self.mark(hits, |edge| &mut edge.has_failed)
+    }
+
+    /// The same, for a run that was stopped before its whole timeout.
+    pub fn note_cut_short(&mut self, hits: &[Hit]) -> bool {
+        self.mark(hits, |edge| &mut edge.was_cut_short)
+    }
+
+    fn mark(&mut self, hits: &[Hit], mark: fn(&mut Edge) -> &mut bool) -> bool {
         let mut is_new = false;
         for hit in hits {
             if let Some(edge) = self.edges.get_mut(hit.edge()) {
-                is_new |= !std::mem::replace(&mut edge.has_failed, true) && !edge.is_covered;
+                is_new |= !std::mem::replace(mark(edge), true) && !edge.is_covered;
             }
         }
         is_new

@@ -12,25 +12,28 @@ pub struct Seed {
 }
 
 /// The runs that `--runs` has left, for all of a campaign's targets.
-pub struct Budget(AtomicU64);
+pub struct Budget {
+    left: AtomicU64,
+    pub(super) is_limited: bool,
+}
 
 impl Budget {
     pub fn new(runs: Option<u64>) -> Self {
-        Self(AtomicU64::new(runs.unwrap_or(u64::MAX)))
+        Self { left: AtomicU64::new(runs.unwrap_or(u64::MAX)), is_limited: runs.is_some() }
     }
 
     /// Returns how many of these runs may be made.
     pub(super) fn take(&self, runs: usize) -> usize {
-        let before = self.0.fetch_update(Relaxed, Relaxed, |left| Some(left.saturating_sub(runs as u64)));
+        let before = self.left.fetch_update(Relaxed, Relaxed, |left| Some(left.saturating_sub(runs as u64)));
         before.unwrap_or(0).min(runs as u64) as usize
     }
 
     pub(super) fn give_back(&self, runs: usize) {
-        self.0.fetch_add(runs as u64, Relaxed);
+        self.left.fetch_add(runs as u64, Relaxed);
     }
 
     pub(super) fn is_spent(&self) -> bool {
-        self.0.load(Relaxed) == 0
+        self.left.load(Relaxed) == 0
     }
 }
 
@@ -41,6 +44,7 @@ pub struct Tally {
     pub mode: Option<crate::model::Mode>,
     pub mode_reason: Option<String>,
     pub executions: u64,
+    pub cut_short: u64,
     pub input_bytes: u64,
     pub edges: usize,
     pub unstable_edges: usize,

@@ -6,7 +6,7 @@ use super::random::Choices;
 use super::worker::Worker;
 use crate::abi::{Hit, MAX_WATCHED, traits};
 use crate::model::Variant;
-use crate::target::{Batch, Ending, Options, Results, Watch};
+use crate::target::{Batch, Ending, Incident, Options, Results, Watch};
 use anyhow::Result;
 use libafl::state::HasRand;
 use std::ops::Range;
@@ -14,8 +14,6 @@ use std::time::{Duration, Instant};
 
 /// One run in this many sends its counters, which is how the rarity of edges is known.
 const SAMPLE_INTERVAL: usize = 32;
-/// Once a target has hung, a mutant gets this long, or ten times what the slowest entry took.
-const SHORT_TIMEOUT: Duration = Duration::from_millis(10);
 const MAX_LEARNED_TOKEN: usize = 16;
 /// Of the seeds that crash or are turned down, this many are mutated all the same.
 const MAX_FAILED_SEEDS: usize = 64;
@@ -33,14 +31,22 @@ pub enum Origin {
     /// The campaign's saved corpus.
     Corpus,
     OtherWorker,
+    /// A mutant that was stopped early, with the whole timeout.
+    Retry,
     /// Mutants of this entry.
     Entry(usize),
+}
+
+impl Origin {
+    fn has_run_before(self) -> bool {
+        matches!(self, Self::OtherWorker | Self::Retry)
+    }
 }
 
 impl Worker<'_> {
     pub fn run_batch(&mut self, origin: Origin) -> Result<()> {
         let (mut batch, mut results) = (std::mem::take(&mut self.batch), std::mem::take(&mut self.results));
-        let allowed = if origin == Origin::OtherWorker { 0 } else { self.assignment.budget.take(batch.len()) };
+        let allowed = if origin.has_run_before() { 0 } else { self.assignment.budget.take(batch.len()) };
         let (mut options, mut watched) = (Options::within(self.limits().timeout()), Vec::new());
         // Seeds all run, however small the budget, and get the whole timeout.
         if let Origin::Entry(index) = origin {
@@ -50,30 +56,44 @@ impl Worker<'_> {
             let entry = &self.pool.entries[index];
             watched.extend(entry.features.iter().map(|feature| feature.hit));
             let watch = Watch { below: if watched.is_empty() { 0 } else { entry.shortest.len() }, hits: &watched };
-            options = Options { optional: true, watch, ..Options::within(self.timeout_for_mutants()) };
+            options =
+                Options { optional: true, watch, ..Options::within(self.pace.timeout(entry.time, options.timeout)) };
         }
+        let start = Instant::now();
         self.target.fast.run(&mut batch, &options, &mut results)?;
+        let time = start.elapsed();
         self.assignment.budget.give_back(allowed.saturating_sub(results.outcomes.len()));
         self.target.brief_twin()?;
         self.coverage.grow(self.target.fast.edge_limit());
 
         let cost = self.take_in(&batch, &results, origin)?;
         if let (Origin::Entry(index), 1..) = (origin, results.outcomes.len()) {
-            self.update_parent(index, &batch, &results, &watched, cost);
+            self.update_parent(index, &batch, &results, &watched, self.pace.cost(cost, time));
         }
-        self.past.has_hung |=
-            results.incidents.iter().any(|incident| results.outcomes[incident.slot].ending == Ending::TimedOut);
+        let timed_out = |incident: &mut Incident| results.outcomes[incident.slot].ending == Ending::TimedOut;
+        if options.timeout < self.limits().timeout() {
+            for Incident { slot, report, .. } in results.incidents.extract_if(.., timed_out).collect::<Vec<_>>() {
+                self.pace.defer(batch.input(slot), self.coverage.note_cut_short(results.hits(slot)), &report);
+                self.tally.cut_short += 1;
+            }
+        } else if results.incidents.iter_mut().any(timed_out) {
+            self.pace.note_timeout();
+        }
         self.sift(Variant::Fast, &batch, &results)?;
-        (self.batch, self.results) = (batch, results);
         self.recipes.clear();
+        (self.batch, self.results) = (batch, results);
         self.after_batch(cost)
     }
 
-    /// Each hang would cost the whole timeout, so after the first they are stopped early. The sifter gives longer to
-    /// those that went somewhere new.
-    fn timeout_for_mutants(&self) -> Duration {
-        let full = self.limits().timeout();
-        if self.past.has_hung { full.min(SHORT_TIMEOUT.max(self.past.slowest_entry * 10)) } else { full }
+    /// Gives the whole timeout to a mutant that was cut short, if it is time to. Returns whether it was.
+    pub fn retry(&mut self, is_last_chance: bool) -> Result<bool> {
+        let Some(input) = self.pace.take_retry(is_last_chance) else { return Ok(false) };
+        let start = Instant::now();
+        self.batch = Batch::from_iter([&input[..]]);
+        self.run_batch(Origin::Retry)?;
+        self.run_twin(true)?;
+        self.pace.note_retry(start.elapsed());
+        Ok(true)
     }
 
     /// The chores that come round every so many batches.
@@ -109,17 +129,17 @@ impl Worker<'_> {
             if batch.wants_hits(slot) {
                 self.coverage.note_sample(results.hits(slot));
             }
-            let features = if outcome.is_new() && outcome.is_accepted() {
-                self.features(input, results.hits(slot))?
-            } else {
-                Vec::new()
+            let (features, time) = match outcome.is_new() && outcome.is_accepted() {
+                true => self.features(input, results.hits(slot))?,
+                false => Default::default(),
             };
             let is_kept = !features.is_empty();
             // An input that crashes, or that the harness turns down, can still be a start.
             let is_failed_seed =
                 origin == Origin::Seed && !outcome.is_accepted() && self.pool.entries.len() < MAX_FAILED_SEEDS;
             if is_kept || is_failed_seed || origin == Origin::MadeUp {
-                self.add_entry(input, features, cost, origin, slot)?;
+                let index = self.add_entry(input, features, self.pace.cost(cost, time), origin, slot)?;
+                self.pool.entries[index].time = time;
             }
             if needs_twin && outcome.uneventful {
                 if is_kept || is_seed {
@@ -129,7 +149,7 @@ impl Worker<'_> {
                 }
             }
         }
-        if origin != Origin::OtherWorker {
+        if !origin.has_run_before() {
             self.tally.executions += results.outcomes.len() as u64;
             self.tally.input_bytes += bytes;
         }
@@ -137,20 +157,20 @@ impl Worker<'_> {
         Ok(total)
     }
 
-    /// What was new about a run, and happens twice more.
-    fn features(&mut self, input: &[u8], hits: &[Hit]) -> Result<Vec<Feature>> {
+    /// What was new about a run, and happens twice more. And how long a run takes.
+    fn features(&mut self, input: &[u8], hits: &[Hit]) -> Result<(Vec<Feature>, Duration)> {
         if !self.coverage.is_new(hits) {
-            return Ok(Vec::new());
+            return Ok(Default::default());
         }
         let (mut twice, mut again) = (Batch::from_iter([input; 2]), Results::default());
         (0..2).for_each(|slot| twice.want_hits(slot));
         let start = Instant::now();
         self.target.fast.run(&mut twice, &Options::within(self.limits().timeout()), &mut again)?;
         if !again.outcomes.iter().all(|outcome| outcome.is_accepted()) {
-            return self.sift(Variant::Fast, &twice, &again).map(|()| Vec::new());
+            return self.sift(Variant::Fast, &twice, &again).map(|()| Default::default());
         }
-        self.past.slowest_entry = self.past.slowest_entry.max(start.elapsed() / 2);
-        Ok(self.coverage.admit(hits, [again.hits(0), again.hits(1)], &self.target.fast))
+        let time = start.elapsed() / 2;
+        Ok((self.coverage.admit(hits, [again.hits(0), again.hits(1)], &self.target.fast), time))
     }
 
     fn add_entry(
@@ -160,10 +180,11 @@ impl Worker<'_> {
         cost: u64,
         origin: Origin,
         slot: usize,
-    ) -> Result<()> {
+    ) -> Result<usize> {
         let has_new_edge = features.iter().any(|feature| feature.is_new_edge);
         if has_new_edge {
             self.past.cost_at_last_edge = self.past.cost;
+            self.pace.note_new_edge();
         }
         if !features.is_empty() && origin != Origin::OtherWorker {
             self.assignment.exchange.publish(self.assignment.index, input, origin != Origin::Corpus);
@@ -175,7 +196,7 @@ impl Worker<'_> {
         self.vocabulary.records.examine(input, !matches!(origin, Origin::Entry(_)));
         let index = self.pool.add(input, features, changed, cost)?;
         self.schedule.weigh(index, &self.pool.entries, &self.coverage);
-        Ok(())
+        Ok(index)
     }
 
     /// Rewards the parent, the mutations and the piece that gave a new entry. Returns where that piece is.

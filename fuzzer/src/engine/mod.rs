@@ -1,7 +1,7 @@
 //! The search. Each worker mutates inputs in batches, keeps those that reach new edges, and shows some to the twin.
 //!
-//! No decision here reads a clock, until a target hangs. Time is counted in [`cost`], and results apply in slot order,
-//! so one worker with one seed always takes the same path. LibAFL's types do not leave this module.
+//! Time is counted in [`cost`], and results apply in slot order, so one worker with one seed and a number of runs always
+//! takes the same path. Only [`pace`] reads a clock. LibAFL's types do not leave this module.
 
 mod cost;
 mod coverage;
@@ -12,6 +12,7 @@ mod framing;
 mod havoc;
 mod intake;
 mod operands;
+mod pace;
 mod pool;
 mod random;
 mod schedule;

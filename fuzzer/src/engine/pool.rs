@@ -22,6 +22,8 @@ pub struct Entry {
     pub changed_in_shortest: Range<usize>,
     /// What one of its mutants costs.
     pub cost: u64,
+    /// How long it took itself.
+    pub time: std::time::Duration,
     /// How much its counters understate that.
     pub hidden_cost: f32,
     /// How many batches it has been the parent of, and how many entries those gave.
@@ -67,6 +69,7 @@ impl Pool {
             changed_in_shortest,
             cost,
             hidden_cost: 1.0,
+            time: Default::default(),
             turns: 0,
             finds: 0,
         });

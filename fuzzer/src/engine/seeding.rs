@@ -42,6 +42,7 @@ impl Worker<'_> {
         }
         if self.assignment.index == 0 {
             self.note_unread_input()?;
+            self.note_misplaced_options();
         }
         while self.import()? {}
         if self.pool.entries.is_empty() {
@@ -75,6 +76,19 @@ impl Worker<'_> {
             .desk
             .note(format!("the target rejects every seed ({how}). Check the seeds and its arguments.{quoted}"));
         Ok(())
+    }
+
+    fn note_misplaced_options(&self) {
+        let (launch, desk) = (&self.target.launch, self.assignment.desk);
+        if self.target.mode() != Mode::Harness {
+            return;
+        }
+        if launch.mode.is_some_and(|mode| mode != Mode::Exec) {
+            desk.note("--mode is for whole programs, and this is a harness");
+        }
+        if !launch.spec.arguments.is_empty() {
+            desk.note("a harness's arguments go only to LLVMFuzzerInitialize. Seeds (-i) and options go before `--`");
+        }
     }
 
     /// A file system may not record reads, so the edges have to agree that the input made no difference.

@@ -6,6 +6,7 @@ use super::exchange::{Budget, Exchange, Tally};
 use super::havoc::{Havoc, Recipe};
 use super::intake::Origin;
 use super::operands::Operands;
+use super::pace::Pace;
 use super::pool::Pool;
 use super::schedule::Schedule;
 use super::tokens::Vocabulary;
@@ -19,7 +20,7 @@ use libafl::HasMetadata;
 use libafl::mutators::Tokens;
 use std::ops::Range;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 /// A batch takes no more inputs once it holds this much.
 pub const MAX_BATCH_BYTES: usize = 4 << 20;
@@ -43,6 +44,7 @@ pub(super) struct Worker<'a> {
     pub target: Target,
     pub sifter: Sifter,
     pub costs: Costs,
+    pub pace: Pace,
 
     pub pool: Pool,
     pub coverage: Coverage,
@@ -70,8 +72,6 @@ pub(super) struct Past {
     pub batches: u64,
     pub cost: u64,
     pub cost_at_last_edge: u64,
-    pub has_hung: bool,
-    pub slowest_entry: Duration,
 }
 
 /// Fuzzes until the budget is spent or a stop is requested. `on_start` is called once the target has started.
@@ -81,6 +81,7 @@ pub fn work(assignment: Assignment, on_start: impl FnOnce() -> Result<()>) -> Re
     let mut worker = Worker {
         sifter: Sifter::new(assignment.desk.clone()),
         costs: Costs::new(target.mode(), target.fast.total_edges()),
+        pace: Pace::new(assignment.budget.is_limited),
         pool: Pool::new(assignment.rng_seed)?,
         coverage: Coverage::default(),
         schedule: Schedule::default(),
@@ -107,7 +108,9 @@ pub fn work(assignment: Assignment, on_start: impl FnOnce() -> Result<()>) -> Re
     while !worker.assignment.stop.is_requested() && !worker.assignment.budget.is_spent() {
         worker.import()?;
         worker.fuzz_one_entry()?;
+        worker.retry(false)?;
     }
+    while !worker.assignment.stop.is_requested() && worker.retry(true)? {}
     worker.run_twin(true)
 }
 

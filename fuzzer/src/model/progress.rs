@@ -33,6 +33,8 @@ pub struct Progress {
     pub total_edges: usize,
     pub executions_per_second: f64,
     pub mean_length: f64,
+    /// Mutants that were stopped for being far slower than their parents.
+    pub cut_short: u64,
     /// The share of covered edges that count the same each time an input runs.
     pub stability: f64,
     /// The share of the workers' time that the twin took.

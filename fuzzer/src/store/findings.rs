@@ -11,6 +11,7 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 const ID_LEN: usize = 10;
+const MAX_UNCONFIRMED: usize = 8;
 const OUTPUT: &str = "output.txt";
 
 /// A confirmed failure, with what shows it.
@@ -210,6 +211,14 @@ impl Findings {
             let _ = fs::remove_file(file);
         }
         Ok(())
+    }
+
+    /// Saves an input that crashed once and never again, unless enough have been.
+    pub fn keep_unconfirmed(&self, input: &[u8]) -> Result<Option<PathBuf>> {
+        let folder = self.folder.with_file_name("unconfirmed");
+        let path = (super::names(&folder)?.len() < MAX_UNCONFIRMED).then(|| folder.join(content_name(input)));
+        path.iter().try_for_each(|path| write_durably(path, input, 0o666))?;
+        Ok(path)
     }
 
     pub fn mark_fixed(&mut self, id: &str) -> Result<()> {

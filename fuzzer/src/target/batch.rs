@@ -89,7 +89,7 @@ pub struct Options<'a> {
     pub examine: bool,
     /// Run in a new process.
     pub fresh: bool,
-    /// The batch may be cut short, by a request to stop or by a run that times out.
+    /// The batch may be cut short, by a request to stop or by runs that time out.
     pub optional: bool,
     /// Do not clean the scratch folder between runs of a harness.
     pub keep_files: bool,

@@ -63,6 +63,18 @@ impl Build {
         objects
     }
 
+    /// A library that was instrumented in `earlier`, which this build needs too but has no instrumented copy of.
+    pub fn lost_library(&self, earlier: &Self) -> Option<OsString> {
+        let program = elf::map(&self.program(Variant::Fast)).ok()?;
+        let names = fs::read_dir(earlier.libraries(Variant::Fast)).ok()?.flatten().map(|entry| entry.file_name());
+        let has = |build: &Self, name: &OsStr| is_instrumented(&build.libraries(Variant::Fast).join(name));
+        let is_needed = |name: &OsStr| {
+            elf::section(&program, ".dynstr")
+                .is_some_and(|names| memchr::memmem::find(names, name.as_bytes()).is_some())
+        };
+        names.into_iter().find(|name| has(earlier, name) && !has(self, name) && is_needed(name))
+    }
+
     /// Adds the plug-in that the target loaded as `name`. Returns whether the twin can now load its twin.
     pub fn add_plugin(&self, name: &Path, path: &Path) -> Result<bool> {
         let Some(contents) = fs::metadata(path).is_ok_and(|file| file.is_file()).then(|| elf::map(path).ok()).flatten()
@@ -85,6 +97,9 @@ impl Build {
 pub fn install(program: &Path, arguments: &[OsString], limits: Limits, builds: &Path) -> Result<TargetSpec> {
     let (origin, real, library_path) = locate(program)?;
     let contents = elf::map(&real).with_context(|| format!("cannot read {}", real.display()))?;
+    if !contents.starts_with(b"\x7fELF") {
+        bail!("{} is not a compiled program. Build one with `squall cc`, and name that", program.display());
+    }
     if elf::section(&contents, TWIN_SECTION).is_none() {
         bail!(
             "{} was not built by Squall. Rebuild it with CC=\"squall cc\", or under `squall build -- COMMAND`",
@@ -208,9 +223,11 @@ fn libraries(program: &Path, contents: &[u8], mut folders: Vec<PathBuf>) -> Resu
 }
 
 fn has_instrumented_library(folder: &Path) -> bool {
-    let is_instrumented =
-        |path: &Path| elf::map(path).is_ok_and(|contents| elf::section(&contents, TWIN_SECTION).is_some());
     let mut paths = fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
     !SYSTEM_FOLDERS.iter().any(|system| folder.starts_with(system))
         && paths.any(|path| path.extension().is_some_and(|extension| extension == "so") && is_instrumented(&path))
+}
+
+fn is_instrumented(path: &Path) -> bool {
+    elf::map(path).is_ok_and(|contents| elf::section(&contents, TWIN_SECTION).is_some())
 }

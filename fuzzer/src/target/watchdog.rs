@@ -50,6 +50,7 @@ struct Charge {
     slot_and_phase: Option<(u32, u32)>,
     time: Duration,
     excused: Duration,
+    is_sampled: bool,
     last: Option<Activity>,
 }
 
@@ -87,6 +88,14 @@ impl Watchdog<'_> {
             charge.add(activity, start.elapsed(), self.options.examine);
             match runner.filter(|_| in_run) {
                 Some(runner) => {
+                    // By the time that it is stopped, a slow run may be in the kernel, on its way out.
+                    if self.options.examine
+                        && activity.runnable
+                        && charge.time + charge.excused > self.options.timeout / 4
+                        && !std::mem::replace(&mut charge.is_sampled, true)
+                    {
+                        process::signal(runner, SAMPLE_SIGNAL);
+                    }
                     let ending = match activity.resident_bytes > self.memory_limit {
                         true => Ending::OverMemory,
                         false if charge.time > self.options.timeout => Ending::TimedOut,
@@ -109,13 +118,7 @@ impl Watchdog<'_> {
     fn end_run(&mut self, runner: i32, is_spinning: bool) {
         let header = &self.shared.header;
         // A sample can end a sleep, so a blocked run gets only one.
-        let samples = if !self.options.examine {
-            0
-        } else if is_spinning {
-            SAMPLES
-        } else {
-            1
-        };
+        let samples = if self.options.examine && is_spinning { SAMPLES } else { 1 };
         for _ in 0..samples {
             let len = header.report_len.load(Relaxed);
             process::signal(runner, SAMPLE_SIGNAL);

@@ -56,6 +56,8 @@ impl Diagnoser {
     /// For a run that had to be stopped. It is placed at the innermost function that was there in every sample.
     pub(super) fn diagnose_stopped(&self, kind: Kind, message: String, samples: &[Report]) -> Diagnosis {
         let stacks = samples.iter().filter(|report| report.source == Source::Sample && !report.stack().is_empty());
+        // The first may be from long before the run was stopped, and serves only if it is all that there is.
+        let stacks = stacks.clone().skip(usize::from(stacks.count() > 1));
         let common =
             stacks.map(|report| self.own_symbols(report.stack(), Variant::Fast)).reduce(|mut common, other| {
                 let same = common

@@ -101,7 +101,7 @@ impl Sifter {
         let is_due = seen.times.is_power_of_two()
             && (!was_stopped || seen.ids.is_empty() || seen.times.ilog2().is_multiple_of(8));
         if !is_due && !is_shorter && !has_new_edge {
-            // A run that was stopped early might have finished, so it is not counted.
+            // One sample of its stack does not tell which finding a stopped run is.
             seen.ids.iter().filter(|_| !was_stopped).for_each(|id| findings.seen(id));
             return Ok(());
         }
@@ -129,23 +129,26 @@ impl Sifter {
         wanted: u64,
     ) -> Result<Vec<Evidence>> {
         let timeout = target.launch.spec.limits.timeout() * TWIN_SLOWDOWN;
-        let executor = target.variant(variant);
-        let mut fails_after = |earlier: &[&[u8]], keep_files: bool| -> Result<bool> {
+        let fails_after = |target: &mut Target, earlier: &[&[u8]], keep_files: bool| -> Result<bool> {
             let options = Options { fresh: true, keep_files, ..Options::within(timeout) };
-            let results = executor.run_inputs(earlier.iter().copied().chain([&*case.input]), &options)?;
+            let results =
+                target.variant(variant).run_inputs(earlier.iter().copied().chain([&*case.input]), &options)?;
             let (ending, report) = (results.outcomes[earlier.len()].ending, results.report(earlier.len()));
             Ok(signature(variant, ending, &report::parse(report), true) == wanted)
         };
         let history: Vec<_> = history.inputs().collect();
         let mut earlier = Vec::new();
-        if !history.is_empty() && fails_after(&history, false)? {
-            if !fails_after(&history, true)? && fails_after(&history, false)? {
+        if !history.is_empty() && fails_after(target, &history, false)? {
+            if !fails_after(target, &history, true)?
+                && fails_after(target, &history, false)?
+                && target.variant(variant).has_left_files()
+            {
                 target.fast.keep_files();
                 target.twin.keep_files();
                 self.desk.note("the harness needs its files from one call to the next, so they are no longer removed between calls");
                 return Ok(Vec::new());
             }
-            earlier = sequence::shorten(history, |earlier| fails_after(earlier, false))?;
+            earlier = sequence::shorten(history, |earlier| fails_after(target, earlier, false))?;
         }
         let case = Case { earlier: earlier.into_iter().map(Vec::from).collect(), ..case };
         for attempt in 0..ATTEMPTS {
@@ -157,8 +160,12 @@ impl Sifter {
             }
         }
         target.variant(variant).note_stray_crash();
-        self.desk
-            .note("a run crashed but never did again, alone or after the inputs before it, so it is not a finding");
+        if let Some(path) = self.desk.findings().keep_unconfirmed(&case.input)? {
+            self.desk.note(format!(
+                "a run crashed but never did again, alone or after the inputs before it, so it is not a finding: {}",
+                path.display()
+            ));
+        }
         Ok(Vec::new())
     }
 
@@ -196,6 +203,9 @@ impl Sifter {
     /// Replays the open findings on a new build, and marks those that have gone.
     pub fn recheck(&mut self, target: &mut Target) -> Result<()> {
         let open: Vec<_> = self.desk.findings().all().filter(|finding| finding.is_open()).cloned().collect();
+        if !open.is_empty() {
+            self.desk.note("the target has changed, so its open findings are replayed first");
+        }
         for finding in open {
             let case = self.desk.findings().case(&finding.id)?;
             let (same, others) = self.examiner.examine(target, &case)?.split(&finding);

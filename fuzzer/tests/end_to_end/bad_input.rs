@@ -12,7 +12,7 @@ fn each_mistake_is_named_and_leaves_no_campaign() {
         ("run -- ./missing", "the target ./missing does not exist"),
         ("run -- seeds", "is not a file"),
         ("run -- /bin/true", "was not built by Squall"),
-        ("run -- ./target.c", "was not built by Squall"),
+        ("run -- ./target.c", "is not a compiled program"),
         ("run -- ./library.so", "is a library"),
         ("run ./target", "squall run -- ./target"),
         ("run", "Name a target"),

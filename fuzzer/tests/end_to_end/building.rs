@@ -144,16 +144,18 @@ fn the_build_chooses_the_sanitizers() {
     let source = r#"static int shared; void *race(void *unused) { shared++; return 0; }
         HARNESS { int *block = malloc(4); pthread_t a, b;
             if (STARTS("over")) sink = block[1];
+            if (STARTS("skew")) sink = *(short *)(data + 1);
             if (STARTS("unset") && *block) sink = 1;
             if (STARTS("race")) { pthread_create(&a, 0, race, 0); pthread_create(&b, 0, race, 0); pthread_join(a, 0); pthread_join(b, 0); }
             free(block); return 0; }"#;
     for (flag, seed, titles) in [
         ("-fno-sanitize=all", "over", &[][..]),
+        ("-fsanitize=alignment", "skew", &["misaligned-pointer-use in LLVMFuzzerTestOneInput"]),
         ("-fsanitize=memory", "unset", &["use-of-uninitialized-value in LLVMFuzzerTestOneInput"]),
         ("-fsanitize=thread", "race", &["data-race in race"]),
     ] {
         let project = Project::new().with_target(source, &format!("{flag} -fsanitize=fuzzer"));
-        project.seeds(&[seed, "fine"]).fuzz(0, "").exits(titles.len() as i32);
+        project.seeds(&[seed, "fine"]).fuzz(0, "--fail-on undefined").exits(titles.len() as i32);
         assert_eq!(project.titles(), titles, "{flag}");
     }
 }
@@ -175,4 +177,8 @@ fn the_builds_own_library_is_used_and_not_the_systems() {
         ln -s libanl.so.1 own/libanl.so; squall cc -fno-builtin target.c -L own -lanl -lm -o target; ./target </dev/null";
     project.shell(script).exits(0);
     project.fuzz(10, "").exits(1).says("abort in cbrt");
+    // Without it the finding would seem to be fixed.
+    project.shell("rm -r own").exits(0);
+    project.fuzz(10, "").exits(2).says("has an instrumented libanl.so.1");
+    assert_eq!(project.finding()["state"], "open");
 }

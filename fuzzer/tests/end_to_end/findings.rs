@@ -193,3 +193,27 @@ fn the_demo_finds_bugs_of_several_kinds() {
         project.findings().iter().map(|finding| finding["kind"].to_string()).collect();
     assert!(kinds.len() >= 3, "{kinds:?}");
 }
+
+#[test]
+fn a_known_hang_hides_no_other_bug() {
+    let project = Project::harness(
+        r#"HARNESS { char text[16] = ""; memcpy(text, data, size < 15 ? size : 15);
+            if (!strcmp(text, "go round")) for (;;) sink++;
+            if (!strcmp(text, "eat it")) for (;;) memset(malloc(1 << 20), 1, 1 << 20);
+            return 0; }"#,
+    );
+    project.seeds(&["go round", "other"]).fuzz(500, "--timeout 200ms --memory 128M").exits(1);
+    assert_eq!(project.titles(), ["hang in LLVMFuzzerTestOneInput", "out-of-memory in LLVMFuzzerTestOneInput"]);
+}
+
+#[test]
+fn a_crash_that_never_repeats_is_kept_but_is_no_finding() {
+    let project = Project::new();
+    let source = format!(
+        r#"HARNESS {{ if (STARTS("once") && mkdir("{}", 0700) == 0) abort(); return 0; }}"#,
+        project.path("flag").display()
+    );
+    let project = project.with_target(&source, "-fsanitize=fuzzer");
+    project.seeds(&["once"]).fuzz(0, "--no-sandbox").exits(0).says("never did again");
+    assert_eq!(project.files("squall-out/target/unconfirmed"), [b"once"]);
+}

@@ -169,7 +169,7 @@ fn reads_the_valid_lines_of_a_dictionary_and_names_the_others() {
     let project = Project::new();
     project.write("words.dict", "\u{feff}# words\r\n\r\nbroken line\r\nkeyword@3=\"wind\\x00\\xFFsea\"\r\n");
     project.squall(&format!("cc -fsanitize=fuzzer {ROOT}/targets/puzzles/dictionary.c -o target")).exits(0);
-    project.fuzz(0, "--dict words.dict").exits(0).says("words.dict:3");
+    project.fuzz(0, "--dict words.dict").exits(0).says("line 3 of the dictionary words.dict");
     // The campaign remembers it.
     project.fuzz(100_000, "--until-finding").exits(1);
 }

@@ -107,6 +107,10 @@ impl Executor {
         self.rewinding.note_stray_crash();
     }
 
+    pub fn has_left_files(&self) -> bool {
+        self.habits == batch::TIDY
+    }
+
     pub(super) fn learn_habits_from(&mut self, other: &Self) {
         self.habits = self.habits.max(other.habits);
     }

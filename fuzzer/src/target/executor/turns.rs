@@ -12,6 +12,8 @@ use std::sync::atomic::Ordering::Relaxed;
 /// A harness gets a new process after this many runs or bytes, so that all that a process has run can be replayed.
 const MAX_HISTORY_RUNS: usize = 1 << 17;
 const MAX_HISTORY_BYTES: usize = 16 << 20;
+/// An optional batch is given up after this many.
+const MAX_TIMEOUTS: usize = 4;
 const MAX_FAILED_STARTS: usize = 3;
 const CRASH_SIGNALS: [i32; 6] = [libc::SIGILL, libc::SIGTRAP, libc::SIGABRT, libc::SIGBUS, libc::SIGFPE, libc::SIGSEGV];
 
@@ -38,7 +40,7 @@ impl Executor {
         }
         self.runner_is_spent |= options.fresh || options.examine;
         let mut careful = flag(options.examine, batch::CAPTURE | batch::WEIGH);
-        let mut failed_starts = 0;
+        let (mut failed_starts, mut timeouts) = (0, 0);
         while results.outcomes.len() < batch.len() {
             match self.take_turn(batch, options, careful, results)? {
                 Turn::Ran => failed_starts = 0,
@@ -46,8 +48,8 @@ impl Executor {
                 Turn::FailedToStart(error) if failed_starts == MAX_FAILED_STARTS => return Err(error),
                 Turn::FailedToStart(_) => (failed_starts, careful) = (failed_starts + 1, careful | batch::CAPTURE),
             }
-            let timed_out = results.outcomes.last().is_some_and(|outcome| outcome.ending == Ending::TimedOut);
-            if options.optional && (timed_out || self.stop.is_requested()) {
+            timeouts += usize::from(results.outcomes.last().is_some_and(|outcome| outcome.ending == Ending::TimedOut));
+            if options.optional && (timeouts >= MAX_TIMEOUTS || self.stop.is_requested()) {
                 break;
             }
         }

@@ -1,0 +1,95 @@
+//! The search's one use of a clock: keeping slow inputs from taking all of its time.
+//!
+//! Counted cost misses time in uninstrumented libraries and the kernel, which for an image decoder is most of it. But a
+//! campaign with `--runs` has to be repeatable, so that goes by the count alone until the target has timed out.
+
+use rustc_hash::{FxBuildHasher, FxHashSet};
+use std::collections::VecDeque;
+use std::hash::BuildHasher;
+use std::time::{Duration, Instant};
+
+/// A mutant gets this many times what its parent took, and at least the shortest timeout.
+const SLOWDOWN: u32 = 20;
+const SHORTEST_TIMEOUT: Duration = Duration::from_millis(10);
+/// One part in this many of the time goes to retrying mutants that were cut short: those that were somewhere new, and
+/// the others.
+const NEW_SHARE: u32 = 5;
+const OTHER_SHARE: u32 = 20;
+/// Once the search has gone this long without a new edge, it has nothing better to do, and they get this much more.
+const LULL: Duration = Duration::from_millis(500);
+const LULL_ALLOWANCE: Duration = Duration::from_secs(10);
+const MAX_WAITING: usize = 16;
+const MAX_PLACES: usize = 1 << 16;
+/// The clock overrules the count when it says that runs took this many times longer, and this long at least.
+const DISAGREEMENT: u64 = 4;
+const NOTICEABLE: Duration = Duration::from_micros(300);
+
+pub struct Pace {
+    uses_clock: bool,
+    start: Instant,
+    retrying: Duration,
+    /// How long the search had been going when it last found an edge.
+    last_edge: Duration,
+    waiting: VecDeque<Vec<u8>>,
+    places: FxHashSet<u64>,
+}
+
+impl Pace {
+    pub fn new(must_repeat: bool) -> Self {
+        Self {
+            uses_clock: !must_repeat,
+            start: Instant::now(),
+            retrying: Duration::ZERO,
+            last_edge: Duration::ZERO,
+            waiting: VecDeque::new(),
+            places: FxHashSet::default(),
+        }
+    }
+
+    pub fn note_timeout(&mut self) {
+        self.uses_clock = true;
+    }
+
+    /// For the mutants of an entry that takes `parent`. An entry that never ran to its end has a time of zero.
+    pub fn timeout(&self, parent: Duration, full: Duration) -> Duration {
+        if self.uses_clock { full.min(SHORTEST_TIMEOUT.max(parent * SLOWDOWN)) } else { full }
+    }
+
+    pub fn cost(&self, counted: u64, time: Duration) -> u64 {
+        let timed = time.as_nanos() as u64;
+        if self.uses_clock && time > NOTICEABLE && timed > counted * DISAGREEMENT { timed } else { counted }
+    }
+
+    /// The time that has gone into anything but retries.
+    fn searching(&self) -> Duration {
+        self.start.elapsed().saturating_sub(self.retrying)
+    }
+
+    pub fn note_new_edge(&mut self) {
+        self.last_edge = self.searching();
+    }
+
+    /// Takes a mutant that was cut short with this stack. An endless loop may have no counter at all, so a new stack
+    /// counts as somewhere new too.
+    pub fn defer(&mut self, input: &[u8], has_new_edge: bool, stack: &str) {
+        let is_new_place = self.places.len() < MAX_PLACES && self.places.insert(FxBuildHasher.hash_one(stack));
+        if has_new_edge {
+            self.waiting.push_front(input.into());
+        } else if is_new_place || self.waiting.is_empty() && self.retrying * OTHER_SHARE < self.searching() {
+            self.waiting.push_back(input.into());
+        }
+        self.waiting.truncate(MAX_WAITING);
+    }
+
+    /// A mutant to give the whole timeout, if there is time for one or this is the last chance.
+    pub fn take_retry(&mut self, is_last_chance: bool) -> Option<Vec<u8>> {
+        self.waiting.front()?;
+        let allowance =
+            if is_last_chance || self.searching() > self.last_edge + LULL { LULL_ALLOWANCE } else { Duration::ZERO };
+        (self.retrying < self.searching() / NEW_SHARE + allowance).then(|| self.waiting.pop_front())?
+    }
+
+    pub fn note_retry(&mut self, time: Duration) {
+        self.retrying += time;
+    }
+}
