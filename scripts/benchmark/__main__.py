@@ -38,7 +38,7 @@ def planted(bugs: list[Bug]) -> list[Row]:
     return [Row(bug.name, bug.target, bug) for bug in bugs]
 
 
-LENGTHS = [Row(f"at most {length} bytes", EMPTY, max_len=length) for length in (8, 64)]
+LENGTHS = [Row(f"at most {length} bytes", EMPTY, max_len=length) for length in (8, 64, 1024)]
 WORKERS = [Row(f"{target.name} -j {cores}", target, cores=cores) for target in (LIBYAML, LIBXML2) for cores in (1, 2)]
 BOTH_AFLS = [Afl(), Afl(sand=True)]
 RACES = {
@@ -48,7 +48,7 @@ RACES = {
     "programs": Race("Programs", whole(PROGRAMS), [Afl()], False, tables.coverage),
     "programs-asan": Race("Programs with sanitizers", whole(PROGRAMS), BOTH_AFLS, True, tables.coverage),
     "programs-bugs": Race("Bugs planted in programs", planted(PROGRAM_BUGS), BOTH_AFLS, True, tables.bugs),
-    "empty": Race("An empty harness", LENGTHS, [LibFuzzer()], False, tables.throughput, seconds=3),
+    "empty": Race("An empty harness", LENGTHS, [LibFuzzer()], False, tables.throughput, seconds=2),
     "workers": Race("One worker and two", WORKERS, [], True, tables.throughput, seconds=5),
 }
 

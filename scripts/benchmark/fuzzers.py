@@ -66,11 +66,12 @@ class LibFuzzer(Fuzzer):
         self.corpus(job).mkdir(exist_ok=True)
         flags = [f"-max_total_time={seconds}", f"-seed={job.seed}", "-print_final_stats=1"]
         if job.max_len:
-            flags += [f"-max_len={job.max_len}", "-len_control=0"]
+            flags += [f"-max_len={job.max_len}", "-len_control=0", "-reduce_inputs=0"]
         return [job.programs[0], *flags, self.corpus(job), "seeds"]
 
     def statistics(self, job: Job) -> dict[str, float]:
-        return {"runs": sum(map(int, re.findall(r"number_of_executed_units: (\d+)", job.log())))}
+        lengths = {"length": float(length) for length in re.findall(r"mean length: (\S+)", job.log())}
+        return {"runs": sum(map(int, re.findall(r"number_of_executed_units: (\d+)", job.log())))} | lengths
 
     def crashed(self, job: Job) -> bool:
         return any(job.folder.glob("crash-*"))

@@ -3,6 +3,7 @@
 import json
 import os
 import queue
+import random
 import shutil
 import subprocess
 import sys
@@ -39,6 +40,8 @@ class Trial:
         job = self.job
         shutil.rmtree(job.folder, ignore_errors=True)
         job.target.write_seeds(job.folder / "seeds")
+        if job.max_len:
+            (job.folder / "seeds/full").write_bytes(random.Random(job.seed).randbytes(job.max_len))
         start, peak = time.time(), 0
         # A fuzzer that stops at a crash is started again on its corpus, for the time that is left.
         while (left := round(start + self.seconds - time.time())) > 0:

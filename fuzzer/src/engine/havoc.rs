@@ -76,6 +76,15 @@ const GROWTH: usize = 64;
 /// How many mutations are stacked, and each number's share before anything is known.
 const DEPTHS: [(usize, f32); 5] = [(1, 4.0), (2, 4.0), (3, 2.0), (6, 1.0), (14, 0.3)];
 
+pub struct Parent<'a> {
+    pub input: &'a [u8],
+    /// Where it last changed.
+    pub focus: &'a Range<usize>,
+    pub max_len: usize,
+    /// Running it costs no more than a few mutations.
+    pub is_cheap: bool,
+}
+
 /// How a mutant was made.
 #[derive(Clone, Copy, Default)]
 pub struct Recipe {
@@ -89,12 +98,14 @@ struct Bandit<const N: usize> {
     priors: [f32; N],
     uses: [f32; N],
     wins: [f32; N],
+    /// Uses that came to nothing, as a token's do with no dictionary.
+    misses: [f32; N],
     table: [u8; 1024],
 }
 
 impl<const N: usize> Bandit<N> {
     fn new(priors: [f32; N]) -> Self {
-        let mut bandit = Self { priors, uses: [0.0; N], wins: [0.0; N], table: [0; _] };
+        let mut bandit = Self { priors, uses: [0.0; N], wins: [0.0; N], misses: [0.0; N], table: [0; _] };
         bandit.learn();
         bandit
     }
@@ -112,7 +123,7 @@ impl<const N: usize> Bandit<N> {
         let average = (self.wins.iter().sum::<f32>() + 1.0) / (self.uses.iter().sum::<f32>() + 1.0);
         let weights: [f32; N] = std::array::from_fn(|choice| {
             let rate = (self.wins[choice] + CREDIT) / (self.uses[choice] * average + CREDIT);
-            self.priors[choice] * rate.clamp(0.1, 10.0)
+            self.priors[choice] * rate.clamp(0.1, 10.0) * (1.1 - self.misses[choice] / (self.uses[choice] + 100.0))
         });
         let (total, mut below, mut start) = (weights.iter().sum::<f32>(), 0.0, 0);
         for (choice, weight) in weights.into_iter().enumerate() {
@@ -123,7 +134,7 @@ impl<const N: usize> Bandit<N> {
         }
         // Old results fade as new ones come, and not with time: a search that has levelled off keeps what it knows.
         if self.wins.iter().sum::<f32>() > 400.0 || self.uses.iter().any(|&uses| uses > 8e6) {
-            self.wins.iter_mut().chain(&mut self.uses).for_each(|count| *count *= 0.7);
+            self.wins.iter_mut().chain(&mut self.uses).chain(&mut self.misses).for_each(|count| *count *= 0.7);
         }
     }
 }
@@ -145,21 +156,22 @@ impl Havoc {
         }
     }
 
-    /// `focus` is where the parent last changed.
+    /// Gives `emit` a mutant of the parent. If it is cheap, the mutants on the way are worth running too, since each has
+    /// cost only one more mutation.
     #[inline]
     pub fn mutate(
         &mut self,
         state: &mut State,
         vocabulary: &Vocabulary,
-        parent: &[u8],
-        mut focus: Range<usize>,
-        max_len: usize,
-    ) -> (&mut Vec<u8>, Recipe) {
+        parent: &Parent,
+        mut emit: impl FnMut(&[u8], Recipe),
+    ) {
+        let (len, mut focus) = (parent.input.len(), parent.focus.clone());
         // Most mutants may grow a little, and ever fewer by ever more.
         let doublings = state.rand_mut().under(1 << 30).trailing_zeros().min(20);
-        state.set_max_size(max_len.min(parent.len() + ((GROWTH + parent.len() / 4) << (doublings * 2 / 3))));
+        state.set_max_size(parent.max_len.min(len + ((GROWTH + len / 4) << (doublings * 2 / 3))));
         self.mutant.as_mut().clear();
-        self.mutant.as_mut().extend_from_slice(parent);
+        self.mutant.as_mut().extend_from_slice(parent.input);
         let depth = self.depths.draw(state.rand_mut());
         let mut recipe = Recipe { operators: 0, depth: depth as u8 };
         let (mut left, mut tries) = (DEPTHS[depth].0, 0);
@@ -175,24 +187,28 @@ impl Havoc {
                     spare: &mut self.spare,
                 }),
             };
+            self.mutant.as_mut().truncate(parent.max_len);
+            self.operators.misses[operator] += f32::from(!applied);
             recipe.operators |= u64::from(applied) << operator;
             (left, tries) = (left - usize::from(applied), tries + 1);
+            if parent.is_cheap && applied && left > 0 {
+                emit(self.mutant.as_ref(), recipe);
+            }
         }
         // No edge leads the way to a buffer's end, so a few mutants are stretched for no other reason.
         if doublings >= 2 && state.rand_mut().one_in(128) {
-            state.set_max_size(max_len.min(parent.len() + (GROWTH << doublings)));
+            state.set_max_size(parent.max_len.min(len + (GROWTH << doublings)));
             Edit { state, input: self.mutant.as_mut(), vocabulary, focus: &mut focus, spare: &mut self.spare }
                 .stretch();
         }
-        self.mutant.as_mut().truncate(max_len);
         // Wrong lengths and checksums have code of their own to reach.
         if let Some(framing) = vocabulary.records.framing.filter(|_| !state.rand_mut().one_in(8)) {
-            if recipe.operators & 1 << RECORD == 0 {
-                framing.repair_length(parent, self.mutant.as_mut());
+            if recipe.operators & (1 << RECORD) == 0 {
+                framing.repair_length(parent.input, self.mutant.as_mut());
             }
             framing.repair_checksums(self.mutant.as_mut());
         }
-        (self.mutant.as_mut(), recipe)
+        emit(self.mutant.as_ref(), recipe);
     }
 
     pub fn reward(&mut self, recipe: Recipe, reward: f32) {

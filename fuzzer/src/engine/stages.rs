@@ -1,7 +1,7 @@
 //! What an entry goes through when it is chosen. The first time it is shortened, and has the operands of its
 //! comparisons tried in it. Every time it gets a slice of havoc.
 
-use super::havoc::Recipe;
+use super::havoc::{Parent, Recipe};
 use super::intake::Origin;
 use super::operands;
 use super::random::Choices;
@@ -23,6 +23,8 @@ const SHORTENING_ROUNDS: usize = 2;
 const SHORTENING_SLICES: u64 = 16;
 const OPERAND_SLICES: u64 = 4;
 const MIN_OPERAND_RUNS: usize = 64;
+/// What a few mutations cost.
+const CHEAP: u64 = 400;
 /// An entry's comparisons are logged again at this turn, and at each doubling.
 const FIRST_RETRACE: u32 = 8;
 
@@ -59,6 +61,7 @@ impl Worker<'_> {
     fn mutate(&mut self, index: usize, has_own_mutator: bool) -> Result<()> {
         let (runs, max_len) = (self.runs_in(1, index), self.limits().max_len);
         let (parent, focus) = &self.parent;
+        let is_cheap = self.pool.entries[index].cost < CHEAP;
         let has_own_crossover = self.target.fast.has(traits::CUSTOM_CROSSOVER);
         self.batch.clear();
         while self.batch.len() < runs && self.batch.byte_len() < MAX_BATCH_BYTES {
@@ -70,10 +73,13 @@ impl Worker<'_> {
             } else if has_own_mutator {
                 self.batch.push_mutation(parent, None, random.next() as u32);
             } else {
-                let (mutant, recipe) =
-                    self.havoc.mutate(&mut self.pool.state, &self.vocabulary, parent, focus.clone(), max_len);
-                self.batch.push(mutant);
-                self.recipes.push(recipe);
+                let parent = Parent { input: parent, focus, max_len, is_cheap };
+                self.havoc.mutate(&mut self.pool.state, &self.vocabulary, &parent, |mutant, recipe| {
+                    if self.batch.byte_len() < MAX_BATCH_BYTES {
+                        self.batch.push(mutant);
+                        self.recipes.push(recipe);
+                    }
+                });
             }
         }
         self.run_batch(Origin::Entry(index))
