@@ -70,8 +70,10 @@ class LibFuzzer(Fuzzer):
         return [job.programs[0], *flags, self.corpus(job), "seeds"]
 
     def statistics(self, job: Job) -> dict[str, float]:
-        lengths = {"length": float(length) for length in re.findall(r"mean length: (\S+)", job.log())}
-        return {"runs": sum(map(int, re.findall(r"number_of_executed_units: (\d+)", job.log())))} | lengths
+        figures = {"runs": float(sum(map(int, re.findall(r"number_of_executed_units: (\d+)", job.log()))))}
+        if length := re.search(r"mean length: (\S+)", job.log()):
+            figures["length"] = float(length[1])
+        return figures
 
     def crashed(self, job: Job) -> bool:
         return any(job.folder.glob("crash-*"))
