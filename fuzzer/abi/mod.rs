@@ -21,6 +21,8 @@ pub const DESCRIPTOR_VARIABLE: &str = "SQUALL_SHARED_FD";
 pub const TWIN_SECTION: &str = ".squall.twin";
 /// Makes a running target add its stack to the report.
 pub const SAMPLE_SIGNAL: i32 = 62;
+/// In a spare argument of `utimensat`, tells the sandbox that the call is the runtime's, on a file of its own.
+pub const OWN_CALL: i32 = 0x5371_616c;
 /// Folders that programs expect to be able to write to. The sandbox backs them all with the scratch folder.
 pub const TEMPORARY_FOLDERS: [&str; 3] = ["/tmp", "/var/tmp", "/dev/shm"];
 /// The start of the input file's name.

@@ -76,7 +76,7 @@ impl File {
     /// Sets both of the file's times to 1970, so that any later read or write shows.
     pub fn backdate(&self) {
         // SAFETY: two timespecs are passed.
-        unsafe { syscall!(nr::UTIMENSAT, self.0, 0, [0u64; 4].as_ptr()) };
+        unsafe { syscall!(nr::UTIMENSAT, self.0, 0, [0u64; 4].as_ptr(), 0, crate::abi::OWN_CALL) };
     }
 
     /// Puts the file at each of these descriptors, and nowhere else.

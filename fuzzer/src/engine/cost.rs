@@ -42,6 +42,11 @@ impl Costs {
         self.per_run + PER_EDGE_TAKEN * u64::from(comparisons)
     }
 
+    /// Of a few mutations of an input this long.
+    pub fn of_mutating(len: usize) -> u64 {
+        400 + len as u64 / 2
+    }
+
     /// What the twin is expected to take for a run that cost this much on the fast variant.
     pub fn in_twin(fast: u64) -> u64 {
         fast * TWIN_FACTOR

@@ -66,7 +66,13 @@ impl Worker<'_> {
         self.target.brief_twin()?;
         self.coverage.grow(self.target.fast.edge_limit());
 
+        let known = self.pool.entries.len();
         let cost = self.take_in(&batch, &results, origin)?;
+        // An entry with nothing new was not timed alone.
+        if !results.outcomes.iter().any(|outcome| outcome.ending == Ending::TimedOut) {
+            let untimed = self.pool.entries[known..].iter_mut().filter(|entry| entry.time.is_zero());
+            untimed.for_each(|entry| entry.time = time / results.outcomes.len() as u32);
+        }
         if let (Origin::Entry(index), 1..) = (origin, results.outcomes.len()) {
             self.update_parent(index, &batch, &results, &watched, self.pace.cost(cost, time));
         }

@@ -1,6 +1,7 @@
 //! What an entry goes through when it is chosen. The first time it is shortened, and has the operands of its
 //! comparisons tried in it. Every time it gets a slice of havoc.
 
+use super::cost::Costs;
 use super::havoc::{Parent, Recipe};
 use super::intake::Origin;
 use super::operands;
@@ -23,8 +24,6 @@ const SHORTENING_ROUNDS: usize = 2;
 const SHORTENING_SLICES: u64 = 16;
 const OPERAND_SLICES: u64 = 4;
 const MIN_OPERAND_RUNS: usize = 64;
-/// What a few mutations cost.
-const CHEAP: u64 = 400;
 /// An entry's comparisons are logged again at this turn, and at each doubling.
 const FIRST_RETRACE: u32 = 8;
 
@@ -61,7 +60,7 @@ impl Worker<'_> {
     fn mutate(&mut self, index: usize, has_own_mutator: bool) -> Result<()> {
         let (runs, max_len) = (self.runs_in(1, index), self.limits().max_len);
         let (parent, focus) = &self.parent;
-        let is_cheap = self.pool.entries[index].cost < CHEAP;
+        let is_cheap = self.pool.entries[index].cost < Costs::of_mutating(parent.len());
         let has_own_crossover = self.target.fast.has(traits::CUSTOM_CROSSOVER);
         self.batch.clear();
         while self.batch.len() < runs && self.batch.byte_len() < MAX_BATCH_BYTES {

@@ -79,8 +79,9 @@ impl Sifter {
         let reports = report::parse(&incident.report);
         let is_fatal = matches!(ending, Ending::Crashed(_))
             || reports.iter().any(|report| matches!(report.source, Source::Memory | Source::Thread));
+        let has_complaint = is_fatal || reports.iter().any(|report| report.source != Source::Sample);
         match (ending, variant) {
-            _ if ending != Ending::MutatorFailed && (is_fatal || !reports.is_empty()) => {}
+            _ if has_complaint && ending != Ending::MutatorFailed => {}
             (Ending::TimedOut | Ending::OverMemory, Variant::Fast) => {}
             (_, Variant::Fast) => {
                 note_about(ending).into_iter().for_each(|note| self.desk.note(note));
@@ -145,7 +146,7 @@ impl Sifter {
             {
                 target.fast.keep_files();
                 target.twin.keep_files();
-                self.desk.note("the harness needs its files from one call to the next, so they are no longer removed between calls");
+                self.desk.note("the harness needs its files from one call to the next, so they are now left in place");
                 return Ok(Vec::new());
             }
             earlier = sequence::shorten(history, |earlier| fails_after(target, earlier, false))?;

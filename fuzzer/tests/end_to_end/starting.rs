@@ -129,7 +129,9 @@ fn counts_and_sanitizes_shared_libraries_and_plug_ins() {
 fn says_when_the_target_never_reads_its_input() {
     let project =
         Project::program(r#"int main(int argc, char **argv) { if (argc > 1) { READ(fopen(argv[1], "r")); } }"#);
-    project.fuzz(10, "").exits(0).says("never reads its input").says("put @@");
+    for tier in ["namespaces", "landlock"] {
+        project.fuzz(10, &format!("--sandbox {tier}")).exits(0).says("never reads its input").says("put @@");
+    }
     project.fuzz(10, "-- ./target @@").exits(0).never_says("never reads");
     let project = Project::program("int main() { READ(stdin); }");
     project.fuzz(10, "-- ./target @@").says("never reads its input").says("leave @@ out");

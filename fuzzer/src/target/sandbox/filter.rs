@@ -1,7 +1,7 @@
 //! Landlock and seccomp: the whole of the second tier, and what namespaces leave open in the first.
 
 use super::{Sandbox, mounts};
-use crate::abi::TEMPORARY_FOLDERS;
+use crate::abi::{OWN_CALL, TEMPORARY_FOLDERS};
 use crate::sys::confine;
 use anyhow::{Context, Result, bail};
 use landlock::{ABI, AccessFs, Ruleset, RulesetAttr, RulesetCreatedAttr, RulesetStatus, path_beneath_rules};
@@ -29,7 +29,6 @@ const NOT_WITHOUT_NAMESPACES: &[i64] = &[
     SYS_lremovexattr, SYS_fremovexattr, REMOVEXATTRAT, FILE_SETATTR, SYS_truncate, SYS_openat2,
     SYS_socket, SYS_pidfd_send_signal, SYS_shmget, SYS_shmat, SYS_shmctl, SYS_semget, SYS_semop, SYS_semtimedop,
     SYS_semctl, SYS_msgget, SYS_msgsnd, SYS_msgrcv, SYS_msgctl, SYS_mq_open, SYS_mq_unlink, SYS_setpriority, SYS_ioprio_set,
-    SYS_utimensat,
 ];
 
 /// Each of these takes the process that it acts on as its first argument.
@@ -81,6 +80,7 @@ pub fn restrict(sandbox: Sandbox, scratch: &Path) -> Result<()> {
     denied.when(SYS_socketpair, &[(1, MaskedEq(0xe), SOCK_DGRAM)])?;
     if !has_namespaces {
         denied.always(NOT_WITHOUT_NAMESPACES);
+        denied.when(SYS_utimensat, &[(4, Ne, OWN_CALL)])?;
         // Before Linux 6.2, Landlock lets a file be emptied by opening it for reading.
         for (call, flags) in [(SYS_open, 1), (SYS_openat, 2)] {
             denied.when(call, &[(flags, MaskedEq((O_ACCMODE | O_TRUNC) as u64), O_RDONLY | O_TRUNC)])?;
