@@ -13,7 +13,8 @@ mod area;
 pub use area::Area;
 use core::sync::atomic::{AtomicU32, AtomicU64};
 
-/// Changes with any change to this file's layout or meaning.
+/// Changes when an older runtime could no longer serve. Campaigns hold copies of the runtime, so prefer an addition that
+/// an older one can ignore: a flag, or a field at the end of the header.
 pub const VERSION: u32 = 1;
 /// Holds the descriptor of the shared memory. Without it, a target is an ordinary program.
 pub const DESCRIPTOR_VARIABLE: &str = "SQUALL_SHARED_FD";
@@ -102,7 +103,10 @@ pub struct Header {
     /// An input shorter than this is checked against `watched`, which is how corpus entries shrink.
     pub watch_below: AtomicU32,
     pub watch_count: AtomicU32,
+    /// Each a [`Hit`]. In the twin, the only sites whose comparisons are logged, unless there are none.
     pub watched: [AtomicU32; MAX_WATCHED],
+    /// With [`batch::HASH_FILES`].
+    pub files_hash: AtomicU64,
 }
 
 pub mod turn {
@@ -155,6 +159,8 @@ pub mod batch {
     pub const KEEP_FILES: u32 = 128;
     /// Rewind a whole program, and fork only when that fails.
     pub const REWIND: u32 = 256;
+    /// Hash the files that runs leave behind.
+    pub const HASH_FILES: u32 = 512;
 }
 
 pub mod escape {
@@ -242,6 +248,7 @@ pub struct SlotResult {
     pub cost: u32,
     /// A hash of the set of edges.
     pub pattern: u32,
+    /// In the twin, part of `comparisons`.
     pub hits: Span,
     pub mutant: Span,
 }

@@ -24,7 +24,7 @@ unsafe extern "C" fn before_constructors(_: i32, _: Strings, environment: String
     header().traits.store(harness::traits() | twin::traits(), Relaxed);
     signals::install();
     if !session::has_trait(traits::HARNESS) {
-        rewind::watch_heap();
+        rewind::watch();
         repeatable::install();
     }
     if session::set_up_with(setup::REDIRECT) {
@@ -48,6 +48,7 @@ unsafe extern "C" fn __wrap_main(mut argc: i32, mut argv: Strings, environment: 
                 harness::run();
             }
             (Some(_), false) => {
+                rewind::stop_watching();
                 after_setup();
                 program::prepare();
             }

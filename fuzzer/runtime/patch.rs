@@ -30,12 +30,28 @@ pub unsafe fn write(address: usize, code: &[u8]) -> bool {
 ///
 /// # Safety
 /// As for [`write`]. The function must have twelve bytes to itself.
-pub unsafe fn replace_function(address: Option<usize>, replacement: *const ()) {
+pub unsafe fn replace_function(address: Option<usize>, replacement: *const ()) -> Option<Replaced> {
     // mov rax, replacement; jmp rax
     let mut code = [0x48, 0xb8, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xe0];
     code[2..10].copy_from_slice(&replacement.addr().to_le_bytes());
-    if let Some(address) = address {
+    let address = address?;
+    // SAFETY: passed on to the caller.
+    unsafe {
+        let original = (address as *const [u8; 12]).read();
+        write(address, &code).then_some(Replaced { address, original })
+    }
+}
+
+pub struct Replaced {
+    address: usize,
+    original: [u8; 12],
+}
+
+impl Replaced {
+    /// # Safety
+    /// As for [`write`].
+    pub unsafe fn undo(self) {
         // SAFETY: passed on to the caller.
-        unsafe { write(address, &code) };
+        unsafe { write(self.address, &self.original) };
     }
 }

@@ -1,9 +1,10 @@
 //! Puts the scratch folder back as it was when the target finished its set-up.
 
-use crate::abi::path;
-use crate::session;
+use crate::abi::{batch, path};
 use crate::sys::{self, AT_FDCWD, File, Global, List, O_DIRECTORY, O_NOFOLLOW, nr};
+use crate::{session, text};
 use core::ffi::CStr;
+use core::sync::atomic::Ordering::Relaxed;
 
 const MAX_KEPT: usize = 1 << 16;
 /// Deeper folders are left in place: each level takes stack and a descriptor.
@@ -20,7 +21,25 @@ struct Kept {
 static KEPT: Global<&[Kept]> = Global::new(&[]);
 
 fn identity(name: &CStr, inode: u64) -> u64 {
-    name.to_bytes().iter().fold(inode, |hash, &byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3))
+    text::hash(inode, name.to_bytes())
+}
+
+/// Adds something that a run made, other than its input, to the hash that the engine may have asked for.
+fn note_file(folder: i32, name: &CStr) {
+    const O_NONBLOCK: usize = 0o4000;
+    if session::attached().is_none()
+        || !session::batch_has(batch::HASH_FILES)
+        || name.to_bytes() == text::folder_and_name(session::path(path::INPUT).to_bytes()).1
+    {
+        return;
+    }
+    let (mut hash, mut buffer) = (identity(name, 1), [0; 256]);
+    if let Some(file) = File::open(folder, name, O_NOFOLLOW | O_NONBLOCK) {
+        while let len @ 1.. = file.read(&mut buffer) {
+            hash = text::hash(hash, &buffer[..len]);
+        }
+    }
+    session::header().files_hash.fetch_add(hash, Relaxed);
 }
 
 fn open_folder(parent: i32, name: &CStr) -> Option<File> {
@@ -75,6 +94,7 @@ fn remove_new(parent: i32, name: &CStr, kept: &[Kept], depth: usize) -> bool {
                     unsafe { syscall!(nr::FCHMODAT, folder.0, name.as_ptr(), 0o700) };
                     remove_new(folder.0, name, &[], depth + 1);
                 }
+                note_file(folder.0, name);
                 sys::unlink(folder.0, name, is_folder);
                 removed = true;
             }
@@ -90,6 +110,7 @@ fn restore_copies() -> bool {
         if sys::status(AT_FDCWD, copy).is_some_and(|status| status.modified[0] == 0) {
             continue;
         }
+        note_file(AT_FDCWD, copy);
         sys::unlink(AT_FDCWD, copy, false);
         if let (Some(from), Some(to)) = (File::open(AT_FDCWD, original, 0), File::create(copy)) {
             // SAFETY: a null offset is allowed.

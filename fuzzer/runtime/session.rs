@@ -92,6 +92,10 @@ pub fn batch_has(flag: u32) -> bool {
     header().batch.load(Relaxed) & flag != 0
 }
 
+pub fn watched() -> impl ExactSizeIterator<Item = u32> {
+    header().watched.iter().take(header().watch_count.load(Relaxed) as usize).map(|value| value.load(Relaxed))
+}
+
 pub fn notify(notice: u32) {
     header().notices.fetch_or(notice, Relaxed);
 }

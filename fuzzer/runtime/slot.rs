@@ -29,7 +29,8 @@ pub fn bytes(span: Span) -> &'static [u8] {
 /// Marks the run as started. `mutant` is its input, if the target's own mutator made that.
 #[inline]
 pub fn begin(mutant: Span) {
-    shared().results.set(index(), SlotResult { mutant, ..SlotResult::default() });
+    let hits = Span::new(if IS_TWIN { header().comparison_count.load(Relaxed) as usize } else { 0 }, 0);
+    shared().results.set(index(), SlotResult { hits, mutant, ..SlotResult::default() });
     header().phase.store(phase::RUNNING, Relaxed);
     twin::begin_run();
 }
@@ -61,6 +62,8 @@ pub fn finish(mut slot: SlotResult) -> bool {
     let failed = slot.ending > ending::EXITED;
     if IS_TWIN {
         twin::end_run(&mut slot);
+        let start = begun().hits.start;
+        slot.hits = Span { start, len: header.comparison_count.load(Relaxed).saturating_sub(start) };
     } else {
         let len =
             if request.flags & (request::MUTATE | request::CROSS_OVER) == 0 { request.input } else { slot.mutant }.len;
@@ -79,12 +82,12 @@ pub fn finish(mut slot: SlotResult) -> bool {
         && index + 1 < header.end.load(Relaxed) as usize
         && header.report_len.load(Relaxed) == 0
         && (header.hit_count.load(Relaxed) as usize) < HITS_PER_TURN
+        && (header.comparison_count.load(Relaxed) as usize) < abi::MAX_COMPARISONS / 2
         && (header.mutants_len.load(Relaxed) as usize) < abi::MAX_INPUT
 }
 
 fn reached_watched() -> bool {
-    let watched = header().watched.iter().take(header().watch_count.load(Relaxed) as usize);
-    watched.map(|hit| Hit(hit.load(Relaxed))).all(|hit| counters::get(hit.edge()) >= hit.count())
+    session::watched().map(Hit).all(|hit| counters::get(hit.edge()) >= hit.count())
 }
 
 fn send_hits() -> Span {

@@ -53,3 +53,8 @@ pub fn folder_and_name(path: &[u8]) -> (&[u8], &[u8]) {
         None => (b".", path),
     }
 }
+
+/// FNV-1a, continued from `hash`.
+pub fn hash(hash: u64, bytes: &[u8]) -> u64 {
+    bytes.iter().fold(hash, |hash, &byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3))
+}

@@ -5,9 +5,9 @@ import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from . import tables
+from . import survey, tables
 from .fuzzers import Afl, Fuzzer, Honggfuzz, Job, LibFuzzer, Squall
-from .targets import EMPTY, HARNESS_BUGS, HARNESSES, LIBXML2, LIBYAML, PROGRAM_BUGS, PROGRAMS, WORK, Bug, Target
+from .targets import EMPTY, HARNESS_BUGS, HARNESSES, LIBXML2, LIBYAML, PROGRAM_BUGS, PROGRAMS, UNTUNED, WORK, Bug, Target
 from .trials import Trial, run_all
 
 
@@ -41,8 +41,10 @@ def planted(bugs: list[Bug]) -> list[Row]:
 LENGTHS = [Row(f"at most {length} bytes", EMPTY, max_len=length) for length in (8, 64, 1024)]
 WORKERS = [Row(f"{target.name} -j {cores}", target, cores=cores) for target in (LIBYAML, LIBXML2) for cores in (1, 2)]
 BOTH_AFLS = [Afl(), Afl(sand=True)]
+ALL_PEERS = [LibFuzzer(), Afl(), Honggfuzz()]
 RACES = {
-    "plain": Race("Harnesses", whole(HARNESSES), [LibFuzzer(), Afl(), Honggfuzz()], False, tables.coverage),
+    "plain": Race("Harnesses", whole(HARNESSES), ALL_PEERS, False, tables.coverage),
+    "untuned": Race("Harnesses that the search was not tuned on", whole(UNTUNED), ALL_PEERS, False, tables.coverage),
     "asan": Race("Harnesses with sanitizers", whole(HARNESSES), [LibFuzzer()], True, tables.coverage),
     "bugs": Race("Bugs planted in harnesses", planted(HARNESS_BUGS), [LibFuzzer()], True, tables.bugs),
     "programs": Race("Programs", whole(PROGRAMS), [Afl()], False, tables.coverage),
@@ -51,6 +53,8 @@ RACES = {
     "empty": Race("An empty harness", LENGTHS, [LibFuzzer()], False, tables.throughput, seconds=2),
     "workers": Race("One worker and two", WORKERS, [], True, tables.throughput, seconds=5),
 }
+# These race nobody on coverage. Each takes the names from --target, and returns its tables.
+STUDIES = {"survey": ("Real programs", survey.run)}
 
 
 def plan(name: str, options: argparse.Namespace) -> tables.Race:
@@ -72,8 +76,8 @@ def plan(name: str, options: argparse.Namespace) -> tables.Race:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
-    parser.add_argument("races", nargs="*", metavar="RACE", help=f"from {', '.join(RACES)} (default: all)")
-    parser.add_argument("--target", action="append", choices=[target.name for target in HARNESSES + PROGRAMS])
+    parser.add_argument("races", nargs="*", metavar="RACE", help=f"from {', '.join([*RACES, *STUDIES])} (default: all)")
+    parser.add_argument("--target", action="append", help="use only this target")
     parser.add_argument("--peer", action="append", help="race only this peer")
     parser.add_argument("--trials", type=int, default=5)
     parser.add_argument("--seconds", type=int, default=30)
@@ -81,16 +85,19 @@ def main() -> None:
     parser.add_argument("--lanes", type=int, default=1, help="trials at a time, each on its own core")
     parser.add_argument("--quick", action="store_true", help="reuse the peers' earlier trials, for tuning")
     options = parser.parse_args()
-    if unknown := set(options.races) - set(RACES):
+    if unknown := set(options.races) - set(RACES) - set(STUDIES):
         parser.error(f"no such race: {', '.join(unknown)}")
 
-    for name, race in {name: plan(name, options) for name in options.races or RACES}.items():
+    names = options.races or [*RACES, *STUDIES]
+    for name, race in {name: plan(name, options) for name in names if name in RACES}.items():
         # Fuzzers alternate, so that a slow spell on the machine falls on all of them.
         trials = [trial for row in race.values() for turn in zip(*row, strict=True) for trial in turn]
         trials = [trial for trial in trials if not (options.quick and trial.fuzzer.name != "Squall" and trial.done())]
         run_all(trials, 1 if name == "workers" else min(options.lanes, len(os.sched_getaffinity(0))))
         if race:
             print(f"### {RACES[name].title}\n\n{RACES[name].tabulate(race)}\n", flush=True)
+    for title, study in (STUDIES[name] for name in names if name in STUDIES):
+        print(f"### {title}\n\n{study(options.target)}\n", flush=True)
 
 
 if __name__ == "__main__":

@@ -172,7 +172,8 @@ class Squall(Fuzzer):
 
     def statistics(self, job: Job) -> dict[str, float]:
         target = json.loads(subprocess.check_output([SQUALL, "status", "--json"], cwd=job.folder))["targets"][0]
-        return {"runs": target["executions"], "length": target["mean_length"], "twin": target["twin_share"]}
+        fields = {"runs": "executions", "length": "mean_length", "twin": "twin_share", "twin speed": "twin_speed"}
+        return {name: target[field] for name, field in fields.items()}
 
     def crashed(self, job: Job) -> bool:
         findings = json.loads(subprocess.check_output([SQUALL, "findings", "--json"], cwd=job.folder))

@@ -34,7 +34,8 @@ def optional(trials: list[Trial], name: str, form: str) -> str:
 
 
 def coverage(race: Race) -> str:
-    header = ["Target", "Fuzzer", "Branches", "Seconds to goal", "Speed-up", "Runs/s", "Length", "Twin", "Peak MB"]
+    header = ["Target", "Fuzzer", "Branches", "Seconds to goal", "Speed-up", "Runs/s", "Length"]
+    header += ["Twin", "Twin runs/s", "Peak MB"]
     rows, gains = [], []
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         for name, entrants in race.items():
@@ -55,6 +56,7 @@ def coverage(race: Race) -> str:
                         f"{median(speeds(trials)):,.0f}",
                         optional(trials, "length", ".0f"),
                         optional(trials, "twin", ".0%"),
+                        optional(trials, "twin speed", ",.0f"),
                         f"{median(trial.result().peak_megabytes for trial in trials):.0f}",
                     ]
                 )

@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+import zlib
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -40,7 +41,7 @@ class Target:
         if self.package is None:
             return ROOT
         folder = WORK / "sources" / self.package
-        stamp = folder / ".configured"
+        stamp = folder / f".configured-{zlib.crc32(self.configure.encode())}"
         if not stamp.exists():
             subprocess.run([ROOT / "scripts/fetch", self.package], check=True)
             environment = os.environ | {"CC": CLANG}
@@ -61,7 +62,8 @@ def c_files(names: str, folder: str = ".") -> list[str]:
 
 
 OWN = ROOT / "targets/harnesses"
-PNG_SEEDS = ["gray-1.png", "gray-alpha-8-sRGB.png", "palette-2-tRNS.png", "rgb-8-1.8.png"]
+# Images of 32 by 32 pixels. Large ones would slow libFuzzer tenfold, since it does not weigh an input's time.
+PNG_SEEDS = ["basn0g01.png", "basn2c08.png", "basn3p02.png", "ibasn4a08.png"]
 
 EMPTY = Target("empty", None, f"{OWN}/empty.c", lambda _: [])
 CJSON = Target(
@@ -96,7 +98,7 @@ LIBPNG = Target(
     "libpng",
     "libpng1.6",
     "contrib/oss-fuzz/libpng_read_fuzzer.cc",
-    lambda source: [(source / "contrib/testpngs" / name).read_bytes() for name in PNG_SEEDS],
+    lambda source: [(source / "contrib/pngsuite" / name).read_bytes() for name in PNG_SEEDS],
     library=c_files(
         "png pngerror pngget pngmem pngread pngrio pngrtran pngrutil pngset pngtrans pngwio pngwrite pngwtran pngwutil"
     ),
@@ -121,6 +123,43 @@ LIBXML2 = Target(
     configure="./configure --without-python --without-zlib --without-lzma --without-http --without-ftp",
 )
 HARNESSES = [CJSON, LIBYAML, EXPAT, LIBPNG, LIBXML2]
+
+# The search is not tuned on these.
+CMARK = Target(
+    "cmark",
+    "cmark",
+    "test/cmark-fuzz.c",
+    # The harness wants its options and a width in front.
+    lambda _: [bytes(8) + seed for seed in files(ROOT / "corpus/markdown", "*")],
+    library=c_files(
+        "blocks buffer cmark cmark_ctype commonmark houdini_href_e houdini_html_e houdini_html_u html inlines "
+        "iterator latex man node references render scanners utf8 xml",
+        "src",
+    ),
+    flags=["-Isrc", "-Iconfigured/src"],
+    configure="cmake -Wno-dev -B configured -DCMARK_TESTS=OFF",
+)
+LUA = Target(
+    "lua",
+    "lua5.4",
+    f"{OWN}/lua.c",
+    own_seeds("lua"),
+    library=c_files(
+        "lapi lauxlib lcode lctype ldebug ldo ldump lfunc lgc llex lmem lobject lopcodes lparser lstate lstring "
+        "ltable ltm lundump lvm lzio",
+        "src",
+    ),
+    flags=["-Isrc"],
+    libraries=["-lm"],
+    configure="touch src/lua5.4-deb-multiarch.h",
+)
+PNG_CRC = replace(
+    LIBPNG,
+    name="libpng-crc",
+    entry="with-crc.cc",
+    configure=f"{LIBPNG.configure} && grep -v png_set_crc_action {LIBPNG.entry} >with-crc.cc",
+)
+UNTUNED = [CMARK, LUA, PNG_CRC]
 
 XMLWF = replace(
     EXPAT,
@@ -175,4 +214,4 @@ PROGRAM_BUGS = [
     for bug in HARNESS_BUGS
     for program in PROGRAMS
     if program.package == bug.target.package
-]
+] + [Bug("yaml-deep-stack", RUN_LOADER, "src/yaml_private.h", "(stack).top != (stack).end", "(stack).top <= (stack).end")]

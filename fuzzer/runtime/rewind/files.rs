@@ -4,14 +4,15 @@
 
 use crate::abi::{MAX_INPUT, PAGE, batch, path, setup};
 use crate::intercept::Arguments;
-use crate::sys::{self, AT_FDCWD, File, Status, nr};
+use crate::sys::{self, AT_FDCWD, File, List, Status, nr};
 use crate::{program, scratch, session, slot};
 use core::ffi::CStr;
 
 /// A run that uses a descriptor above this escapes.
 pub const MAX_DESCRIPTORS: usize = 128;
-/// Copies of the standard descriptors are kept from here on.
+/// The runtime's own descriptors are kept from here on.
 const SPARE: i32 = 500;
+const MAX_EARLY_OUTPUT: usize = 1 << 16;
 const MAX_OPEN_INPUTS: usize = 4;
 const EBADF: isize = -9;
 const EINVAL: isize = -22;
@@ -35,7 +36,7 @@ pub struct Files {
     now: [Descriptor; MAX_DESCRIPTORS],
     /// No descriptor from here on has changed.
     changed_below: usize,
-    spares: [i32; 3],
+    spares: [Option<File>; 3],
     /// The kernel's standard descriptors are no longer the originals.
     moved_standard: [bool; 3],
     input: &'static [u8],
@@ -49,6 +50,17 @@ pub struct Files {
     is_mapped: bool,
     is_real: bool,
     discards_output: bool,
+    /// What was printed before the checkpoint, if output is kept. Each run prints it, as a new process would.
+    early_output: List<u8>,
+    is_early: bool,
+}
+
+/// A copy of a descriptor, out of the program's way.
+pub fn set_aside(descriptor: i32) -> Option<File> {
+    const DUPLICATE_CLOSE_ON_EXEC: usize = 1030;
+    // SAFETY: takes no pointer.
+    let copy = unsafe { syscall!(nr::FCNTL, descriptor, DUPLICATE_CLOSE_ON_EXEC, SPARE) };
+    (copy >= 0).then(|| File(copy as i32))
 }
 
 impl Files {
@@ -66,10 +78,7 @@ impl Files {
             }
         });
         drop(listing);
-        const DUPLICATE_CLOSE_ON_EXEC: usize = 1030;
-        // SAFETY: takes no pointer.
-        let spares = [0, 1, 2]
-            .map(|descriptor| unsafe { syscall!(nr::FCNTL, descriptor, DUPLICATE_CLOSE_ON_EXEC, SPARE) } as i32);
+        let spares = [0, 1, 2].map(set_aside);
         at_start[..3].fill(Descriptor::Standard);
         if session::set_up_with(setup::STANDARD_INPUT) {
             at_start[0] = Descriptor::Input(0);
@@ -80,7 +89,7 @@ impl Files {
         let (window, guard) = sys::allocate(MAX_INPUT + PAGE).split_at_mut(MAX_INPUT);
         // SAFETY: the page is the runtime's own.
         unsafe { syscall!(nr::MPROTECT, guard.as_ptr(), PAGE, 0) };
-        spares.iter().all(|&spare| spare >= 0).then_some(Self {
+        spares.iter().all(Option::is_some).then_some(Self {
             at_start,
             now: at_start,
             changed_below: 0,
@@ -96,16 +105,27 @@ impl Files {
             is_mapped: false,
             is_real: false,
             discards_output: !session::batch_has(batch::CAPTURE),
+            early_output: List::new(MAX_EARLY_OUTPUT),
+            is_early: true,
         })
     }
 
     pub fn begin_run(&mut self) {
         self.input = slot::bytes(slot::request().input);
+        if self.is_early {
+            self.early_output.clear();
+        }
+        sys::write(1, &self.early_output);
+    }
+
+    /// Makes what has been printed so far part of the checkpoint.
+    pub fn keep(&mut self) {
+        self.is_early = false;
     }
 
     /// Whether the descriptors and the scratch folder are as they were at the start.
     pub fn is_untouched(&self) -> bool {
-        !self.is_real && self.now == self.at_start
+        !self.is_real && self.now == self.at_start && !self.early_output.is_full()
     }
 
     pub fn get(&self, descriptor: usize) -> Descriptor {
@@ -176,6 +196,11 @@ impl Files {
                 Some(unsafe { syscall!(nr::CLOSE, descriptor) })
             }
             (Descriptor::Standard, nr::WRITE) if is_discarded => Some(b as isize),
+            (Descriptor::Standard, nr::WRITE) if self.is_early && a >= PAGE => {
+                // SAFETY: the target passed this many bytes.
+                let _ = (0..b).all(|index| self.early_output.push(unsafe { (a as *const u8).add(index).read() }));
+                None
+            }
             (Descriptor::Input(_) | Descriptor::Standard, nr::IOCTL) if a as u32 as usize == TCGETS => Some(ENOTTY),
             (Descriptor::Input(_), nr::FADVISE) => Some(0),
             (Descriptor::Input(index), nr::READ) => {
@@ -251,16 +276,18 @@ impl Files {
     /// For a run that escapes.
     pub fn release(&mut self) {
         self.make_real();
-        self.spares.into_iter().for_each(|spare| drop(File(spare)));
+        self.spares = [const { None }; 3];
     }
 
     pub fn restore(&mut self) {
         for number in (0..self.changed_below).filter(|&number| self.now[number] == Descriptor::Own) {
             drop(File(number as i32));
         }
-        for number in (0..3).filter(|&number| self.moved_standard[number]) {
+        for (number, spare) in
+            self.spares.iter().flatten().enumerate().filter(|&(number, _)| self.moved_standard[number])
+        {
             // SAFETY: takes no pointer.
-            unsafe { syscall!(nr::DUP2, self.spares[number], number) };
+            unsafe { syscall!(nr::DUP2, spare.0, number) };
         }
         if self.is_real {
             scratch::tidy();

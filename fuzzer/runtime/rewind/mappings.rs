@@ -75,6 +75,12 @@ impl Mappings {
         end
     }
 
+    /// What has been mapped, and what the heap has grown by, since the checkpoint.
+    pub fn ranges(&self) -> impl Iterator<Item = Range<usize>> {
+        let heap = self.first_break..set_break(0);
+        self.made.iter().map(|&(start, end)| start..end).chain([heap])
+    }
+
     pub fn is_own(&self, start: usize, len: usize) -> bool {
         let range = pages(start, len);
         self.made.iter().any(|&(start, end)| start <= range.start && range.end <= end)

@@ -8,13 +8,16 @@
 //! ordinary forked process.
 
 mod calls;
+mod early;
 mod files;
 mod heap;
 mod mappings;
 mod memory;
+mod pages;
 
 pub use calls::{ends_run, serve};
-pub use heap::{note_allocation, watch as watch_heap};
+pub use early::stop_watching;
+pub use heap::note_allocation;
 
 use crate::abi::{Hit, SlotResult, Span, batch, ending, escape, result};
 use crate::session::{self, header};
@@ -47,6 +50,12 @@ static STATE: Global<*mut State> = Global::new(core::ptr::null_mut());
 fn state() -> &'static mut State {
     // SAFETY: set before interception starts. There is one thread, and no caller holds this across a checkpoint.
     unsafe { &mut **STATE.get() }
+}
+
+/// Starts to list the memory that the program's constructors take.
+pub fn watch() {
+    heap::watch();
+    early::watch();
 }
 
 /// Returns at the start of each run, or with false if this process cannot be rewound.
@@ -87,6 +96,7 @@ pub fn begin() -> bool {
 fn before_input() {
     let state = state();
     if core::mem::take(&mut state.may_move_checkpoint) && state.files.is_untouched() && state.settings.can_stay() {
+        state.files.keep();
         checkpoint(state);
     }
 }

@@ -141,7 +141,9 @@ pub fn futex_wake(futex: &AtomicU32) {
 pub struct Usage {
     times: [u64; 4],
     peak_kilobytes: u64,
-    others: [u64; 11],
+    sizes: [u64; 3],
+    faults: [u64; 2],
+    others: [u64; 6],
     waits: u64,
     preemptions: u64,
 }
@@ -157,6 +159,10 @@ impl Usage {
     /// How often the process has blocked.
     pub fn waits(&self) -> u64 {
         self.waits
+    }
+
+    pub fn faults(&self) -> u64 {
+        self.faults.iter().sum()
     }
 
     pub fn peak_bytes(&self) -> u64 {

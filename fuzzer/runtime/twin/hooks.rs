@@ -2,7 +2,7 @@
 
 use super::log;
 use crate::abi::{MAX_OPERAND, operands};
-use crate::report;
+use crate::{report, text};
 use core::arch::naked_asm;
 use core::ffi::{CStr, c_char};
 
@@ -89,9 +89,7 @@ unsafe fn operand(start: *const u8, limit: usize, terminated: bool) -> &'static 
 
 #[cold]
 fn log_bytes(site: usize, operands: u16, left: &[u8], right: &[u8]) {
-    let hash =
-        left.iter().chain(right).fold(0u64, |hash, &byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3));
-    if log::admits(site, hash) {
+    if log::admits(site, text::hash(text::hash(0, left), right)) {
         log::add(site, operands, left, right);
     }
 }

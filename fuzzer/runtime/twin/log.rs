@@ -52,9 +52,12 @@ fn relative(site: usize) -> usize {
     (if own.unsigned_abs() < libc.unsigned_abs() { own } else { libc }) as usize
 }
 
-/// Whether this site has room for another pair, and has not logged one with this hash.
+/// Whether this site is wanted, has room for another pair, and has not logged one with this hash.
 pub fn admits(site: usize, pair: u64) -> bool {
     let site = relative(site);
+    if session::watched().len() > 0 && !session::watched().any(|watched| watched == site as u32) {
+        return false;
+    }
     let mix = |value: u64| (value ^ (value >> 29)).wrapping_mul(0x9e37_79b9_7f4a_7c15);
     // SAFETY: threads that race here can only lose or repeat an entry.
     let seen = unsafe { SEEN.get() };

@@ -234,6 +234,7 @@ impl Watcher<'_> {
         }
         let seconds = started.elapsed().as_secs_f64();
         let executions: u64 = tallies.iter().map(|tally| tally.executions).sum();
+        let twin_seconds: f64 = tallies.iter().map(|tally| tally.twin_seconds).sum();
         let best = tallies.iter().max_by_key(|tally| (tally.edges, tally.total_edges)).cloned().unwrap_or_default();
         // While a resumed corpus is being replayed, the count of edges is still catching up.
         let known_edges = if self.fuzzing.is_rebuilt { 0 } else { self.before.edges };
@@ -249,7 +250,8 @@ impl Watcher<'_> {
             mean_length: tallies.iter().map(|tally| tally.input_bytes).sum::<u64>() as f64 / executions.max(1) as f64,
             cut_short: tallies.iter().map(|tally| tally.cut_short).sum(),
             stability: 1.0 - best.unstable_edges as f64 / best.edges.max(1) as f64,
-            twin_share: tallies.iter().map(|tally| tally.twin_seconds).sum::<f64>() / seconds / tallies.len() as f64,
+            twin_share: twin_seconds / seconds / tallies.len() as f64,
+            twin_speed: tallies.iter().map(|tally| tally.twin_runs).sum::<u64>() as f64 / twin_seconds.max(1e-9),
             ..std::mem::take(&mut self.now)
         };
         let is_first = !std::mem::replace(&mut self.is_announced, true);

@@ -110,7 +110,8 @@ fn folder_for(campaign: &Campaign, program: &Path) -> Result<TargetFolder> {
     Ok(folder)
 }
 
-pub(super) fn named(campaign: &Campaign, names: &[OsString]) -> Result<Vec<TargetFolder>> {
+/// The campaign's targets with these names, or all of them.
+pub fn named(campaign: &Campaign, names: &[OsString]) -> Result<Vec<TargetFolder>> {
     let all = campaign.targets()?;
     if all.is_empty() {
         bail!("{} has no target yet. Name one: squall run -- TARGET [ARGS]", campaign.path().display());

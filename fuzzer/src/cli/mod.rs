@@ -1,6 +1,7 @@
 //! The command line: one file for each command.
 
 mod build;
+mod corpus;
 mod demo;
 mod doctor;
 mod findings;
@@ -65,6 +66,9 @@ enum Command {
     Show(show::Show),
     /// Run findings or files again, and say which fail
     Replay(replay::Replay),
+    /// Work on a campaign's corpus
+    #[command(subcommand)]
+    Corpus(corpus::Corpus),
     /// Check the compiler, the sanitizers and the kernel, and say how to fix what is missing
     Doctor,
 }
@@ -88,6 +92,7 @@ pub fn main(words: Vec<OsString>) -> ExitCode {
         Command::Findings(command) => command.run(),
         Command::Show(command) => command.run(),
         Command::Replay(command) => command.run(),
+        Command::Corpus(command) => command.run(),
         Command::Doctor => doctor::run(),
         Command::Cc | Command::Cxx => Err(anyhow::anyhow!("`cc` and `c++` have to be the first word")),
     };

@@ -81,7 +81,14 @@ fn describe(target: &TargetStatus) -> String {
         ("edges", format!("{} of {}", number(progress.edges), number(progress.total_edges))),
         ("stability", format!("{:.1}%", progress.stability * 100.0)),
         ("slow runs", format!("{} cut short", number(progress.cut_short))),
-        ("twin", format!("{:.0}% of the time", progress.twin_share * 100.0)),
+        (
+            "twin",
+            format!(
+                "{:.0}% of the time, at {} runs a second",
+                progress.twin_share * 100.0,
+                number(progress.twin_speed as u64)
+            ),
+        ),
         ("corpus", count(progress.corpus, "input")),
         ("findings", format!("{} open, {} fixed", target.open_findings, target.findings - target.open_findings)),
     ];

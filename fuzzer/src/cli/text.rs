@@ -2,6 +2,7 @@
 
 use crate::sys::printable;
 use anyhow::Result;
+use indicatif::{ProgressBar, ProgressStyle};
 use serde::Serialize;
 use std::ffi::OsStr;
 use std::io::{Write, stderr, stdout};
@@ -56,4 +57,10 @@ pub fn table(rows: &[Vec<String>]) -> String {
         cells.join("  ").trim_end().to_string()
     };
     rows.iter().map(line).collect::<Vec<_>>().join("\n")
+}
+
+/// Shows how far long work has come, on a terminal only, and goes away when it is dropped.
+pub fn bar(what: &'static str, total: usize) -> ProgressBar {
+    let style = ProgressStyle::with_template("{msg} {wide_bar} {human_pos}/{human_len} {eta}").expect("it is valid");
+    ProgressBar::new(total as u64).with_style(style).with_message(what)
 }

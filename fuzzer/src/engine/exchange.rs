@@ -49,6 +49,7 @@ pub struct Tally {
     pub edges: usize,
     pub unstable_edges: usize,
     pub total_edges: usize,
+    pub twin_runs: u64,
     pub twin_seconds: f64,
 }
 

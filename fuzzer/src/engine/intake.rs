@@ -107,7 +107,9 @@ impl Worker<'_> {
         let past = &mut self.past;
         (past.cost, past.batches) = (past.cost + cost, past.batches + 1);
         // The search has levelled off when half of its time has brought no new edge.
-        self.twin.earn(cost, (2.0 * (past.cost - past.cost_at_last_edge) as f64 / past.cost.max(1) as f64).min(1.0));
+        let staleness = (2.0 * (past.cost - past.cost_at_last_edge) as f64 / past.cost.max(1) as f64).min(1.0);
+        self.twin.earn(cost, staleness);
+        self.climber.earn(cost, staleness);
         if past.batches.is_multiple_of(32) {
             self.havoc.learn();
         }

@@ -3,10 +3,13 @@
 //! Time is counted in [`cost`], and results apply in slot order, so one worker with one seed and a number of runs always
 //! takes the same path. Only [`pace`] reads a clock. LibAFL's types do not leave this module.
 
+mod checksums;
+mod climb;
 mod cost;
 mod coverage;
 pub mod dictionary;
 mod edits;
+mod encodings;
 mod exchange;
 mod framing;
 mod havoc;

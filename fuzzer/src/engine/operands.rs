@@ -1,6 +1,7 @@
 //! Input-to-state: where one side of a comparison is in the input, tries the other side there.
 
 use super::edits::splice;
+use super::encodings::{self, is_integer, width};
 use super::random::Choices;
 use super::tokens::Vocabulary;
 use crate::abi::{Comparison, operands};
@@ -26,28 +27,10 @@ pub struct Operands {
 /// `left` may be in the input, and `right` is wanted in its place.
 pub type Hint = Comparison;
 
-/// The target may have written over the log, so the sizes are checked too.
-fn is_integer(comparison: &Comparison) -> bool {
-    comparison.operands <= operands::CONSTANT
-        && comparison.left_len == comparison.right_len
-        && (1..=8).contains(&comparison.left_len)
-}
-
 /// Each operand that may come from the input, with the other.
 fn directions(comparison: &Comparison) -> impl Iterator<Item = (&[u8], &[u8])> {
     let (left, right) = (comparison.left(), comparison.right());
     [(left, right), (right, left)].into_iter().take(if comparison.operands == operands::CONSTANT { 1 } else { 2 })
-}
-
-fn integer(bytes: &[u8]) -> u64 {
-    bytes.iter().rev().fold(0, |value, &byte| value << 8 | u64::from(byte))
-}
-
-/// The fewest bytes that hold a value of `size` bytes, read as unsigned or as signed.
-fn width(value: u64, size: usize) -> usize {
-    let signed = (value << (64 - 8 * size)) as i64 >> (64 - 8 * size);
-    let bits = if signed < 0 { 65 - signed.leading_ones() } else { 64 - value.leading_zeros() };
-    (bits as usize).div_ceil(8).clamp(1, size)
 }
 
 impl Operands {
@@ -91,7 +74,7 @@ impl Operands {
                     }
                 };
                 if is_integer(comparison) {
-                    encodings(seen, wanted, &mut add)
+                    encodings::each(seen, wanted, true, &mut add)
                 } else {
                     overlaps(comparison, seen, wanted, input, &mut add)
                 }
@@ -105,7 +88,7 @@ fn learn(comparison: &Comparison, input: &[u8], vocabulary: &mut Vocabulary) {
     let (left, right) = (comparison.left(), comparison.right());
     match comparison.operands {
         operands::INTEGERS => {}
-        operands::CONSTANT if is_integer(comparison) => match &right[..width(integer(right), right.len())] {
+        operands::CONSTANT if is_integer(comparison) => match &right[..width(right)] {
             [byte] => vocabulary.alphabet.add(&[*byte]),
             bytes => {
                 vocabulary.operands.add(bytes);
@@ -119,26 +102,6 @@ fn learn(comparison: &Comparison, input: &[u8], vocabulary: &mut Vocabulary) {
                 vocabulary.operands.add(operand);
             }
         }
-    }
-}
-
-/// The ways in which an input may hold an integer: in either byte order, or as decimal or hexadecimal text. A
-/// comparison may be for less or greater, so the neighbours of the wanted value are tried too.
-fn encodings(seen: &[u8], wanted: &[u8], add: &mut impl FnMut(&[u8], &[u8])) {
-    let (size, seen, wanted) = (seen.len(), integer(seen), integer(wanted));
-    let width = width(seen, size).max(width(wanted, size));
-    let nearby = [wanted, wanted.wrapping_add(1), wanted.wrapping_sub(1)];
-    for wanted in nearby.into_iter().take(if size == 1 { 1 } else { 3 }) {
-        add(&seen.to_le_bytes()[..width], &wanted.to_le_bytes()[..width]);
-        add(&seen.to_be_bytes()[8 - width..], &wanted.to_be_bytes()[8 - width..]);
-    }
-    if size >= 2 && width >= 2 {
-        let signed = |value: u64| (value << (64 - 8 * size)) as i64 >> (64 - 8 * size);
-        for wanted in nearby {
-            add(seen.to_string().as_bytes(), wanted.to_string().as_bytes());
-            add(signed(seen).to_string().as_bytes(), signed(wanted).to_string().as_bytes());
-        }
-        add(format!("{seen:x}").as_bytes(), format!("{wanted:x}").as_bytes());
     }
 }
 
@@ -205,7 +168,7 @@ pub fn for_own_mutator<'a>(comparisons: &[Comparison], tokens: impl Iterator<Ite
         let mut add = |seen: &[u8], wanted: &[u8]| hints.push(Hint::new(0, comparison.operands, seen, wanted));
         for (seen, wanted) in directions(comparison) {
             match is_integer(comparison) {
-                true => encodings(seen, wanted, &mut add),
+                true => encodings::each(seen, wanted, true, &mut add),
                 false => add(seen, wanted),
             }
         }

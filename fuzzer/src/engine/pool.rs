@@ -26,6 +26,8 @@ pub struct Entry {
     pub time: std::time::Duration,
     /// How much its counters understate that.
     pub hidden_cost: f32,
+    /// It passes a checksum that its mutants would fail.
+    pub has_checksum: bool,
     /// How many batches it has been the parent of, and how many entries those gave.
     pub turns: u32,
     pub finds: u32,
@@ -70,6 +72,7 @@ impl Pool {
             cost,
             hidden_cost: 1.0,
             time: Default::default(),
+            has_checksum: false,
             turns: 0,
             finds: 0,
         });

@@ -1,6 +1,7 @@
 //! What an entry goes through when it is chosen. The first time it is shortened, and has the operands of its
 //! comparisons tried in it. Every time it gets a slice of havoc.
 
+use super::checksums::MENDING_COST;
 use super::cost::Costs;
 use super::havoc::{Parent, Recipe};
 use super::intake::Origin;
@@ -51,14 +52,17 @@ impl Worker<'_> {
     }
 
     /// How many mutants of an entry fit into so many slices.
-    fn runs_in(&self, slices: u64, index: usize) -> usize {
+    pub fn runs_in(&self, slices: u64, index: usize) -> usize {
         // A target that sleeps, or works in code without counters, looks cheap. So batches start small.
         let limit = (self.tally.executions as usize / 8).clamp(MIN_RUNS, MAX_SLOTS);
         ((slices * SLICE / self.pool.entries[index].cost.max(1)) as usize).clamp(MIN_RUNS, limit)
     }
 
     fn mutate(&mut self, index: usize, has_own_mutator: bool) -> Result<()> {
-        let (runs, max_len) = (self.runs_in(1, index), self.limits().max_len);
+        let has_checksum = self.pool.entries[index].has_checksum;
+        let mends = has_checksum && self.checksums.choose_to_mend(self.pool.state.rand_mut());
+        let runs = (self.runs_in(1, index) / if mends { MENDING_COST } else { 1 }).max(MIN_RUNS);
+        let max_len = self.limits().max_len;
         let (parent, focus) = &self.parent;
         let is_cheap = self.pool.entries[index].cost < Costs::of_mutating(parent.len());
         let has_own_crossover = self.target.fast.has(traits::CUSTOM_CROSSOVER);
@@ -81,7 +85,15 @@ impl Worker<'_> {
                 });
             }
         }
-        self.run_batch(Origin::Entry(index))
+        if mends {
+            self.mend_batch()?;
+        }
+        let known = self.pool.entries.len();
+        self.run_batch(Origin::Entry(index))?;
+        if has_checksum {
+            self.checksums.note_turn(mends, self.pool.entries.len() - known);
+        }
+        Ok(())
     }
 
     /// Tries cutting each block alone, and then together those that could go. Any run of an entry's mutants can
@@ -120,14 +132,19 @@ impl Worker<'_> {
 
     /// Runs the parent on the twin with its comparisons logged. That also shows what it really costs.
     fn log_comparisons(&mut self, index: usize) -> Result<Vec<crate::abi::Comparison>> {
-        let log = self.on_twin(&mut Batch::from_iter([&self.parent.0[..]]), true)?;
+        let log = self.trace(&mut Batch::from_iter([&self.parent.0[..]]), &[])?;
         self.pool.entries[index].reveal_cost(self.costs.of_comparisons(log.outcomes[0].cost));
-        Ok(log.comparisons)
+        Ok(log.comparisons(0).into())
     }
 
     fn try_operands(&mut self, index: usize) -> Result<()> {
         let comparisons = self.log_comparisons(index)?;
         let (limit, max_len) = (self.runs_in(OPERAND_SLICES, index).max(MIN_OPERAND_RUNS), self.limits().max_len);
+        let has_checksum = self.has_checksum(&comparisons, limit)?;
+        self.pool.entries[index].has_checksum = has_checksum;
+        if self.pool.entries[index].turns == 0 {
+            self.climber.note(index, &self.parent.0, &comparisons);
+        }
         let ((parent, focus), random) = (&self.parent, self.pool.state.rand_mut());
         let mut hints = self.operands.hints(&comparisons, parent, random, &mut self.vocabulary);
         self.batch.clear();
@@ -142,6 +159,9 @@ impl Worker<'_> {
             self.batch.len() < limit && self.batch.byte_len() < MAX_BATCH_BYTES
         });
         self.pool.state.add_metadata(CmpValuesMetadata { list: operands::for_libafl(&hints) });
+        if has_checksum {
+            self.mend_batch()?;
+        }
         self.run_batch(Origin::Entry(index))
     }
 

@@ -1,5 +1,7 @@
 //! One worker: its state, and its loop.
 
+use super::checksums::Checksums;
+use super::climb::Climber;
 use super::cost::Costs;
 use super::coverage::Coverage;
 use super::exchange::{Budget, Exchange, Tally};
@@ -51,6 +53,8 @@ pub(super) struct Worker<'a> {
     pub schedule: Schedule,
     pub havoc: Havoc,
     pub operands: Operands,
+    pub checksums: Checksums,
+    pub climber: Climber,
     pub vocabulary: Vocabulary,
     pub twin: TwinQueue,
 
@@ -87,6 +91,8 @@ pub fn work(assignment: Assignment, on_start: impl FnOnce() -> Result<()>) -> Re
         schedule: Schedule::default(),
         havoc: Havoc::new(),
         operands: Operands::default(),
+        checksums: Checksums::default(),
+        climber: Climber::default(),
         vocabulary: Vocabulary { words: assignment.words.into(), ..Vocabulary::default() },
         twin: TwinQueue::new(),
         batch: Batch::default(),
@@ -108,6 +114,7 @@ pub fn work(assignment: Assignment, on_start: impl FnOnce() -> Result<()>) -> Re
     while !worker.assignment.stop.is_requested() && !worker.assignment.budget.is_spent() {
         worker.import()?;
         worker.fuzz_one_entry()?;
+        worker.climb()?;
         worker.retry(false)?;
     }
     while !worker.assignment.stop.is_requested() && worker.retry(true)? {}
@@ -145,7 +152,7 @@ impl Worker<'_> {
             return Ok(());
         }
         let mut batch = std::mem::take(&mut self.twin.batch);
-        let results = self.on_twin(&mut batch, false)?;
+        let results = self.on_twin(&mut batch, Options::default())?;
         self.twin.settle(batch, &results.outcomes, self.costs);
         let start = Instant::now();
         self.sifter.sift_leaks(&mut self.target, &self.twin.take_suspects(everything))?;
@@ -154,12 +161,19 @@ impl Worker<'_> {
         Ok(())
     }
 
+    /// Runs a batch on the twin, and logs the comparisons at these sites, or at all if there are none. With sites, the
+    /// batch may be cut short.
+    pub fn trace(&mut self, batch: &mut Batch, sites: &[u32]) -> Result<Results> {
+        self.on_twin(batch, Options { log_comparisons: true, sites, optional: !sites.is_empty(), ..Options::default() })
+    }
+
     /// Runs a batch on the twin, and files what the sanitizers say.
-    pub fn on_twin(&mut self, batch: &mut Batch, log_comparisons: bool) -> Result<Results> {
+    fn on_twin(&mut self, batch: &mut Batch, options: Options) -> Result<Results> {
         let (start, mut results) = (Instant::now(), Results::default());
-        let options = Options { log_comparisons, ..Options::within(self.limits().timeout() * TWIN_SLOWDOWN) };
+        let options = Options { timeout: self.limits().timeout() * TWIN_SLOWDOWN, ..options };
         self.target.twin.run(batch, &options, &mut results)?;
         self.sift(Variant::Twin, batch, &results)?;
+        self.tally.twin_runs += results.outcomes.len() as u64;
         self.tally.twin_seconds += start.elapsed().as_secs_f64();
         Ok(results)
     }

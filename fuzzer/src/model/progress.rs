@@ -39,6 +39,8 @@ pub struct Progress {
     pub stability: f64,
     /// The share of the workers' time that the twin took.
     pub twin_share: f64,
+    /// The twin's runs in each second of that time.
+    pub twin_speed: f64,
     /// What the user should know about the target's behaviour.
     pub notes: Vec<String>,
 }

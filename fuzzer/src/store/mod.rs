@@ -189,6 +189,10 @@ impl TargetFolder {
         self.path.join("corpus")
     }
 
+    pub fn corpus_files(&self) -> Result<Vec<PathBuf>> {
+        Ok(names(&self.corpus_folder())?.iter().map(|name| self.corpus_folder().join(name)).collect())
+    }
+
     pub fn corpus_size(&self) -> Result<usize> {
         Ok(names(&self.corpus_folder())?.len())
     }

@@ -87,6 +87,8 @@ pub struct Options<'a> {
     pub timeout: Duration,
     /// Run in a new process, keep its output, and sample the stack of a run that has to be stopped.
     pub examine: bool,
+    /// Keep the output, and hash the files that are left.
+    pub capture: bool,
     /// Run in a new process.
     pub fresh: bool,
     /// The batch may be cut short, by a request to stop or by runs that time out.
@@ -94,6 +96,8 @@ pub struct Options<'a> {
     /// Do not clean the scratch folder between runs of a harness.
     pub keep_files: bool,
     pub log_comparisons: bool,
+    /// Log only the comparisons at these sites, if there are any.
+    pub sites: &'a [u32],
     pub check_leaks: bool,
     pub check_read: bool,
     pub watch: Watch<'a>,
@@ -184,9 +188,11 @@ pub struct Results {
     /// One for each slot that ran.
     pub outcomes: Vec<Outcome>,
     pub incidents: Vec<Incident>,
-    pub comparisons: Vec<Comparison>,
-    /// With [`Options::examine`].
+    pub(super) comparisons: Vec<Comparison>,
+    /// With [`Options::examine`] or [`Options::capture`].
     pub output: Vec<u8>,
+    /// With [`Options::capture`], a hash of the files that the last run left.
+    pub files: u64,
     pub(super) hits: Vec<Hit>,
 }
 
@@ -202,6 +208,11 @@ impl Results {
     /// In order of edge. Empty unless the run was new, watched, failed or asked for them.
     pub fn hits(&self, slot: usize) -> &[Hit] {
         self.hits.get(self.outcomes[slot].hits.range()).unwrap_or_default()
+    }
+
+    /// With [`Options::log_comparisons`].
+    pub fn comparisons(&self, slot: usize) -> &[Comparison] {
+        self.comparisons.get(self.outcomes[slot].hits.range()).unwrap_or_default()
     }
 
     pub fn report(&self, slot: usize) -> &str {

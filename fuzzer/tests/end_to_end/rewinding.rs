@@ -246,3 +246,55 @@ fn a_program_that_really_waits_gets_real_time() {
     );
     project.fuzz(0, "--timeout 60s").exits(0).never_says("Note");
 }
+
+#[test]
+fn every_page_that_a_run_writes_is_put_back_however_it_was_written() {
+    let project = Project::program(
+        r#"static char blank[4 << 20], huge[40 << 20], filled[1 << 20] = {1};
+        static char *heap, *mapped;
+        __attribute__((constructor)) void fill(void) {
+            heap = memset(sbrk(1 << 20), 7, 1 << 20);
+            munmap(mmap(0, 1 << 20, 3, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), 1 << 20);
+            mapped = mmap(0, 1 << 20, 3, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+        }
+        int main() {
+            READ(stdin); size_t at = 1;
+            for (size_t index = 0; index < size; index++) at = at * 31 + data[index];
+            at = at % 255 * 4096 + 8;
+            sink = blank[at + 8192];
+            if (blank[at] || blank[2 * at] || huge[at] || filled[at] || filled[0] != 1 || heap[at] != 7 || mapped[at]) abort();
+            blank[at] = huge[at] = filled[at] = filled[0] = heap[at] = mapped[at] = 2;
+            getcwd(blank + 2 * at, 100);
+        }"#,
+    );
+    project.seeds(&["seed"]).fuzz(5000, "").exits(0).never_says("Note");
+    assert_eq!(project.status()["mode"], "rewind");
+}
+
+#[test]
+fn an_audit_compares_edges_output_files_and_exit_status() {
+    let project = Project::program(
+        r#"static int *shared;
+        __attribute__((constructor)) void map(void) { shared = mmap(0, 8, 3, MAP_SHARED | MAP_ANONYMOUS, -1, 0); }
+        int main() {
+            fputs("before the input\n", stderr);
+            READ(stdin); int again = *shared == getpid(); *shared = getpid();
+            FILE *file = fopen("result", "w"); fwrite(data, 1, size, file); fwrite(data, 1, size, stdout);
+            if (STARTS("output")) printf("%d", again);
+            if (STARTS("files")) fprintf(file, "%d", again);
+            if (STARTS("edges") && again) sink = 1;
+            if (STARTS("varies")) printf("%d", getpid());
+            if (STARTS("forks") && fork() == 0) _exit(0);
+            return STARTS("status") ? again : 0;
+        }"#,
+    );
+    project.seeds(&["calm"]).fuzz(0, "--mode rewind").exits(0);
+    project.squall("corpus audit").exits(0).says("1 of 1 input ran in a reused process. 1 behaved as in a new one");
+    for (name, input) in ["edges", "files", "output", "status", "varies", "forks"].iter().enumerate() {
+        project.write(format!("squall-out/target/corpus/z{name}"), input);
+    }
+    let audit = project.squall("corpus audit --json").exits(1).json()[0].take();
+    let differences: Vec<_> = audit["differences"].as_array().unwrap().iter().map(|one| text(&one["what"])).collect();
+    assert_eq!(differences, ["edges", "files", "output", "exit status"]);
+    assert_eq!(["entries", "reused", "varying"].map(|field| number(&audit[field])), [7.0, 6.0, 1.0]);
+}

@@ -20,6 +20,7 @@ macro_rules! puzzles {
 
 puzzles!(bytes within 2_000_000, integer within 5000, switch within 5000, memory within 5000, strings within 50_000);
 puzzles!(decimal within 5000, checksum within 5000, token within 200_000, overflow within 5_000_000, length within 500_000);
+puzzles!(guarded within 100_000, scrambled within 1_000_000);
 
 #[test]
 fn dictionary() {

@@ -32,6 +32,8 @@ pub struct Executor {
     habits: u32,
     /// The next batch needs a new runner.
     runner_is_spent: bool,
+    /// The runner's output is being kept.
+    is_capturing: bool,
     /// What the runner of a harness has run so far.
     history: Batch,
     slots: Vec<SlotResult>,
@@ -55,6 +57,7 @@ impl Executor {
             traits: 0,
             habits: 0,
             runner_is_spent: false,
+            is_capturing: false,
             history: Batch::default(),
             slots: Vec::new(),
         })
@@ -218,7 +221,7 @@ impl Executor {
             (&header.end, slots as u32),
             (&header.phase, phase::IDLE),
             (&header.watch_below, options.watch.below as u32),
-            (&header.watch_count, options.watch.hits.len().min(abi::MAX_WATCHED) as u32),
+            (&header.watch_count, (options.watch.hits.len() + options.sites.len()).min(abi::MAX_WATCHED) as u32),
         ] {
             field.store(value, Relaxed);
         }
@@ -234,7 +237,9 @@ impl Executor {
             field.store(0, Relaxed);
         }
         header.memory_limit.store(self.memory_limit(), Relaxed);
-        header.watched.iter().zip(options.watch.hits).for_each(|(field, hit)| field.store(hit.0, Relaxed));
+        header.files_hash.store(0, Relaxed);
+        let watched = options.watch.hits.iter().map(|hit| &hit.0).chain(options.sites);
+        header.watched.iter().zip(watched).for_each(|(field, value)| field.store(*value, Relaxed));
     }
 
     /// The twin's limit only protects the machine: exhaustion is judged on the fast variant.

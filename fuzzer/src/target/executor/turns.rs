@@ -2,7 +2,7 @@
 
 use super::{Executor, flag};
 use crate::abi::{self, Request, SlotResult, Span, batch, ending, notice, phase, request, traits};
-use crate::model::Mode;
+use crate::model::{Mode, Variant};
 use crate::sys::shared::append;
 use crate::target::batch::{Batch, Ending, Incident, Options, Outcome, Results};
 use crate::target::watchdog::Verdict;
@@ -39,7 +39,9 @@ impl Executor {
             self.history.clear();
         }
         self.runner_is_spent |= options.fresh || options.examine;
-        let mut careful = flag(options.examine, batch::CAPTURE | batch::WEIGH);
+        self.runner_is_spent |= std::mem::replace(&mut self.is_capturing, options.capture) != options.capture;
+        let mut careful = flag(options.examine, batch::CAPTURE | batch::WEIGH)
+            | flag(options.capture, batch::CAPTURE | batch::HASH_FILES);
         let (mut failed_starts, mut timeouts) = (0, 0);
         while results.outcomes.len() < batch.len() {
             match self.take_turn(batch, options, careful, results)? {
@@ -53,7 +55,8 @@ impl Executor {
                 break;
             }
         }
-        self.runner_is_spent |= careful & batch::CAPTURE != 0 || options.check_leaks || options.keep_files;
+        self.runner_is_spent |=
+            careful & batch::CAPTURE != 0 && !options.capture || options.check_leaks || options.keep_files;
         Ok(())
     }
 
@@ -84,10 +87,11 @@ impl Executor {
             | flag(options.log_comparisons, batch::LOG_COMPARISONS)
             | flag(options.check_leaks && first + count == batch.len(), batch::CHECK_LEAKS)
             | flag(options.check_read, batch::CHECK_READ);
+        let keeps_output = options.examine || options.capture;
         self.shared.inputs.write(0, &batch.bytes);
         self.shared.requests.write(0, requests);
         self.prepare_turn(count, flags, options);
-        if let Some(process) = self.process.as_mut().filter(|_| fresh && options.examine) {
+        if let Some(process) = self.process.as_mut().filter(|_| fresh && keeps_output) {
             process.take_output();
         }
         self.shared.hand_over();
@@ -135,14 +139,20 @@ impl Executor {
             );
         }
         if options.log_comparisons {
+            let first_comparison = results.comparisons.len();
             append(
                 &self.shared.comparisons,
                 0..self.shared.header.comparison_count.load(Relaxed) as usize,
                 &mut results.comparisons,
             );
+            // The runtime in an older build does not say which run made them.
+            if let [only] = &mut results.outcomes[first..] {
+                only.hits = Span::new(first_comparison, results.comparisons.len() - first_comparison);
+            }
         }
-        if let Some(process) = self.process.as_mut().filter(|_| options.examine) {
+        if let Some(process) = self.process.as_mut().filter(|_| keeps_output) {
             results.output.extend(process.take_output());
+            results.files = self.shared.header.files_hash.load(Relaxed);
         }
         if lost {
             self.shut_down();
@@ -151,7 +161,9 @@ impl Executor {
     }
 
     fn read_outcomes(&mut self, batch: &mut Batch, verdict: &Verdict, process_ended: bool, results: &mut Results) {
-        let (first, first_hit) = (results.outcomes.len(), results.hits.len() as u32);
+        let first = results.outcomes.len();
+        let first_hit =
+            if self.variant == Variant::Fast { results.hits.len() } else { results.comparisons.len() } as u32;
         let hit_count =
             (self.shared.header.hit_count.load(Relaxed) as usize).min(abi::HITS_PER_TURN + self.regions.end());
         append(&self.shared.hits, 0..hit_count, &mut results.hits);

@@ -1,0 +1,2 @@
+local wind = {speed = 35}
+if wind.speed > 30 then print("gale") end

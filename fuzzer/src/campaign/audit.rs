@@ -1,0 +1,97 @@
+//! Checks that a reused process treats each corpus entry as a new process does.
+
+use crate::abi::Hit;
+use crate::model::Mode;
+use crate::store::TargetFolder;
+use crate::sys::Stop;
+use crate::target::{Batch, Ending, Executor, Launch, Options, Results, Sandbox, Target};
+use crate::triage::TWIN_SLOWDOWN;
+use anyhow::{Context, Result};
+use serde::Serialize;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+/// Bounds what is held in memory, and still lets state build up from run to run.
+const ENTRIES_PER_PROCESS: usize = 512;
+/// New processes that have to agree before the reused one is blamed for a difference.
+const WITNESSES: usize = 8;
+
+#[derive(Default, Serialize)]
+pub struct Audit {
+    pub entries: usize,
+    /// The rest cannot be rewound, and get a new process anyway.
+    pub reused: usize,
+    /// Those that differ between two new processes too.
+    pub varying: usize,
+    pub differences: Vec<Difference>,
+}
+
+#[derive(Serialize)]
+pub struct Difference {
+    pub input: String,
+    pub what: &'static str,
+}
+
+#[derive(PartialEq)]
+struct Behaviour {
+    ending: Ending,
+    hits: Vec<Hit>,
+    output: Vec<u8>,
+    files: u64,
+}
+
+impl Behaviour {
+    /// With whether the run had a process to itself.
+    fn of(executor: &mut Executor, input: &[u8], timeout: Duration, fresh: bool) -> Result<(Self, bool)> {
+        let (mut batch, mut results) = (Batch::from_iter([input]), Results::default());
+        batch.want_hits(0);
+        executor.run(&mut batch, &Options { fresh, capture: true, ..Options::within(timeout) }, &mut results)?;
+        let (outcome, hits) = (results.outcomes[0], results.hits(0).into());
+        Ok((Self { ending: outcome.ending, hits, output: results.output, files: results.files }, outcome.was_forked))
+    }
+
+    fn difference(&self, other: &Self) -> &'static str {
+        match () {
+            _ if self.ending != other.ending => "exit status",
+            _ if self.output != other.output => "output",
+            _ if self.files != other.files => "files",
+            _ => "edges",
+        }
+    }
+}
+
+/// `on_entry` is told of each entry that is done.
+pub fn audit(folder: &TargetFolder, sandbox: Sandbox, stop: &Stop, on_entry: &dyn Fn()) -> Result<Audit> {
+    let launch = Launch { mode: Some(Mode::Rewind), ..Launch::new(folder.spec()?, &folder.builds(), sandbox) };
+    let timeout = launch.spec.limits.timeout() * TWIN_SLOWDOWN;
+    let fast = &mut Target::start(Arc::new(launch), stop)?.fast;
+    let mut audit = Audit::default();
+    let read = |path: &PathBuf| std::fs::read(path).with_context(|| format!("cannot read {}", path.display()));
+    for paths in folder.corpus_files()?.chunks(ENTRIES_PER_PROCESS) {
+        // A process's first run has nothing before it, so that one is not counted.
+        Behaviour::of(fast, &read(&paths[0])?, timeout, false)?;
+        let reused = paths.iter().map(|path| Behaviour::of(fast, &read(path)?, timeout, false));
+        for (path, (reused, was_forked)) in paths.iter().zip(reused.collect::<Result<Vec<_>>>()?) {
+            on_entry();
+            audit.entries += 1;
+            if was_forked {
+                continue;
+            }
+            audit.reused += 1;
+            let input = read(path)?;
+            let mut fresh = || Behaviour::of(fast, &input, timeout, true).map(|(behaviour, _)| behaviour);
+            let first = fresh()?;
+            if first == reused {
+                continue;
+            }
+            match (0..WITNESSES).map(|_| Ok(fresh()? == first)).collect::<Result<Vec<_>>>()?.contains(&false) {
+                true => audit.varying += 1,
+                false => audit
+                    .differences
+                    .push(Difference { input: path.display().to_string(), what: first.difference(&reused) }),
+            }
+        }
+    }
+    Ok(audit)
+}
