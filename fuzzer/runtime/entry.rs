@@ -51,6 +51,8 @@ unsafe extern "C" fn __wrap_main(mut argc: i32, mut argv: Strings, environment: 
                 rewind::stop_watching();
                 after_setup();
                 program::prepare();
+                // A variable that `main` forgets to set then has the same value in every mode.
+                sys::wipe_stack::<8192>();
             }
         }
         __real_main(argc, argv, environment)

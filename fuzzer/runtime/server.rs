@@ -31,8 +31,7 @@ pub fn serve() {
         session::await_turn();
         header().batch.fetch_and(!batch::FRESH, Relaxed);
         header().phase.store(phase::STARTING, Relaxed);
-        // SAFETY: this process has one thread.
-        match unsafe { fork() } {
+        match fork_runner() {
             0 => return become_runner(),
             ..0 => sys::fail(b"cannot fork the target"),
             runner => {
@@ -48,6 +47,14 @@ pub fn serve() {
             }
         }
     }
+}
+
+/// AddressSanitizer's fork handler walks a table of a million locks, which with one thread are all free.
+fn fork_runner() -> i32 {
+    let without_handlers = optional!("_Fork" as unsafe extern "C" fn() -> i32);
+    let has_asan = optional!("__asan_init" as extern "C" fn()).is_some();
+    // SAFETY: this process has one thread.
+    unsafe { without_handlers.filter(|_| has_asan).unwrap_or(fork)() }
 }
 
 /// For a runner that outlives its batch: hands over, and returns with the next batch unless that wants a new process.

@@ -11,7 +11,7 @@ from .fuzzers import SQUALL
 from .tables import table
 from .targets import ROOT, WORK
 
-SECONDS = 3
+SECONDS = 5
 CMAKE = "cmake -Wno-dev -B built -DCMAKE_BUILD_TYPE=RelWithDebInfo"
 TEXT = f"{ROOT}/corpus/markdown/forecast.md"
 
@@ -37,7 +37,7 @@ PROGRAMS = [
     ),
     Program("libyaml", "C", f"{CMAKE} && make -C built run-dumper", "built/run-dumper @@", f"cat {ROOT}/corpus/yaml/*"),
     Program("cmark", "C", f"{CMAKE} -DCMARK_TESTS=OFF -DCMARK_SHARED=OFF && make -C built", "built/src/cmark", f"cat {TEXT}"),
-    Program("lua5.4", "C, writes a file", "make -C src luac", "src/luac -l -o out @@", f"cat {ROOT}/corpus/lua/*"),
+    Program("original-awk", "C, an interpreter", "make", "./a.out {print$2,length}", f"cat {TEXT}"),
     Program("jhead", "C", "make", "./jhead -v @@", r"printf '\377\330\377\341\0\20Exif\0\0II*\0\10\0\0\0\377\332\0\2'"),
     Program("giflib", "C", "make giftext", "./giftext -c -r @@", "cat pic/x-trans.gif"),
     Program("pngcheck", "C", "make -f Makefile.unx pngcheck", "./pngcheck -vt @@", f"cat {WORK}/sources/libpng1.6/contrib/pngsuite/basn0g01.png"),
@@ -45,7 +45,7 @@ PROGRAMS = [
     Program("bzip2", "C, writes a file", "make bzip2", "./bzip2 -dk @@.bz2", f"./bzip2 <{TEXT}"),
     Program("unzip", "C, writes files", "make -f unix/Makefile unzips", "./unzip -o @@.zip", "cat testmake.zip"),
     Program("tinyxml2", "C++", "make xmltest", "./xmltest @@", f"cat {ROOT}/corpus/xml/elements.xml"),
-    Program("pbzip2", "C++, threads", "make", "./pbzip2 -p2 -dc @@.bz2", f"./pbzip2 -c {TEXT}"),
+    Program("pbzip2", "C++, threads", "make CXX='c++ -std=gnu++98'", "./pbzip2 -p2 -dc @@.bz2", f"./pbzip2 -c {TEXT}"),
     Program("moreutils", "C, forks", "make ifne", "./ifne cat", "echo gale"),
 ]
 
@@ -70,7 +70,7 @@ def row(program: Program) -> list[str]:
         return dict(json.loads(squall("status", "--json", "-C", campaign))["targets"][0])
 
     chosen = fuzz("chosen", "--time", str(SECONDS))
-    forked = fuzz("forked", "--time", "1", "--mode", "fork")
+    forked = fuzz("forked", "--time", str(SECONDS), "--mode", "fork")
     audit = json.loads(squall("corpus", "audit", "--json", "-C", "chosen"))[0]
     same = audit["reused"] - audit["varying"] - len(audit["differences"])
     return [

@@ -14,6 +14,7 @@ pub const MAX_DESCRIPTORS: usize = 128;
 const SPARE: i32 = 500;
 const MAX_EARLY_OUTPUT: usize = 1 << 16;
 const MAX_OPEN_INPUTS: usize = 4;
+const MAX_HELD: usize = 8;
 const EBADF: isize = -9;
 const EINVAL: isize = -22;
 const ENOTTY: isize = -25;
@@ -31,12 +32,20 @@ pub enum Descriptor {
     Foreign,
 }
 
+/// A file that was open at the checkpoint.
+struct Held {
+    number: usize,
+    copy: File,
+    offset: isize,
+}
+
 pub struct Files {
     at_start: [Descriptor; MAX_DESCRIPTORS],
     now: [Descriptor; MAX_DESCRIPTORS],
     /// No descriptor from here on has changed.
     changed_below: usize,
     spares: [Option<File>; 3],
+    held: [Option<Held>; MAX_HELD],
     /// The kernel's standard descriptors are no longer the originals.
     moved_standard: [bool; 3],
     input: &'static [u8],
@@ -94,6 +103,7 @@ impl Files {
             now: at_start,
             changed_below: 0,
             spares,
+            held: [const { None }; _],
             moved_standard: [false; 3],
             input: &[],
             input_path,
@@ -118,14 +128,25 @@ impl Files {
         sys::write(1, &self.early_output);
     }
 
-    /// Makes what has been printed so far part of the checkpoint.
-    pub fn keep(&mut self) {
-        self.is_early = false;
-    }
-
-    /// Whether the descriptors and the scratch folder are as they were at the start.
-    pub fn is_untouched(&self) -> bool {
-        !self.is_real && self.now == self.at_start && !self.early_output.is_full()
+    /// Makes what has been printed, and the files that are open for reading, part of the checkpoint. Returns false if
+    /// anything else has changed.
+    pub fn keep(&mut self) -> bool {
+        let changed = || (0..self.changed_below).filter(|&number| self.now[number] != self.at_start[number]);
+        if self.is_real || self.early_output.is_full() || changed().count() > MAX_HELD {
+            return false;
+        }
+        let mut held = [const { None }; MAX_HELD];
+        for (number, held) in changed().zip(&mut held) {
+            // SAFETY: takes no pointer.
+            let offset = unsafe { syscall!(nr::LSEEK, number, 0, 1) };
+            let is_file = self.now[number] == Descriptor::Own && number > 2 && offset >= 0;
+            *held = set_aside(number as i32).filter(|_| is_file).map(|copy| Held { number, copy, offset });
+            if held.is_none() {
+                return false;
+            }
+        }
+        (self.held, self.at_start, self.is_early) = (held, self.now, false);
+        true
     }
 
     pub fn get(&self, descriptor: usize) -> Descriptor {
@@ -276,7 +297,7 @@ impl Files {
     /// For a run that escapes.
     pub fn release(&mut self) {
         self.make_real();
-        self.spares = [const { None }; 3];
+        (self.spares, self.held) = ([const { None }; _], [const { None }; _]);
     }
 
     pub fn restore(&mut self) {
@@ -288,6 +309,13 @@ impl Files {
         {
             // SAFETY: takes no pointer.
             unsafe { syscall!(nr::DUP2, spare.0, number) };
+        }
+        for Held { number, copy, offset } in self.held.iter().flatten() {
+            // SAFETY: takes no pointer.
+            unsafe {
+                syscall!(nr::DUP2, copy.0, *number);
+                syscall!(nr::LSEEK, *number, *offset, 0);
+            }
         }
         if self.is_real {
             scratch::tidy();

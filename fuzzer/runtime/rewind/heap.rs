@@ -1,7 +1,7 @@
 //! AddressSanitizer's own state, which is not rewound. What a run leaves allocated is freed through the sanitizer, and
 //! blocks from before the checkpoint are restored in place and never really freed.
 
-use crate::abi::traits;
+use crate::abi::{PAGE, traits};
 use crate::sys::{self, Global, List};
 use crate::{IS_TWIN, objects, patch, session};
 use core::ops::Range;
@@ -103,14 +103,48 @@ pub fn keep() {
     for same in heap.blocks.chunk_by(|a, b| a.0 == b.0).filter(|same| is_allocated(same[0].0)) {
         heap.kept.push((same[0].0, size_of(same[0].0)));
     }
+    heap.kept.sort_unstable();
     heap.blocks.clear();
+}
+
+/// Whether a checkpoint here would be worth what it adds to each rewind: copying every block that is in use, and
+/// looking after the sanitizer's stack.
+pub fn can_move_checkpoint() -> bool {
+    const MAX_KEPT: usize = 1 << 14;
+    const MAX_KEPT_BYTES: usize = 16 << 20;
+    const WORTHWHILE_COMPARISONS: usize = 5000;
+    let Some(heap) = heap() else { return true };
+    let live = heap.blocks.iter().filter(|(block, _)| is_allocated(*block));
+    let (count, bytes) = live.fold((0, 0), |(count, bytes), (_, size)| (count + 1, bytes + size));
+    (WORTHWHILE_COMPARISONS + bytes / 256 < crate::twin::comparisons_made() as usize)
+        && count < MAX_KEPT
+        && bytes < MAX_KEPT_BYTES
+        && fake_stack().is_some()
+}
+
+/// Where the sanitizer keeps the variables of live frames, so that it sees a use after they return. None if it is not
+/// laid out as expected: a page with a word for each size of frame and then the size of a stack, a flag for each frame,
+/// and a stack for each size.
+pub fn fake_stack() -> Option<Range<usize>> {
+    const SIZES: usize = 11;
+    let start = optional!("__asan_get_current_fake_stack" as extern "C" fn() -> *const usize)?();
+    if start.is_null() {
+        return Some(0..0);
+    }
+    // SAFETY: the word is in the structure's first page.
+    let log = Some(unsafe { start.add(SIZES).read() }).filter(|log| (16..=28).contains(log))?;
+    Some(start.addr()..start.addr() + PAGE + (1 << (log - 5)) + (SIZES << log))
+}
+
+pub fn shadow_of(range: &Range<usize>) -> Range<usize> {
+    range.start / 8 + SHADOW_OFFSET..range.end.div_ceil(8) + SHADOW_OFFSET
 }
 
 /// Each kept block, and its shadow.
 pub fn each_kept_range(mut visit: impl FnMut(Range<usize>)) {
     for &(start, size) in heap().iter().flat_map(|heap| heap.kept.iter()) {
         visit(start..start + size);
-        visit(start / 8 + SHADOW_OFFSET..(start + size).div_ceil(8) + SHADOW_OFFSET);
+        visit(shadow_of(&(start..start + size)));
     }
 }
 

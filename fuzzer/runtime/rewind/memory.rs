@@ -50,8 +50,9 @@ impl Snapshot {
         }
     }
 
-    /// `stack` is the lowest address in use on the program's stack. Returns whether everything could be saved.
-    pub fn take(&mut self, stack: usize) -> bool {
+    /// `stack` is the lowest address in use on the program's stack, which `is_inside_main` if it has frames of the
+    /// program's own. Returns whether everything could be saved.
+    pub fn take(&mut self, stack: usize, is_inside_main: bool) -> bool {
         self.regions.clear();
         self.large.forget();
         self.used = 0;
@@ -60,17 +61,20 @@ impl Snapshot {
         let len = file.read_all(maps);
         let mut saved = len < maps.len();
         let (own, has_sanitizer) = (sys::arena(), objects::sanitizer().is_some());
+        let fake_stack = (has_sanitizer && is_inside_main).then(heap::fake_stack).flatten();
         for mapping in maps[..len].split(|&byte| byte == b'\n').filter_map(parse) {
             let mut save = |part: Range<usize>| {
                 let range = part.start.max(mapping.range.start)..part.end.min(mapping.range.end);
                 saved &= range.is_empty() || self.save(range, &mapping);
             };
             if mapping.range.contains(&stack) {
-                saved &= self.copy(stack..mapping.range.end);
+                let frames = stack..mapping.range.end;
+                saved &= (fake_stack.is_none() || self.copy(heap::shadow_of(&frames))) && self.copy(frames);
             } else if has_sanitizer {
                 // Its mappings cannot be told from others, so only what is known to be the program's is saved.
                 objects::each_data_range(&mut save);
                 early::each_range(&mut save);
+                fake_stack.iter().flat_map(|range| [heap::shadow_of(range), range.clone()]).for_each(&mut save);
             } else {
                 save(0..own.start);
                 save(own.end..usize::MAX);

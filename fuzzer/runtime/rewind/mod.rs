@@ -2,7 +2,7 @@
 //!
 //! A checkpoint saves the writable memory, the stack and the registers. When the program exits, they are put back with
 //! its mappings, descriptors and signal state, and the checkpoint returns once more. The first checkpoint is at `main`.
-//! If the program gets to its input with nothing open or written, a second one there replaces it.
+//! If the program gets to its input with no file written, a second one there replaces it.
 //!
 //! A run that does anything else escapes: its input becomes a real file, interception ends, and it goes on as an
 //! ordinary forked process.
@@ -82,8 +82,7 @@ pub fn begin() -> bool {
             files,
             settings: calls::Settings::new(),
             early_hits: List::new(MAX_EARLY_HITS),
-            // The sanitizer keeps parts of live stack frames to itself, where they cannot be restored.
-            may_move_checkpoint: objects::sanitizer().is_none(),
+            may_move_checkpoint: true,
         });
     }
     slot::begin(Span::default());
@@ -95,8 +94,11 @@ pub fn begin() -> bool {
 /// The program is about to look at its input.
 fn before_input() {
     let state = state();
-    if core::mem::take(&mut state.may_move_checkpoint) && state.files.is_untouched() && state.settings.can_stay() {
-        state.files.keep();
+    if core::mem::take(&mut state.may_move_checkpoint)
+        && state.settings.can_stay()
+        && heap::can_move_checkpoint()
+        && state.files.keep()
+    {
         checkpoint(state);
     }
 }
@@ -143,7 +145,7 @@ extern "C" fn checkpoint(_: *mut State) {
         state.mappings.keep();
         state.settings.keep();
         heap::keep();
-        let saved = state.memory.take(state.saved_stack) && !state.early_hits.is_full();
+        let saved = state.memory.take(state.saved_stack, !state.may_move_checkpoint) && !state.early_hits.is_full();
         intercept::switch(true);
         if !saved {
             escape(escape::MEMORY);

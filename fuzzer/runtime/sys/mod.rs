@@ -178,6 +178,12 @@ pub fn wait_for(child: i32) -> (i32, Usage) {
     (status, usage)
 }
 
+/// Zeroes about this much of the stack below the caller.
+#[inline(never)]
+pub fn wipe_stack<const LEN: usize>() {
+    core::hint::black_box(&mut [0u8; LEN]);
+}
+
 pub fn pid() -> i32 {
     // SAFETY: takes no pointer.
     unsafe { syscall!(nr::GETPID) as i32 }

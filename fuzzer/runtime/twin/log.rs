@@ -32,9 +32,11 @@ pub fn begin() {
     }
 }
 
-/// Returns how many comparisons the run made.
-pub fn end() -> u32 {
+pub fn end() {
     LOGGING.store(false, Relaxed);
+}
+
+pub fn comparisons_made() -> u32 {
     MADE.load(Relaxed)
 }
 

@@ -4,6 +4,8 @@
 mod hooks;
 mod log;
 
+pub use log::comparisons_made;
+
 use crate::IS_TWIN;
 use crate::abi::{SlotResult, result, traits};
 use core::sync::atomic::{AtomicIsize, Ordering::Relaxed};
@@ -44,7 +46,8 @@ pub fn begin_run() {
 }
 
 pub fn end_run(slot: &mut SlotResult) {
-    slot.cost = log::end();
+    log::end();
+    slot.cost = comparisons_made();
     if BALANCE.load(Relaxed) > 0 {
         slot.flags |= result::UNBALANCED;
     }
@@ -52,16 +55,11 @@ pub fn end_run(slot: &mut SlotResult) {
 
 pub fn check_leaks() {
     if let Some(check) = leak_check() {
-        wipe_stack();
+        // A stale pointer in a dead frame would hide the block that it points to.
+        crate::sys::wipe_stack::<{ 1 << 16 }>();
         // SAFETY: takes no argument.
         unsafe { check() };
     }
-}
-
-/// A stale pointer in a dead frame would hide the block that it points to.
-#[inline(never)]
-fn wipe_stack() {
-    core::hint::black_box(&mut [0u8; 1 << 16]);
 }
 
 /// Tells MemorySanitizer that these bytes, and the arguments of the next call, are initialised.

@@ -87,7 +87,7 @@ fn the_input_reads_the_same_in_every_way() {
 }
 
 /// Each process that runs `main`, or the part of it before the input, leaves a byte in a file outside the sandbox.
-fn counting(body: &str) -> Project {
+fn counting(flags: &str, body: &str) -> Project {
     let project = Project::new();
     let source = format!(
         r#"static volatile int *counter;
@@ -96,7 +96,7 @@ fn counting(body: &str) -> Project {
         project.path("counter").display()
     );
     project.write("counter", [0; 8]);
-    project.with_target(&source, "-fno-sanitize=all")
+    project.with_target(&source, flags)
 }
 
 fn counters(project: &Project) -> [u32; 2] {
@@ -107,8 +107,12 @@ fn counters(project: &Project) -> [u32; 2] {
 #[test]
 fn work_before_the_input_is_not_repeated() {
     let project = counting(
+        "-fno-sanitize=all",
         r#"counter[0]++; char *table = malloc(9 << 20); memset(table, 5, 9 << 20);
-        READ(stdin); counter[1]++; assert(table[size * 5000]++ == 5); if (STARTS("magic")) sink = 1;"#,
+        int font = open("/proc/self/exe", O_RDONLY); char magic[4]; read(font, magic, 1);
+        READ(stdin); counter[1]++; assert(read(font, magic, 3) == 3 && !memcmp(magic, "ELF", 3));
+        if (size % 2) close(font);
+        assert(table[size * 5000]++ == 5); if (STARTS("magic")) sink = 1;"#,
     );
     project.fuzz(20_000, "--no-sandbox").exits(0).never_says("Note");
     let [before, after] = counters(&project);
@@ -119,6 +123,7 @@ fn work_before_the_input_is_not_repeated() {
 #[test]
 fn a_million_rewinds_take_no_more_memory_or_descriptors() {
     let project = counting(
+        "-fno-sanitize=all",
         r#"READ(stdin); struct rusage usage; getrusage(RUSAGE_SELF, &usage);
         memset(malloc(9000), 1, 9000);
         if (counter[1]++ % 64 == 0) { memset(malloc(1 << 18), 1, 1 << 18); assert(open("/dev/null", O_RDONLY) == 4); }
@@ -297,4 +302,30 @@ fn an_audit_compares_edges_output_files_and_exit_status() {
     let differences: Vec<_> = audit["differences"].as_array().unwrap().iter().map(|one| text(&one["what"])).collect();
     assert_eq!(differences, ["edges", "files", "output", "exit status"]);
     assert_eq!(["entries", "reused", "varying"].map(|field| number(&audit[field])), [7.0, 6.0, 1.0]);
+}
+
+#[test]
+fn the_twin_skips_the_work_before_the_input_too_and_still_sees_errors() {
+    let project = counting(
+        "",
+        r#"counter[0] += __has_feature(address_sanitizer);
+        char *table = malloc(20000), *gone = malloc(8), local[16] = "fresh";
+        for (int at = 0; at < 20000; at++) table[at] = sink == 1 ? 0 : 5;
+        READ(stdin); counter[1] += __has_feature(address_sanitizer);
+        assert(table[size]++ == 5 && local[0]++ == 'f');
+        gone[0] = 1; free(gone);
+        if (STARTS("stack")) local[16 + sink] = 1;
+        if (STARTS("heap?")) table[20000] = 1;
+        if (STARTS("freed")) sink = gone[0];"#,
+    );
+    project.seeds(&["calm"]).fuzz(20_000, "--no-sandbox --max-len 4 -o calm").exits(0).never_says("Note");
+    let [before, after] = counters(&project);
+    assert!(before < 20 && after > 200, "{before} {after}");
+    project.seeds(&["stack", "heap?", "freed"]).fuzz(0, "--no-sandbox").exits(1).never_says("Note");
+    let mut titles = project.titles();
+    titles.retain(|title| !title.starts_with("out-of-bounds-index"));
+    assert_eq!(
+        titles,
+        ["heap-buffer-overflow in main", "heap-use-after-free in main", "stack-buffer-overflow in main"]
+    );
 }
