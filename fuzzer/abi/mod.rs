@@ -22,6 +22,9 @@ pub const DESCRIPTOR_VARIABLE: &str = "SQUALL_SHARED_FD";
 pub const TWIN_SECTION: &str = ".squall.twin";
 /// Makes a running target add its stack to the report.
 pub const SAMPLE_SIGNAL: i32 = 62;
+/// The signals that mean a bug.
+pub const FATAL_SIGNALS: [(i32, &str); 6] =
+    [(4, "ILL"), (5, "TRAP"), (6, "ABRT"), (7, "BUS"), (8, "FPE"), (11, "SEGV")];
 /// In a spare argument of `utimensat`, tells the sandbox that the call is the runtime's, on a file of its own.
 pub const OWN_CALL: i32 = 0x5371_616c;
 /// Folders that programs expect to be able to write to. The sandbox backs them all with the scratch folder.
@@ -131,6 +134,8 @@ pub mod setup {
     pub const STANDARD_INPUT: u32 = 4;
     /// There is no private `/tmp`: turn paths in the temporary folders into paths in the scratch folder.
     pub const REDIRECT: u32 = 8;
+    /// Run the batch that is waiting in this very process, and end. For a debugger.
+    pub const ONCE: u32 = 16;
 }
 
 pub mod traits {
@@ -190,6 +195,21 @@ pub mod path {
     /// A file in the scratch folder that is restored from the [`ORIGINAL`] that follows it.
     pub const COPY: u8 = b'c';
     pub const ORIGINAL: u8 = b'o';
+}
+
+/// Whether a fault on this address means that the stack has run out.
+pub fn is_stack_overflow(address: usize, stack_pointer: usize) -> bool {
+    (stack_pointer.wrapping_sub(512)..stack_pointer.wrapping_add(1 << 16)).contains(&address)
+}
+
+impl Shared {
+    /// Text that does not fit is dropped.
+    pub fn add_to_report(&self, text: &[u8]) {
+        use core::sync::atomic::Ordering::Relaxed;
+        if self.header.report_len.load(Relaxed) as usize + text.len() <= MAX_REPORT {
+            self.report.write(self.header.report_len.fetch_add(text.len() as u32, Relaxed) as usize, text);
+        }
+    }
 }
 
 /// The file name for the copy of the plug-in that the target loads by this path.

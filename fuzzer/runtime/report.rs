@@ -1,20 +1,14 @@
 //! Writes the report for the engine, in the text format that the sanitizers use.
 
-use crate::abi::MAX_REPORT;
 use crate::objects;
 use crate::session;
 use crate::text::Text;
 use core::ffi::c_void;
-use core::sync::atomic::Ordering::Relaxed;
 
 const MAX_FRAMES: usize = 200;
 
 pub fn append(text: &[u8]) {
-    let Some(shared) = session::attached() else { return };
-    if shared.header.report_len.load(Relaxed) as usize + text.len() <= MAX_REPORT {
-        let start = shared.header.report_len.fetch_add(text.len() as u32, Relaxed);
-        shared.report.write(start as usize, text);
-    }
+    session::attached().into_iter().for_each(|shared| shared.add_to_report(text));
 }
 
 #[repr(C)]

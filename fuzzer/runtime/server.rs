@@ -26,6 +26,9 @@ pub fn serve() {
     unsafe { syscall!(nr::PRCTL, PR_SET_CHILD_SUBREAPER, 1) };
     scratch::remember();
     counters::clear();
+    if session::set_up_with(setup::ONCE) {
+        return;
+    }
     session::hand_over();
     loop {
         session::await_turn();
@@ -59,6 +62,9 @@ fn fork_runner() -> i32 {
 
 /// For a runner that outlives its batch: hands over, and returns with the next batch unless that wants a new process.
 pub fn end_turn() {
+    if session::set_up_with(setup::ONCE) {
+        retire();
+    }
     if slot::over_memory(&Usage::own()) {
         session::notify(notice::OVER_MEMORY);
     }

@@ -4,22 +4,16 @@
 //! signals below in a table, and calls them from its own. A fault counts as a crash unless the target's handler returns
 //! having repaired it, as a garbage collector's does.
 
-use crate::abi::{SAMPLE_SIGNAL, escape, phase};
+use crate::abi::{FATAL_SIGNALS, SAMPLE_SIGNAL, escape, is_stack_overflow, phase};
 use crate::session::{self, header};
 use crate::sys::{self, Global, nr};
 use crate::text::Text;
 use crate::{intercept, report, rewind};
 use core::sync::atomic::Ordering::Relaxed;
 
-const SIGILL: i32 = 4;
-const SIGTRAP: i32 = 5;
-const SIGABRT: i32 = 6;
 const SIGBUS: i32 = 7;
-const SIGFPE: i32 = 8;
 const SIGSEGV: i32 = 11;
 pub const SIGSYS: i32 = 31;
-const FATAL: [(i32, &[u8]); 6] =
-    [(SIGILL, b"ILL"), (SIGTRAP, b"TRAP"), (SIGABRT, b"ABRT"), (SIGBUS, b"BUS"), (SIGFPE, b"FPE"), (SIGSEGV, b"SEGV")];
 
 const SIG_DFL: usize = 0;
 const SIG_IGN: usize = 1;
@@ -92,7 +86,7 @@ fn reserved() -> u64 {
     if session::attached().is_none() {
         return 0;
     }
-    FATAL.iter().fold(bit(SAMPLE_SIGNAL) | bit(SIGSYS), |mask, (signal, _)| mask | bit(*signal))
+    FATAL_SIGNALS.iter().fold(bit(SAMPLE_SIGNAL) | bit(SIGSYS), |mask, (signal, _)| mask | bit(*signal))
 }
 
 /// For a handler that runs on the interrupted stack, and whose return is not intercepted.
@@ -114,7 +108,7 @@ pub fn install() {
     let stack = [sys::allocate(ALTERNATE_STACK).as_ptr().addr(), 0, ALTERNATE_STACK];
     // SAFETY: the array has the layout of `stack_t`, and the stack is never freed.
     unsafe { syscall!(nr::SIGALTSTACK, stack.as_ptr(), 0) };
-    for (signal, _) in FATAL {
+    for (signal, _) in FATAL_SIGNALS {
         handle(signal, on_fatal);
     }
     handle(SAMPLE_SIGNAL, on_sample);
@@ -170,8 +164,8 @@ fn describe(signal: i32, information: &Information, context: &mut Context) {
     let (address, stack) = (information.detail, saved[register::RSP]);
     let page_fault = information.code > 0 && saved[register::TRAP] == PAGE_FAULT && matches!(signal, SIGSEGV | SIGBUS);
     let jumped = page_fault && saved[register::ERROR] & FETCH != 0;
-    let name = FATAL.iter().find(|(fatal, _)| *fatal == signal).map_or(&b""[..], |(_, name)| name);
-    let overflow = page_fault && !jumped && (stack.wrapping_sub(512)..stack.wrapping_add(1 << 16)).contains(&address);
+    let name = FATAL_SIGNALS.iter().find(|(fatal, _)| *fatal == signal).map_or(&b""[..], |(_, name)| name.as_bytes());
+    let overflow = page_fault && !jumped && is_stack_overflow(address, stack);
 
     let mut line = Text::of(&[b"==squall==ERROR: Signal: ", if overflow { b"stack-overflow" } else { name }]);
     if page_fault {

@@ -1,14 +1,16 @@
 //! Squall: a coverage-guided fuzzer. `docs/architecture.md` describes the parts.
 //!
-//! Imports point one way: `cli`, `campaign`, `engine`, `triage`, `target` and `toolchain`, `store` and `symbols`,
+//! Imports point one way: `cli`, `dashboard`, `report`, `campaign`, `engine`, `triage`, `target` and `toolchain`, `store` and `symbols`,
 //! `model`, `sys`.
 
 #[path = "../abi/mod.rs"]
 mod abi;
 mod campaign;
 mod cli;
+mod dashboard;
 mod engine;
 mod model;
+mod report;
 mod store;
 mod symbols;
 mod sys;

@@ -65,7 +65,7 @@ impl Behaviour {
 pub fn audit(folder: &TargetFolder, sandbox: Sandbox, stop: &Stop, on_entry: &dyn Fn()) -> Result<Audit> {
     let launch = Launch { mode: Some(Mode::Rewind), ..Launch::new(folder.spec()?, &folder.builds(), sandbox) };
     let timeout = launch.spec.limits.timeout() * TWIN_SLOWDOWN;
-    let fast = &mut Target::start(Arc::new(launch), stop)?.fast;
+    let fast = &mut Target::start_fast(Arc::new(launch), stop)?;
     let mut audit = Audit::default();
     let read = |path: &PathBuf| std::fs::read(path).with_context(|| format!("cannot read {}", path.display()));
     for paths in folder.corpus_files()?.chunks(ENTRIES_PER_PROCESS) {

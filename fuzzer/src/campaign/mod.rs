@@ -1,12 +1,20 @@
-//! Runs a campaign: gets its targets ready, starts their workers, and keeps the folder up to date.
+//! What commands do with a campaign: fuzz its targets, sort files into findings, replay those, and tend the corpus.
 
 mod audit;
+pub mod corpus;
+mod debug;
+pub mod health;
+pub mod inputs;
+pub mod listing;
 mod replay;
+mod requests;
 mod run;
 mod seeds;
 mod setup;
+pub mod triage;
 
 pub use audit::audit;
-pub use replay::{Replay, Subject, Verdict};
+pub use replay::{Replay, Subject};
+pub use requests::submit;
 pub use run::{Event, Plan, run};
-pub use setup::{Request, Requested, named};
+pub use setup::{Bounds, Request, Requested, named};

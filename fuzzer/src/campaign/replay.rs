@@ -1,17 +1,16 @@
 //! Runs findings and files again, and changes nothing that the campaign remembers.
 
+use super::Bounds;
 use crate::model::{Case, Finding, Limits};
 use crate::store::{Evidence, TargetFolder};
 use crate::sys::Stop;
-use crate::target::{self, Ending, Launch, Sandbox, Target};
-use crate::triage::{Diagnoser, Examiner};
+use crate::target::{self, Launch, Sandbox, Target};
+use crate::triage::{Diagnoser, Examiner, Minimized, Replayed, minimize};
 use anyhow::Result;
 use std::ffi::OsString;
 use std::path::Path;
 use std::sync::Arc;
-
-/// A finding that does not fail every time gets this many tries.
-const FLAKY_ATTEMPTS: usize = 10;
+use std::time::Duration;
 
 pub struct Replay {
     target: Target,
@@ -27,16 +26,11 @@ pub struct Subject {
     pub finding: Option<Finding>,
 }
 
-pub struct Verdict {
-    /// The finding that was replayed, if it showed again.
-    pub same: Option<Evidence>,
-    pub others: Vec<Evidence>,
-    pub ending: Ending,
-}
-
 impl Replay {
-    pub fn of_saved(folder: &TargetFolder, sandbox: Sandbox, stop: &Stop) -> Result<Self> {
-        Self::start(Launch::new(folder.spec()?, &folder.builds(), sandbox), None, stop)
+    pub fn of_saved(folder: &TargetFolder, bounds: Bounds, sandbox: Sandbox, stop: &Stop) -> Result<Self> {
+        let mut spec = folder.spec()?;
+        spec.limits = bounds.over(spec.limits);
+        Self::start(Launch::new(spec, &folder.builds(), sandbox), None, stop)
     }
 
     pub fn of_command(
@@ -56,20 +50,19 @@ impl Replay {
         Ok(Self { target: Target::start(Arc::new(launch), stop)?, examiner, _builds: builds })
     }
 
-    pub fn run(&mut self, subject: &Subject) -> Result<Verdict> {
-        let mut attempts =
-            if subject.finding.as_ref().is_some_and(|finding| !finding.reproducible) { FLAKY_ATTEMPTS } else { 1 };
-        loop {
-            let examination = self.examiner.examine(&mut self.target, &subject.case)?;
-            let ending = examination.ending;
-            let (same, others) = match &subject.finding {
-                Some(finding) => examination.split(finding),
-                None => (None, examination.bugs),
-            };
-            attempts -= 1;
-            if same.is_some() || attempts == 0 {
-                return Ok(Verdict { same, others, ending });
-            }
-        }
+    pub fn run(&mut self, subject: &Subject) -> Result<Replayed> {
+        self.examiner.replay(&mut self.target, &subject.case, subject.finding.as_ref())
+    }
+
+    pub fn minimize(&mut self, bug: &Evidence, time: Duration) -> Result<Minimized> {
+        minimize(&mut self.target, &mut self.examiner, bug, time)
+    }
+
+    /// Returns when the user leaves gdb.
+    pub fn debug(&mut self, subject: &Subject) -> Result<()> {
+        let Replayed { same, others, .. } = self.run(subject)?;
+        let shown = same.iter().chain(&others).map(|bug| &bug.diagnosis);
+        let diagnosis = shown.chain(subject.finding.iter().map(|finding| &finding.diagnosis)).next();
+        super::debug::debug(&self.target.launch, &subject.case, diagnosis)
     }
 }

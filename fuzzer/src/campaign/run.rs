@@ -1,8 +1,9 @@
 //! One `squall run`, from its workers' start to their end.
 
+use super::requests::carry_out;
 use super::setup::{Prepared, Request};
 use crate::engine::{self, Assignment, Budget, Exchange};
-use crate::model::{Finding, Kind, Progress, name_of};
+use crate::model::{Finding, Progress, name_of};
 use crate::store::{Campaign, Corpus, TargetFolder};
 use crate::sys::{Stop, Stopped, process};
 use crate::target::{Launch, Sandbox};
@@ -15,10 +16,13 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 const TICK: Duration = Duration::from_millis(20);
-/// After `--time`, a failure that is being examined gets this long.
+/// Once it is time to stop, examining and minimising get this long.
 const GRACE: Duration = Duration::from_secs(3);
 const SYNC_INTERVAL: Duration = Duration::from_secs(2);
 const MAX_NOTES: usize = 50;
+
+/// Whether a finding that has been seen in this run ends it, given whether it is new.
+type Counts = dyn Fn(&Finding, bool) -> bool;
 
 pub struct Plan {
     pub request: Request,
@@ -26,8 +30,7 @@ pub struct Plan {
     pub workers: usize,
     pub time: Option<Duration>,
     pub runs: Option<u64>,
-    /// Stop at the first finding for which this holds.
-    pub until_finding: Option<Box<dyn Fn(Kind) -> bool>>,
+    pub until_finding: Option<Box<Counts>>,
     pub rng_seed: u64,
 }
 
@@ -90,8 +93,7 @@ fn fuzz(prepared: Vec<Prepared>, plan: &Plan, stop: &Stop, tell: &mut dyn FnMut(
     for (index, Prepared { folder, launch, is_rebuilt, seeds, dictionary, words }) in prepared.into_iter().enumerate() {
         let ((to_desk, news), (to_store, inputs)) = (mpsc::channel(), mpsc::channel());
         let workers = ((plan.workers + count - 1 - index) / count).max(1);
-        let diagnoser = Arc::new(Diagnoser::new(launch.build.clone()));
-        let desk = Arc::new(Desk { diagnoser, findings: Mutex::new(folder.findings()?), news: to_desk });
+        let desk = Arc::new(Desk::new(Diagnoser::new(launch.build.clone()), folder.findings()?, to_desk));
         channels.push((news, inputs, folder.progress()?));
         let exchange = Exchange::new(seeds, workers, to_store);
         let (started, starting, corpus_size) = Default::default();
@@ -133,14 +135,16 @@ fn fuzz(prepared: Vec<Prepared>, plan: &Plan, stop: &Stop, tell: &mut dyn FnMut(
         }
 
         let watched = stopping_on_error(stop, || {
+            let mut stopping = None;
             while !workers.iter().all(|worker| worker.is_finished()) {
                 thread::sleep(TICK);
                 watchers.iter_mut().try_for_each(|watcher| watcher.update(plan, stop, false, tell))?;
                 let elapsed = targets.iter().filter_map(|target| target.started.get()).map(Instant::elapsed).max();
-                match elapsed.zip(plan.time) {
-                    Some((elapsed, time)) if elapsed >= time + GRACE => stop.now(),
-                    Some((elapsed, time)) if elapsed >= time => stop.soon(),
-                    _ => {}
+                if elapsed.zip(plan.time).is_some_and(|(elapsed, time)| elapsed >= time) {
+                    stop.soon();
+                }
+                if stop.is_requested() && stopping.get_or_insert_with(Instant::now).elapsed() >= GRACE {
+                    stop.now();
                 }
             }
             Ok(())
@@ -238,11 +242,17 @@ impl Watcher<'_> {
         let best = tallies.iter().max_by_key(|tally| (tally.edges, tally.total_edges)).cloned().unwrap_or_default();
         // While a resumed corpus is being replayed, the count of edges is still catching up.
         let known_edges = if self.fuzzing.is_rebuilt { 0 } else { self.before.edges };
+        let last_edge_seconds = match best.edges > self.now.edges.max(known_edges) {
+            true => self.before.elapsed_seconds + seconds,
+            false => self.now.last_edge_seconds.max(self.before.last_edge_seconds),
+        };
         self.now = Progress {
             mode,
             mode_reason,
             executions: self.before.executions + executions,
             elapsed_seconds: self.before.elapsed_seconds + seconds,
+            last_edge_seconds,
+            worker_executions: tallies.iter().map(|tally| tally.executions).collect(),
             corpus: self.fuzzing.corpus_size.load(Relaxed),
             edges: best.edges.max(known_edges),
             total_edges: best.total_edges,
@@ -269,13 +279,20 @@ impl Watcher<'_> {
                 News::Finding(finding) => tell(&name, Event::Finding(&finding)),
             }
         }
+        let Fuzzing { folder, desk, exchange, .. } = self.fuzzing;
+        let mut findings = desk.findings();
+        carry_out(folder, &mut findings, |name| {
+            let path = folder.corpus_folder().join(std::path::Path::new(name).file_name().unwrap_or_default());
+            std::fs::read(path).into_iter().for_each(|input| exchange.offer(input.into()));
+        })?;
         if let Some(counts) = &plan.until_finding
-            && self.fuzzing.desk.findings().seen_since_loading().any(|finding| counts(finding.diagnosis.kind))
+            && findings.seen_since_loading().any(|finding| counts(finding, findings.is_new(&finding.id)))
         {
-            stop.now();
+            stop.soon();
         }
+        drop(findings);
         // The longer the campaign, the rarer its records.
-        if is_first || is_last || self.logged.elapsed().as_secs_f64() > (seconds / 100.0).clamp(0.5, 10.0) {
+        if is_first || is_last || self.logged.elapsed().as_secs_f64() > (seconds / 100.0).clamp(0.5, 5.0) {
             self.fuzzing.desk.findings().flush()?;
             self.fuzzing.folder.progress_log().append(std::slice::from_ref(&self.now), is_last)?;
             self.logged = Instant::now();

@@ -1,8 +1,9 @@
 //! Works out which targets a run is for, and with what options.
 
+use super::inputs::{self, Want};
 use super::seeds;
 use crate::engine::{self, Seed};
-use crate::model::{Limits, Mode, TargetSpec, Variant};
+use crate::model::{Limits, Make, Mode, TargetSpec, Variant};
 use crate::store::{Campaign, TargetFolder};
 use crate::target::{self, Build, Launch, Sandbox};
 use anyhow::{Context, Result, bail};
@@ -22,10 +23,28 @@ pub struct Request {
     pub targets: Requested,
     pub seeds: Vec<PathBuf>,
     pub dictionaries: Vec<PathBuf>,
+    pub bounds: Bounds,
+    pub mode: Option<Mode>,
+    /// One that Squall did not build will do.
+    pub takes_any_program: bool,
+}
+
+/// The limits that the user has given.
+#[derive(Clone, Copy, Default)]
+pub struct Bounds {
     pub timeout_ms: Option<u64>,
     pub memory: Option<u64>,
     pub max_len: Option<usize>,
-    pub mode: Option<Mode>,
+}
+
+impl Bounds {
+    pub fn over(self, old: Limits) -> Limits {
+        Limits {
+            timeout_ms: self.timeout_ms.unwrap_or(old.timeout_ms),
+            memory: self.memory.unwrap_or(old.memory),
+            max_len: self.max_len.unwrap_or(old.max_len),
+        }
+    }
 }
 
 /// A target that is ready to start. Its folder learns of it only once it has.
@@ -39,12 +58,14 @@ pub(super) struct Prepared {
 }
 
 impl Request {
-    fn limits(&self, remembered: Option<&TargetSpec>) -> Limits {
-        let old = remembered.map(|spec| spec.limits).unwrap_or_default();
-        Limits {
-            timeout_ms: self.timeout_ms.unwrap_or(old.timeout_ms),
-            memory: self.memory.unwrap_or(old.memory),
-            max_len: self.max_len.unwrap_or(old.max_len),
+    pub fn of(targets: Requested) -> Self {
+        Self {
+            targets,
+            seeds: Vec::new(),
+            dictionaries: Vec::new(),
+            bounds: Bounds::default(),
+            mode: None,
+            takes_any_program: false,
         }
     }
 
@@ -54,15 +75,23 @@ impl Request {
         sandbox: Sandbox,
         notes: &mut Vec<String>,
     ) -> Result<Vec<Prepared>> {
-        let seed_files = seeds::list(&self.seeds, notes)?;
+        let seed_files = inputs::list(&self.seeds, Want::Corpus, notes)?;
         let tokens = seeds::read_dictionaries(&self.dictionaries, notes)?;
         let folders = match &self.targets {
             Requested::Command(program, _) => vec![folder_for(campaign, program)?],
-            Requested::Names(names) => named(campaign, names)?,
+            Requested::Names(names) => {
+                let mut folders = named(campaign, names)?;
+                // Those that only `triage` can run are passed over, unless they are all that was asked for.
+                let is_own = |folder: &TargetFolder| folder.spec().map_or(true, |spec| spec.make == Make::Squall);
+                if names.is_empty() && folders.iter().any(is_own) {
+                    folders.retain(is_own);
+                }
+                folders
+            }
         };
         let prepare = |folder: TargetFolder| {
             let old = folder.exists().then(|| folder.spec()).transpose()?;
-            let limits = self.limits(old.as_ref());
+            let limits = self.bounds.over(old.as_ref().map(|spec| spec.limits).unwrap_or_default());
             let spec = match (&self.targets, &old) {
                 // The same command resumes even if the build folder has gone.
                 (Requested::Command(program, _), Some(old))
@@ -79,6 +108,18 @@ impl Request {
                 }
                 (Requested::Names(_), _) => TargetSpec { limits, ..folder.spec()? },
             };
+            if spec.make != Make::Squall && !self.takes_any_program {
+                bail!(
+                    "{} was not built by Squall. Rebuild it with CC=\"squall cc\", or under `squall build -- COMMAND`",
+                    spec.origin.display()
+                );
+            }
+            if spec.make != Make::Squall && old.as_ref().is_some_and(|old| old.make == Make::Squall) {
+                bail!(
+                    "the campaign has Squall's own build of {}, which this one would replace. Name another folder with -C",
+                    folder.name()
+                );
+            }
             // Its findings would otherwise seem to have been fixed.
             let build = |spec| Build::at(&folder.builds(), spec);
             if let Some(library) = old.as_ref().and_then(|old| build(&spec).lost_library(&build(old))) {
@@ -88,7 +129,10 @@ impl Request {
                     library.display()
                 );
             }
-            let is_rebuilt = old.is_some_and(|old| old.build != spec.build);
+            // A finding with no CWE was grouped by older rules, and gets its present key from being replayed.
+            let has_old_keys =
+                folder.findings()?.all().any(|finding| finding.is_live() && finding.diagnosis.cwe.is_none());
+            let is_rebuilt = has_old_keys || old.is_some_and(|old| old.build != spec.build);
             let launch = Launch { mode: self.mode, ..Launch::new(spec, &folder.builds(), sandbox) };
             Ok(Prepared {
                 seeds: seeds::queue(&folder.corpus_folder(), &seed_files, limits.max_len, notes)?,

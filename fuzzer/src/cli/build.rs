@@ -1,6 +1,7 @@
 //! `squall build`
 
-use super::{Exit, text};
+use super::Exit;
+use crate::report::text;
 use crate::toolchain::{self, Built};
 use anyhow::Result;
 use std::ffi::OsString;

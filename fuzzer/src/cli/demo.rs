@@ -1,8 +1,9 @@
 //! `squall demo`
 
+use super::Exit;
 use super::run::Session;
-use super::{Exit, text};
-use crate::campaign::{Request, Requested};
+use crate::campaign::{Bounds, Request, Requested};
+use crate::report::text;
 use crate::toolchain::{self, Language};
 use anyhow::Result;
 use std::fs;
@@ -37,14 +38,7 @@ impl Demo {
         if self.session.runs.is_none() {
             self.session.time.get_or_insert(DEFAULT_TIME);
         }
-        self.session.fuzz(Request {
-            targets: Requested::Command(program, Vec::new()),
-            seeds: vec![seed],
-            dictionaries: Vec::new(),
-            timeout_ms: Some(250),
-            memory: Some(256 << 20),
-            max_len: None,
-            mode: None,
-        })
+        let bounds = Bounds { timeout_ms: Some(250), memory: Some(256 << 20), max_len: None };
+        self.session.fuzz(Request { seeds: vec![seed], bounds, ..Request::of(Requested::Command(program, Vec::new())) })
     }
 }

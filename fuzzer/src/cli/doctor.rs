@@ -1,6 +1,7 @@
 //! `squall doctor`
 
-use super::{Exit, text};
+use super::Exit;
+use crate::report::text;
 use crate::sys::process;
 use crate::target::Sandbox;
 use crate::toolchain::Clang;

@@ -4,16 +4,22 @@ mod build;
 mod corpus;
 mod demo;
 mod doctor;
+mod export;
 mod findings;
+mod mark;
+mod minimize;
 mod options;
 mod progress;
 mod replay;
 mod run;
 mod show;
 mod status;
-mod text;
+mod subjects;
+mod triage;
+mod watch;
 
-use crate::target::sandbox;
+use crate::report::text;
+use crate::target::{debuggee, foreign, sandbox};
 use crate::toolchain::{self, CompilerFailed, Language};
 use anyhow::Result;
 use clap::{Parser, Subcommand};
@@ -58,6 +64,10 @@ enum Command {
     Build(build::Build),
     /// Fuzz a target, or resume a campaign
     Run(run::Run),
+    /// Sort files from any fuzzer into findings, with any build of the target
+    Triage(triage::Triage),
+    /// Open the dashboard on a campaign, running or not
+    Watch(watch::Watch),
     /// Show how far a campaign has come
     Status(status::Status),
     /// List the bugs that a campaign has found
@@ -66,7 +76,13 @@ enum Command {
     Show(show::Show),
     /// Run findings or files again, and say which fail
     Replay(replay::Replay),
-    /// Work on a campaign's corpus
+    /// Make a failing input as short and plain as it can be, with the same bug
+    Minimize(minimize::Minimize),
+    /// Mark a finding as known, or as open again
+    Mark(mark::Mark),
+    /// Write a finding up for its maintainers, with a script that reproduces it
+    Export(export::Export),
+    /// Minimise, import, export or audit a corpus
     #[command(subcommand)]
     Corpus(corpus::Corpus),
     /// Check the compiler, the sanitizers and the kernel, and say how to fix what is missing
@@ -82,6 +98,8 @@ pub fn main(words: Vec<OsString>) -> ExitCode {
         [_, command, rest @ ..] if command == "cc" => return compile(Language::C, rest.into()),
         [_, command, rest @ ..] if command == "c++" => return compile(Language::Cxx, rest.into()),
         [_, command, plan] if command == sandbox::KEEPER_COMMAND => return sandbox::keep(plan),
+        [_, command, job] if command == foreign::COMMAND => return failed(foreign::serve(job)),
+        [_, command, file, ..] if command == debuggee::COMMAND => return failed(debuggee::become_target(file)),
         _ => {}
     }
     let result = match Arguments::parse_from(words).command {
@@ -92,11 +110,20 @@ pub fn main(words: Vec<OsString>) -> ExitCode {
         Command::Findings(command) => command.run(),
         Command::Show(command) => command.run(),
         Command::Replay(command) => command.run(),
+        Command::Triage(command) => command.run(),
+        Command::Watch(command) => command.run(),
+        Command::Minimize(command) => command.run(),
+        Command::Mark(command) => command.run(),
+        Command::Export(command) => command.run(),
         Command::Corpus(command) => command.run(),
         Command::Doctor => doctor::run(),
         Command::Cc | Command::Cxx => Err(anyhow::anyhow!("`cc` and `c++` have to be the first word")),
     };
     ExitCode::from(report(result, Exit::Error) as u8)
+}
+
+fn failed(Err(error): Result<std::convert::Infallible>) -> ExitCode {
+    ExitCode::from(report(Err(error), Exit::Error) as u8)
 }
 
 /// Ends as a compiler does: with clang's status, or 1.

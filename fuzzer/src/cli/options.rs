@@ -1,7 +1,8 @@
 //! Options that several commands share, and the values that they take.
 
 use crate::abi::MAX_INPUT;
-use crate::model::Kind;
+use crate::campaign::Bounds;
+use crate::model::{Kind, State};
 use crate::store::Campaign;
 use crate::target::Sandbox;
 use anyhow::Result;
@@ -29,7 +30,7 @@ impl Existing {
         if self.campaign.as_os_str() == DEFAULT_CAMPAIGN {
             String::new()
         } else {
-            format!(" -C {}", super::text::quoted(&self.campaign))
+            format!(" -C {}", crate::report::text::quoted(&self.campaign))
         }
     }
 }
@@ -50,20 +51,64 @@ impl Confinement {
     }
 }
 
+/// For a command that starts a campaign.
+#[derive(Args)]
+pub struct Destination {
+    /// The campaign folder
+    #[arg(short = 'C', long, visible_short_alias = 'o', value_name = "DIR", default_value = DEFAULT_CAMPAIGN)]
+    pub campaign: PathBuf,
+    /// How many workers [default: one for each usable core]
+    #[arg(short = 'j', long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
+    jobs: Option<u16>,
+}
+
+impl Destination {
+    pub fn workers(&self) -> usize {
+        self.jobs.map_or_else(crate::sys::process::usable_cores, usize::from)
+    }
+}
+
+#[derive(Args)]
+pub struct Limits {
+    /// The time that one input may take [default: 1s]
+    #[arg(long, value_name = "T", value_parser = duration)]
+    timeout: Option<Duration>,
+    /// The resident memory that the target may use [default: 2G]
+    #[arg(long, value_name = "SIZE", value_parser = memory)]
+    memory: Option<u64>,
+}
+
+impl Limits {
+    pub fn bounds(&self) -> Bounds {
+        Bounds {
+            timeout_ms: self.timeout.map(|timeout| timeout.as_millis() as u64),
+            memory: self.memory,
+            max_len: None,
+        }
+    }
+}
+
 #[derive(Clone, Copy, ValueEnum)]
 pub enum FailOn {
+    /// One that is new, or back after a fix, and not undefined behaviour
+    New,
     /// Any open finding but undefined behaviour
     Open,
     /// Any open finding
     Undefined,
+    /// Any finding that is not fixed, known ones too
+    All,
     None,
 }
 
 impl FailOn {
-    pub fn counts(self, kind: Kind) -> bool {
+    pub fn counts(self, kind: Kind, state: State, is_new: bool) -> bool {
+        let is_open = matches!(state, State::Open | State::Regressed);
         match self {
-            Self::Open => kind != Kind::Undefined,
-            Self::Undefined => true,
+            Self::New => is_open && kind != Kind::Undefined && is_new,
+            Self::Open => is_open && kind != Kind::Undefined,
+            Self::Undefined => is_open,
+            Self::All => state != State::Fixed,
             Self::None => false,
         }
     }
@@ -84,7 +129,7 @@ fn size(text: &str) -> Result<u64, String> {
     size.map(|size| size.0).map_err(|_| "expected a size, such as 4096, 64K, 512M or 2G".into())
 }
 
-pub fn memory(text: &str) -> Result<u64, String> {
+fn memory(text: &str) -> Result<u64, String> {
     let size = size(text)?;
     if size < 8 << 20 { Err("the least is 8M, and a bare number is bytes".into()) } else { Ok(size) }
 }

@@ -1,37 +1,53 @@
-//! The progress line. On a terminal it is redrawn in place; elsewhere it is printed ever more rarely.
+//! Shows a run as it goes: in the dashboard, or as plain lines that come ever more rarely.
 
-use super::text::{self, count, number};
 use crate::campaign::Event;
+use crate::dashboard::{self, Feed, Role};
 use crate::model::{Finding, Progress, State, name_of};
-use crate::sys::printable;
-use std::collections::BTreeMap;
-use std::io::{IsTerminal, Write, stderr};
-
-const REDRAW_SECONDS: f64 = 0.2;
-const CLEAR_LINE: &str = "\r\x1b[K";
+use crate::report::text::{self, count, number};
+use crate::sys::Stop;
+use anyhow::Result;
+use std::collections::{BTreeMap, BTreeSet};
+use std::thread::JoinHandle;
+use std::time::Instant;
 
 pub struct Display {
     rng_seed: u64,
-    is_terminal: bool,
-    start: std::time::Instant,
+    stop: Stop,
+    start: Instant,
     /// For each target, when its line is next due, in seconds from the start.
     due: BTreeMap<String, f64>,
+    new: BTreeSet<String>,
+    /// The dashboard opens once a target has started, so that a failure to start is told plainly.
+    feed: Option<Feed>,
+    dashboard: Option<(JoinHandle<Result<()>>, Stop)>,
+    /// Lines that wait for the dashboard to close.
+    held: Vec<String>,
 }
 
 impl Display {
-    pub fn new(rng_seed: u64) -> Self {
-        let is_terminal = stderr().is_terminal() && std::env::var_os("TERM").is_none_or(|term| term != "dumb");
-        Self { rng_seed, is_terminal, start: std::time::Instant::now(), due: BTreeMap::new() }
+    pub fn new(rng_seed: u64, feed: Option<Feed>, stop: Stop) -> Self {
+        Self {
+            rng_seed,
+            stop,
+            start: Instant::now(),
+            due: BTreeMap::new(),
+            new: BTreeSet::new(),
+            feed,
+            dashboard: None,
+            held: Vec::new(),
+        }
     }
 
     pub fn show(&mut self, target: &str, event: Event) {
+        // If the dashboard fails, the campaign goes on without it.
+        if self.dashboard.as_ref().is_some_and(|(thread, _)| thread.is_finished()) {
+            self.close_dashboard();
+        }
         let seconds = self.start.elapsed().as_secs_f64();
-        let about = |finding: &Finding| {
-            format!("{} {}: {}", name_of(finding.diagnosis.kind), finding.id, finding.diagnosis.title)
-        };
         let text = match event {
             Event::Started(progress) => {
-                self.due.insert(target.into(), seconds + if self.is_terminal { 0.0 } else { 1.0 });
+                self.due.insert(target.into(), seconds + 1.0);
+                self.open_dashboard();
                 format!(
                     "Fuzzing {target} in {} mode: {}, {}, sandbox: {}, --rng-seed {}",
                     name_of(progress.mode),
@@ -41,12 +57,9 @@ impl Display {
                     self.rng_seed
                 )
             }
-            Event::Progress(_) if self.due.get(target).is_some_and(|&due| seconds < due) => return,
-            // Several targets cannot share one line.
-            Event::Progress(progress) if self.is_terminal && self.due.len() == 1 => {
-                self.due.insert(target.into(), seconds + REDRAW_SECONDS);
-                // Wrapping is turned off while it is written, so a narrow terminal cuts it short.
-                let _ = write!(stderr(), "{CLEAR_LINE}\x1b[?7l{}\x1b[?7h", printable(&line(progress)));
+            Event::Progress(_)
+                if self.dashboard.is_some() || self.due.get(target).is_some_and(|&due| seconds < due) =>
+            {
                 return;
             }
             Event::Progress(progress) | Event::Ended(progress) => {
@@ -54,24 +67,53 @@ impl Display {
                 format!("{target}: {}", line(progress))
             }
             Event::Note(note) => format!("Note: {note}"),
-            Event::Finding(finding) if finding.state == State::Regressed => {
-                format!("[{seconds:.1}s] Regressed: {}", about(finding))
+            Event::Finding(finding) => {
+                self.new.insert(finding.id.clone());
+                format!("[{seconds:.1}s] {}", news(finding))
             }
-            Event::Finding(finding) => format!("[{seconds:.1}s] New {}", about(finding)),
-            Event::Fixed(finding) => format!("[{seconds:.1}s] Fixed: {}", about(finding)),
+            Event::Fixed(finding) => format!("[{seconds:.1}s] {}", fix(finding)),
         };
-        self.finish();
-        text::say(&text);
+        if self.dashboard.is_some() { self.held.push(text) } else { text::say(&text) }
     }
 
-    pub fn finish(&self) {
-        if self.is_terminal {
-            let _ = write!(stderr(), "{CLEAR_LINE}");
+    fn open_dashboard(&mut self) {
+        let Some(feed) = self.feed.take() else { return };
+        let (close, stop) = (Stop::default(), self.stop.clone());
+        let closing = close.clone();
+        let thread =
+            std::thread::spawn(move || dashboard::show(feed, Role::Running, &closing).inspect(|()| stop.now()));
+        self.dashboard = Some((thread, close));
+    }
+
+    fn close_dashboard(&mut self) {
+        let Some((thread, close)) = self.dashboard.take() else { return };
+        close.now();
+        if let Ok(Err(error)) = thread.join() {
+            self.held.push(format!("Note: the dashboard failed: {error:#}"));
         }
+        self.held.drain(..).for_each(|line| text::say(&line));
+    }
+
+    /// Returns the ids of the findings that were new, or back after a fix.
+    pub fn finish(mut self) -> BTreeSet<String> {
+        self.close_dashboard();
+        self.new
     }
 }
 
-fn line(progress: &Progress) -> String {
+pub fn about(finding: &Finding) -> String {
+    format!("{} {}: {}", name_of(finding.diagnosis.kind), finding.id, finding.diagnosis.title)
+}
+
+pub fn news(finding: &Finding) -> String {
+    format!("{} {}", if finding.state == State::Regressed { "Regressed:" } else { "New" }, about(finding))
+}
+
+pub fn fix(finding: &Finding) -> String {
+    format!("Fixed: {}", about(finding))
+}
+
+pub fn line(progress: &Progress) -> String {
     let stability = if progress.stability < 0.995 {
         format!(", stability {:.0}%", progress.stability * 100.0)
     } else {

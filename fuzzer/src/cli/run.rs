@@ -1,9 +1,12 @@
 //! `squall run`
 
-use super::options::{self, Confinement, DEFAULT_CAMPAIGN, Existing, FailOn};
+use super::options::{self, Confinement, Destination, Existing, FailOn, Limits};
 use super::progress::Display;
-use super::{Exit, findings, text};
-use crate::campaign::{self, Plan, Request, Requested};
+use super::{Exit, findings};
+use crate::campaign::{self, Bounds, Plan, Request, Requested, listing};
+use crate::dashboard;
+use crate::model::Finding;
+use crate::report::text;
 use crate::store::Campaign;
 use crate::sys::{Stop, process};
 use anyhow::{Result, bail};
@@ -28,12 +31,8 @@ pub struct Run {
     /// An AFL or libFuzzer dictionary. May be repeated
     #[arg(long = "dict", short = 'x', value_name = "FILE")]
     pub dictionaries: Vec<PathBuf>,
-    /// The time that one input may take [default: 1s]
-    #[arg(long, value_name = "T", value_parser = options::duration)]
-    pub timeout: Option<Duration>,
-    /// The resident memory that the target may use [default: 2G]
-    #[arg(long, value_name = "SIZE", value_parser = options::memory)]
-    pub memory: Option<u64>,
+    #[command(flatten)]
+    pub limits: Limits,
     /// The longest input, at most 64M [default: 1M]
     #[arg(long, value_name = "SIZE", value_parser = options::max_len)]
     pub max_len: Option<usize>,
@@ -53,12 +52,8 @@ pub struct Run {
 /// What `run` and `demo` have in common.
 #[derive(clap::Args)]
 pub struct Session {
-    /// The campaign folder
-    #[arg(short = 'C', long, visible_short_alias = 'o', value_name = "DIR", default_value = DEFAULT_CAMPAIGN)]
-    pub campaign: PathBuf,
-    /// How many workers [default: one for each usable core]
-    #[arg(short = 'j', long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
-    pub jobs: Option<u16>,
+    #[command(flatten)]
+    pub destination: Destination,
     /// Stop after this long, such as 30s or 8h
     #[arg(long, value_name = "T", value_parser = options::duration)]
     pub time: Option<Duration>,
@@ -74,6 +69,9 @@ pub struct Session {
     /// Which findings make the exit status 1
     #[arg(long, value_name = "WHICH", default_value = "open")]
     pub fail_on: FailOn,
+    /// Print plain lines on a terminal too
+    #[arg(long)]
+    pub no_dashboard: bool,
     #[command(flatten)]
     pub confinement: Confinement,
 }
@@ -83,24 +81,22 @@ impl Run {
         let session = self.session;
         let targets = match self.command.split_first() {
             Some((program, arguments)) => Requested::Command(program.into(), arguments.into()),
-            None if Campaign::is_in(&session.campaign) => Requested::Names(self.names),
+            None if Campaign::is_in(&session.destination.campaign) => Requested::Names(self.names),
             None => match self.names.first().filter(|name| Path::new(name).exists()) {
                 Some(name) => bail!("a target goes after `--`: squall run -- {}", text::quoted(name)),
                 None => bail!(
                     "{} holds no campaign to resume. Name a target: squall run -- TARGET [ARGS]",
-                    session.campaign.display()
+                    session.destination.campaign.display()
                 ),
             },
         };
-        let timeout_ms = self.timeout.map(|timeout| timeout.as_millis() as u64);
+        let bounds = Bounds { max_len: self.max_len, ..self.limits.bounds() };
         session.fuzz(Request {
-            targets,
             seeds: self.seeds,
             dictionaries: self.dictionaries,
-            timeout_ms,
-            memory: self.memory,
-            max_len: self.max_len,
+            bounds,
             mode: self.mode,
+            ..Request::of(targets)
         })
     }
 }
@@ -113,37 +109,29 @@ impl Session {
         let plan = Plan {
             request,
             sandbox: self.confinement.choose()?,
-            workers: self.jobs.map_or_else(process::usable_cores, usize::from),
+            workers: self.destination.workers(),
             time: self.time,
             runs: self.runs,
-            until_finding: self.until_finding.then(|| Box::new(move |kind| stops_for.counts(kind)) as _),
+            until_finding: self.until_finding.then(|| {
+                Box::new(move |finding: &Finding, is_new| {
+                    stops_for.counts(finding.diagnosis.kind, finding.state, is_new)
+                }) as _
+            }),
             rng_seed: self.rng_seed.unwrap_or_else(|| rand::random::<u32>().into()),
         };
-        let folder_existed = self.campaign.exists();
-        let campaign = Campaign::take(&self.campaign)?;
-        let mut display = Display::new(plan.rng_seed);
+        let existing = Existing { campaign: self.destination.campaign };
+        let (folder_existed, campaign) = (existing.campaign.exists(), Campaign::take(&existing.campaign)?);
+        let feed = (!self.no_dashboard && dashboard::has_terminal()).then(|| existing.open()).transpose()?;
+        let feed = feed.map(|campaign| dashboard::Feed::new(campaign, existing.as_option()));
+        let mut display = Display::new(plan.rng_seed, feed, stop.clone());
         let result = campaign::run(&campaign, &plan, &stop, &mut |target, event| display.show(target, event));
-        display.finish();
+        let new = display.finish();
         campaign.remove_if_empty(folder_existed);
 
-        let mut listed = findings::list(&result?)?;
-        listed.retain(|listed| listed.finding.is_open());
+        let mut listed = listing::list(&result?)?;
+        listed.retain(|listed| listed.finding.is_live());
         // The exit status must not depend on whether anyone read this.
-        let _ = match listed.first() {
-            None => text::print("No findings."),
-            Some(first) => {
-                let option = Existing { campaign: self.campaign }.as_option();
-                text::print(&format!(
-                    "{}\n\nSee one with: squall show{option} {}",
-                    findings::table(&listed),
-                    first.finding.id
-                ))
-            }
-        };
-        Ok(if listed.iter().any(|listed| fail_on.counts(listed.finding.diagnosis.kind)) {
-            Exit::Findings
-        } else {
-            Exit::Clean
-        })
+        let _ = text::print(&findings::summary(&listed, &existing));
+        Ok(findings::exit(&listed, &new, fail_on))
     }
 }

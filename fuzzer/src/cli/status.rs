@@ -2,8 +2,9 @@
 
 use super::Exit;
 use super::options::Existing;
-use super::text::{self, count, number};
-use crate::model::{Progress, name_of};
+use crate::campaign::health;
+use crate::model::{Progress, State, name_of};
+use crate::report::text::{self, count, number};
 use anyhow::Result;
 use serde::Serialize;
 
@@ -31,6 +32,8 @@ struct TargetStatus {
     name: String,
     findings: usize,
     open_findings: usize,
+    known_findings: usize,
+    warnings: Vec<String>,
     #[serde(flatten)]
     progress: Progress,
 }
@@ -40,11 +43,14 @@ impl Status {
         let mut targets = Vec::new();
         for folder in self.campaign.open()?.targets()? {
             let findings = folder.findings()?;
+            let progress = Progress { corpus: folder.corpus_size()?, ..folder.progress()? };
             targets.push(TargetStatus {
                 name: folder.name(),
                 findings: findings.all().count(),
                 open_findings: findings.all().filter(|finding| finding.is_open()).count(),
-                progress: Progress { corpus: folder.corpus_size()?, ..folder.progress()? },
+                known_findings: findings.all().filter(|finding| finding.state == State::Known).count(),
+                warnings: health::warnings(&progress),
+                progress,
             });
         }
         if self.json {
@@ -90,9 +96,17 @@ fn describe(target: &TargetStatus) -> String {
             ),
         ),
         ("corpus", count(progress.corpus, "input")),
-        ("findings", format!("{} open, {} fixed", target.open_findings, target.findings - target.open_findings)),
+        (
+            "findings",
+            format!(
+                "{} open, {} known, {} fixed",
+                target.open_findings,
+                target.known_findings,
+                target.findings - target.open_findings - target.known_findings
+            ),
+        ),
     ];
-    let notes = progress.notes.iter().map(|note| ("note", note.clone()));
+    let notes = target.warnings.iter().map(|note| ("note", note.clone()));
     let rows: Vec<_> = rows.into_iter().chain(notes).map(|(name, value)| vec![format!("  {name}"), value]).collect();
     format!("{}\n{}", target.name, text::table(&rows))
 }

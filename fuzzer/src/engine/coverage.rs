@@ -8,7 +8,7 @@ const CLASS_TOPS: [u8; 9] = [0, 1, 2, 3, 7, 15, 31, 127, 255];
 /// An edge that fails to repeat this often is no longer listened to.
 const MAX_STRIKES: u8 = 4;
 
-fn class(count: u8) -> usize {
+pub fn class(count: u8) -> usize {
     const CLASSES: [u8; 256] = {
         let (mut classes, mut count) = ([0; 256], 1);
         while count < 256 {

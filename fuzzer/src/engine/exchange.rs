@@ -60,6 +60,8 @@ pub struct Exchange {
     pub(super) verdicts: Mutex<(usize, usize)>,
     /// Each corpus entry, with the worker that found it.
     found: Mutex<Vec<(usize, Arc<[u8]>)>>,
+    /// Inputs that the user has added while it runs.
+    offers: Mutex<Vec<Arc<[u8]>>>,
     to_store: Sender<Arc<[u8]>>,
     tallies: Vec<Mutex<Tally>>,
 }
@@ -72,6 +74,7 @@ impl Exchange {
             next_seed: AtomicUsize::new(0),
             verdicts: Mutex::default(),
             found: Mutex::default(),
+            offers: Mutex::default(),
             to_store,
             tallies,
         }
@@ -79,6 +82,16 @@ impl Exchange {
 
     pub fn tallies(&self) -> Vec<Tally> {
         self.tallies.iter().map(|tally| tally.lock().unwrap().clone()).collect()
+    }
+
+    /// Adds an input to the corpus, and has a worker run it.
+    pub fn offer(&self, input: Arc<[u8]>) {
+        let _ = self.to_store.send(input.clone());
+        self.offers.lock().unwrap().push(input);
+    }
+
+    pub(super) fn take_offer(&self) -> Option<Arc<[u8]>> {
+        self.offers.lock().unwrap().pop()
     }
 
     pub(super) fn report(&self, worker: usize, tally: &Tally) {

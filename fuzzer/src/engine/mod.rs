@@ -25,6 +25,7 @@ mod tokens;
 mod twin;
 mod worker;
 
+pub use coverage::class as count_class;
 pub use exchange::{Budget, Exchange, Seed};
 pub use tokens::words_in;
 pub use worker::{Assignment, work};

@@ -28,6 +28,7 @@ pub struct Pace {
     uses_clock: bool,
     start: Instant,
     retrying: Duration,
+    polishing: Duration,
     /// How long the search had been going when it last found an edge.
     last_edge: Duration,
     waiting: VecDeque<Vec<u8>>,
@@ -40,6 +41,7 @@ impl Pace {
             uses_clock: !must_repeat,
             start: Instant::now(),
             retrying: Duration::ZERO,
+            polishing: Duration::ZERO,
             last_edge: Duration::ZERO,
             waiting: VecDeque::new(),
             places: FxHashSet::default(),
@@ -87,6 +89,15 @@ impl Pace {
         let allowance =
             if is_last_chance || self.searching() > self.last_edge + LULL { LULL_ALLOWANCE } else { Duration::ZERO };
         (self.retrying < self.searching() / NEW_SHARE + allowance).then(|| self.waiting.pop_front())?
+    }
+
+    /// Minimising gets the same share as retries, once the first rush of new edges is over. What is left, it does at the end.
+    pub fn may_polish(&self) -> bool {
+        self.uses_clock && (self.polishing + LULL) * NEW_SHARE < self.start.elapsed()
+    }
+
+    pub fn note_polishing(&mut self, time: Duration) {
+        self.polishing += time;
     }
 
     pub fn note_retry(&mut self, time: Duration) {

@@ -112,13 +112,21 @@ pub fn work(assignment: Assignment, on_start: impl FnOnce() -> Result<()>) -> Re
     worker.run_seeds()?;
     worker.run_twin(true)?;
     while !worker.assignment.stop.is_requested() && !worker.assignment.budget.is_spent() {
+        if let Some(input) = worker.assignment.exchange.take_offer() {
+            worker.batch = Batch::from_iter([&input[..input.len().min(worker.limits().max_len)]]);
+            worker.run_batch(Origin::Corpus)?;
+            continue;
+        }
         worker.import()?;
         worker.fuzz_one_entry()?;
         worker.climb()?;
         worker.retry(false)?;
+        worker.polish()?;
     }
     while !worker.assignment.stop.is_requested() && worker.retry(true)? {}
-    worker.run_twin(true)
+    worker.run_twin(true)?;
+    while worker.sifter.polish(&mut worker.target)? {}
+    Ok(())
 }
 
 impl Worker<'_> {
@@ -132,6 +140,16 @@ impl Worker<'_> {
         (self.tally.edges, self.tally.unstable_edges) = (self.coverage.covered(), self.coverage.unstable());
         self.tally.total_edges = self.target.fast.total_edges();
         self.assignment.exchange.report(self.assignment.index, &self.tally);
+    }
+
+    /// Minimises a finding, if there is time for it.
+    fn polish(&mut self) -> Result<()> {
+        if self.assignment.desk.waiting() > 0 && self.pace.may_polish() {
+            let start = Instant::now();
+            self.sifter.polish(&mut self.target)?;
+            self.pace.note_polishing(start.elapsed());
+        }
+        Ok(())
     }
 
     /// Runs some of what other workers have found. Returns whether there was any.

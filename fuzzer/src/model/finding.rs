@@ -26,6 +26,8 @@ pub enum Severity {
 #[serde(rename_all = "kebab-case")]
 pub enum State {
     Open,
+    /// Marked by the user, so that it does not fail a run.
+    Known,
     Fixed,
     /// Seen again after it was fixed.
     Regressed,
@@ -36,6 +38,47 @@ pub struct Frame {
     pub function: String,
     pub file: Option<String>,
     pub line: Option<u32>,
+}
+
+impl Frame {
+    /// Such as `/src/parse.c:12`.
+    pub fn place(&self) -> Option<String> {
+        let file = self.file.as_ref()?;
+        Some(self.line.map_or(file.clone(), |line| format!("{file}:{line}")))
+    }
+
+    /// The function without its parameters.
+    pub fn name(&self) -> &str {
+        let mut depth = 0;
+        let opens = |&(_, character): &(usize, char)| {
+            depth += i32::from(character == ')') - i32::from(character == '(');
+            character == '(' && depth == 0
+        };
+        let start = self.function.char_indices().rev().find(opens).filter(|(at, _)| *at > 0);
+        start.map_or(&self.function, |(at, _)| &self.function[..at])
+    }
+}
+
+/// The source around a frame's line, as it was compiled.
+#[derive(Clone, PartialEq, Debug, Serialize, Deserialize)]
+pub struct Excerpt {
+    #[serde(flatten)]
+    pub frame: Frame,
+    pub first_line: u32,
+    pub lines: Vec<String>,
+}
+
+impl Excerpt {
+    pub fn own_line(&self) -> Option<&str> {
+        Some(self.lines.get(self.frame.line?.checked_sub(self.first_line)? as usize)?.trim())
+    }
+}
+
+/// How often a case was run in a new process, and how often it showed its bug.
+#[derive(Clone, Copy, PartialEq, Debug, Default, Serialize, Deserialize)]
+pub struct Reproduction {
+    pub tries: u32,
+    pub failures: u32,
 }
 
 /// A stack beside the one that failed, such as where the memory was freed.
@@ -55,6 +98,17 @@ pub struct Diagnosis {
     pub title: String,
     pub message: String,
     pub severity: Severity,
+    /// Why it has that severity.
+    #[serde(default)]
+    pub reason: String,
+    #[serde(default)]
+    pub cwe: Option<u32>,
+    /// Where the mistake is likely to be, if not where it showed: the caller of a helper, or the `free`.
+    #[serde(default)]
+    pub cause: Option<Frame>,
+    /// Around where it showed, and around the cause.
+    #[serde(default)]
+    pub source: Vec<Excerpt>,
     /// The target's own, innermost first.
     pub frames: Vec<Frame>,
     pub stacks: Vec<Stack>,
@@ -63,11 +117,10 @@ pub struct Diagnosis {
 }
 
 impl Diagnosis {
-    /// The file and line in the function that the title names.
-    pub fn place(&self) -> Option<(&str, u32)> {
+    /// The frame that the title names.
+    pub fn frame(&self) -> Option<&Frame> {
         let function = self.title.split_once(" in ")?.1;
-        let frame = self.frames.iter().find(|frame| frame.function.starts_with(function))?;
-        frame.file.as_deref().zip(frame.line)
+        self.frames.iter().find(|frame| frame.name() == function)
     }
 }
 
@@ -81,12 +134,37 @@ pub struct Finding {
     pub last_seen: String,
     /// Whether it showed again each time its case was tried.
     pub reproducible: bool,
+    #[serde(default)]
+    pub reproduction: Reproduction,
+    #[serde(default)]
+    pub minimized: bool,
+    /// The user's own.
+    #[serde(default)]
+    pub note: Option<String>,
     #[serde(flatten)]
     pub diagnosis: Diagnosis,
 }
 
 impl Finding {
-    pub fn is_open(&self) -> bool {
+    /// Whether it still fails, known or not.
+    pub fn is_live(&self) -> bool {
         self.state != State::Fixed
+    }
+
+    pub fn is_open(&self) -> bool {
+        matches!(self.state, State::Open | State::Regressed)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_leave_out_parameters() {
+        let name = |function: &str| Frame { function: function.into(), ..Frame::default() }.name().to_string();
+        assert_eq!(name("parse"), "parse");
+        assert_eq!(name("a::B::run(int (*)(char), int) const"), "a::B::run");
+        assert_eq!(name("(anonymous namespace)::f()"), "(anonymous namespace)::f");
     }
 }

@@ -6,16 +6,16 @@ mod recipe;
 mod spec;
 mod word;
 
-pub use finding::{Diagnosis, Finding, Frame, Kind, Severity, Stack, State};
+pub use finding::{Diagnosis, Excerpt, Finding, Frame, Kind, Reproduction, Severity, Stack, State};
 pub use progress::{Mode, Progress};
 pub use recipe::Recipe;
-pub use spec::{Limits, Placed, Placement, TargetSpec};
+pub use spec::{Limits, Make, Placed, Placement, TargetSpec};
 pub use word::Word;
 
 use serde::{Deserialize, Serialize};
 
 /// Everything that decides a run.
-#[derive(Clone, Default, PartialEq, Debug)]
+#[derive(Clone, Default, PartialEq, Debug, Serialize, Deserialize)]
 pub struct Case {
     pub input: Vec<u8>,
     /// Inputs that the same process has to run first.

@@ -41,6 +41,10 @@ pub struct Progress {
     pub twin_share: f64,
     /// The twin's runs in each second of that time.
     pub twin_speed: f64,
+    /// `elapsed_seconds` when the count of edges last grew.
+    pub last_edge_seconds: f64,
+    /// Each worker's runs.
+    pub worker_executions: Vec<u64>,
     /// What the user should know about the target's behaviour.
     pub notes: Vec<String>,
 }

@@ -19,6 +19,10 @@ impl Recipe {
     /// In a linked file: the recipe of each object and then of the link, as a line of JSON each.
     pub const SECTION: &str = ".squall.recipes";
 
+    pub fn all(section: &[u8]) -> Vec<Self> {
+        section.split(|&byte| byte == b'\n').flat_map(serde_json::from_slice).collect()
+    }
+
     pub fn of_link(section: &[u8]) -> Option<Self> {
         serde_json::from_slice(section.rsplit(|&byte| byte == b'\n').next()?).ok()
     }

@@ -16,6 +16,19 @@ pub struct TargetSpec {
     /// The user's own files and folders in the temporary folders, which the sandbox would otherwise hide.
     pub visible: Vec<Word>,
     pub limits: Limits,
+    #[serde(default)]
+    pub make: Make,
+}
+
+/// How a program was built. Only Squall's own builds have a twin and can be fuzzed.
+#[derive(Clone, Copy, PartialEq, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Make {
+    #[default]
+    Squall,
+    LibFuzzer,
+    Rust,
+    Other,
 }
 
 #[derive(Clone, Copy, PartialEq, Debug, Serialize, Deserialize)]

@@ -2,7 +2,7 @@
 
 use super::log::Log;
 use super::write_durably;
-use crate::model::{Case, Diagnosis, Finding, State, content_name};
+use crate::model::{Case, Diagnosis, Finding, Reproduction, State, content_name};
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet, HashMap};
@@ -13,15 +13,24 @@ use std::time::SystemTime;
 const ID_LEN: usize = 10;
 const MAX_UNCONFIRMED: usize = 8;
 const OUTPUT: &str = "output.txt";
+const LOG: &str = "sanitizer.log";
 
 /// A confirmed failure, with what shows it.
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Evidence {
     pub diagnosis: Diagnosis,
     pub case: Case,
     /// What the target printed.
     pub output: Vec<u8>,
-    pub reproducible: bool,
+    /// The sanitizer's or the runtime's report, with symbols.
+    pub log: String,
+    pub reproduction: Reproduction,
+}
+
+impl Evidence {
+    pub fn is_reproducible(&self) -> bool {
+        self.reproduction.failures == self.reproduction.tries
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -80,6 +89,17 @@ pub struct Findings {
     recounted: BTreeSet<String>,
     /// Findings that have been recorded since the log was read.
     recorded: BTreeSet<String>,
+    /// Those of them that were new, or back after a fix.
+    news: BTreeSet<String>,
+    /// How much of the log has been read.
+    read: u64,
+}
+
+/// From [`Findings::case_files`].
+pub fn read_case(files: &[PathBuf]) -> Result<Case> {
+    let read = |path: &PathBuf| fs::read(path).with_context(|| format!("cannot read {}", path.display()));
+    let mut earlier = files.iter().map(read).collect::<Result<Vec<_>>>()?;
+    Ok(Case { input: earlier.pop().unwrap_or_default(), earlier })
 }
 
 fn now() -> String {
@@ -96,11 +116,19 @@ impl Findings {
             ids_by_key: HashMap::new(),
             recounted: BTreeSet::new(),
             recorded: BTreeSet::new(),
+            news: BTreeSet::new(),
+            read: 0,
         };
-        for record in findings.log.read()? {
-            findings.apply(record);
-        }
+        findings.refresh()?;
         Ok(findings)
+    }
+
+    /// Takes in what another process has logged. Returns whether there was anything.
+    pub fn refresh(&mut self) -> Result<bool> {
+        let records = self.log.read_from(&mut self.read)?;
+        let has_changed = !records.is_empty();
+        records.into_iter().for_each(|record| self.apply(record));
+        Ok(has_changed)
     }
 
     fn apply(&mut self, record: Record) {
@@ -132,6 +160,15 @@ impl Findings {
         self.recorded.iter().filter_map(|id| Some(&self.entries.get(id)?.finding))
     }
 
+    /// Whether it has been seen for the first time, or again after a fix, since the log was read.
+    pub fn is_new(&self, id: &str) -> bool {
+        self.news.contains(id)
+    }
+
+    pub fn get(&self, id: &str) -> Option<&Finding> {
+        Some(&self.entries.get(id)?.finding)
+    }
+
     pub fn with_key(&self, key: &str) -> Option<&Finding> {
         Some(&self.entries.get(self.ids_by_key.get(key)?)?.finding)
     }
@@ -143,9 +180,7 @@ impl Findings {
     }
 
     pub fn case(&self, id: &str) -> Result<Case> {
-        let read = |path: PathBuf| fs::read(&path).with_context(|| format!("cannot read {}", path.display()));
-        let mut earlier = self.case_files(id).into_iter().map(read).collect::<Result<Vec<_>>>()?;
-        Ok(Case { input: earlier.pop().unwrap_or_default(), earlier })
+        read_case(&self.case_files(id))
     }
 
     /// Whether a case of this many earlier inputs and this length would be an improvement.
@@ -153,59 +188,107 @@ impl Findings {
         self.entries.get(id).is_some_and(|Entry { case, .. }| (earlier, len) < (case.earlier.len(), case.input().1))
     }
 
-    pub fn output(&self, id: &str) -> Vec<u8> {
-        fs::read(self.folder.join(id).join(OUTPUT)).unwrap_or_default()
+    pub fn evidence(&self, id: &str) -> Result<Evidence> {
+        let finding = self.get(id).with_context(|| format!("there is no finding {id}"))?;
+        let read = |name| fs::read(self.folder.join(id).join(name)).unwrap_or_default();
+        let unmeasured = Reproduction { tries: 1, failures: finding.reproducible.into() };
+        Ok(Evidence {
+            diagnosis: finding.diagnosis.clone(),
+            case: self.case(id)?,
+            output: read(OUTPUT),
+            log: String::from_utf8_lossy(&read(LOG)).into(),
+            reproduction: Some(finding.reproduction).filter(|measured| measured.tries > 0).unwrap_or(unmeasured),
+        })
+    }
+
+    /// Whether the evidence, if it fails every time, would replace the case of a live finding.
+    pub fn would_replace(&self, Evidence { diagnosis, case, .. }: &Evidence) -> bool {
+        self.with_key(&diagnosis.key).is_some_and(|finding| {
+            finding.is_live()
+                && (!finding.reproducible || self.would_shrink(&finding.id, case.earlier.len(), case.input.len()))
+        })
     }
 
     /// Counts a confirmed failure, and keeps its case if that is the best so far. Returns the finding, and whether it
     /// is news: seen for the first time, or back after a fix.
     pub fn record(&mut self, evidence: Evidence) -> Result<(Finding, bool)> {
-        let (finding, news) = match self.with_key(&evidence.diagnosis.key).cloned() {
+        let (finding, is_news) = match self.with_key(&evidence.diagnosis.key).cloned() {
             None => {
                 let mut id = content_name(format!("{}\n{}", self.target, evidence.diagnosis.key).as_bytes());
                 id.truncate(ID_LEN);
-                let diagnosis = evidence.diagnosis.clone();
-                (
-                    Finding {
-                        id,
-                        state: State::Open,
-                        count: 0,
-                        first_seen: now(),
-                        last_seen: now(),
-                        reproducible: false,
-                        diagnosis,
-                    },
-                    true,
-                )
+                let finding = Finding {
+                    id,
+                    state: State::Open,
+                    count: 0,
+                    first_seen: now(),
+                    last_seen: now(),
+                    reproducible: false,
+                    reproduction: Reproduction::default(),
+                    minimized: false,
+                    note: None,
+                    diagnosis: evidence.diagnosis.clone(),
+                };
+                (finding, true)
             }
-            Some(finding) if finding.state == State::Fixed => (Finding { state: State::Regressed, ..finding }, true),
-            Some(finding) => (finding, false),
+            Some(finding) if finding.is_live() => (finding, false),
+            Some(finding) => (Finding { state: State::Regressed, minimized: false, ..finding }, true),
         };
         let id = finding.id.clone();
         self.recorded.insert(id.clone());
-        let smaller = self.would_shrink(&id, evidence.case.earlier.len(), evidence.case.input.len());
-        if news || (evidence.reproducible, smaller) > (finding.reproducible, false) {
+        self.news.extend(is_news.then(|| id.clone()));
+        let is_smaller = self.would_shrink(&id, evidence.case.earlier.len(), evidence.case.input.len());
+        if is_news || (evidence.is_reproducible(), is_smaller) > (finding.reproducible, false) {
             self.save(Finding { count: finding.count + 1, last_seen: now(), ..finding }, evidence)?;
         } else {
             self.seen(&id);
         }
-        Ok((self.entries[&id].finding.clone(), news))
+        Ok((self.entries[&id].finding.clone(), is_news))
+    }
+
+    /// Takes the result of minimising. None means that its case did not fail again.
+    pub fn finish(&mut self, id: &str, evidence: Option<Evidence>) -> Result<()> {
+        let Some(Entry { finding, case }) = self.entries.get(id).cloned() else { return Ok(()) };
+        let finding = Finding { minimized: true, ..finding };
+        match evidence {
+            Some(evidence)
+                if (evidence.case.earlier.len(), evidence.case.input.len()) <= (case.earlier.len(), case.input().1) =>
+            {
+                self.save(finding, evidence)
+            }
+            Some(_) => self.commit(Entry { finding, case }),
+            None => {
+                let reproduction =
+                    Reproduction { tries: finding.reproduction.tries.max(1) + 1, ..finding.reproduction };
+                self.commit(Entry { finding: Finding { reproducible: false, reproduction, ..finding }, case })
+            }
+        }
+    }
+
+    /// Takes what a finding's own case does on a new build. A single try says less about how often it fails than is known.
+    pub fn redescribe(&mut self, id: &str, mut evidence: Evidence) -> Result<()> {
+        let Some(finding) = self.get(id).cloned() else { return Ok(()) };
+        if evidence.reproduction.tries < finding.reproduction.tries {
+            evidence.reproduction = finding.reproduction;
+        }
+        self.save(finding, evidence)
     }
 
     /// Makes `evidence` the finding's case and description. Keys that it had before still lead to it.
-    pub fn save(&mut self, finding: Finding, evidence: Evidence) -> Result<()> {
+    fn save(&mut self, finding: Finding, evidence: Evidence) -> Result<()> {
         let folder = self.folder.join(&finding.id);
         for input in evidence.case.inputs().collect::<BTreeSet<_>>() {
             write_durably(&folder.join(content_name(input)), input, 0o666)?;
         }
         write_durably(&folder.join(OUTPUT), &evidence.output, 0o666)?;
+        write_durably(&folder.join(LOG), evidence.log.as_bytes(), 0o666)?;
         let earlier = evidence.case.earlier.iter().map(|input| StoredCase::of(input, Vec::new())).collect();
         let case = StoredCase::of(&evidence.case.input, earlier);
         let kept: BTreeSet<_> = case.files().map(|file| folder.join(file)).collect();
         let superseded = self.case_files(&finding.id);
-        let finding = Finding { diagnosis: evidence.diagnosis, reproducible: evidence.reproducible, ..finding };
+        let (reproducible, reproduction) = (evidence.is_reproducible(), evidence.reproduction);
+        let finding = Finding { diagnosis: evidence.diagnosis, reproducible, reproduction, ..finding };
         // A fixed finding's case may be all that is left of an earlier bug, so only a live finding's is replaced.
-        let replaces = self.entries.get(&finding.id).is_some_and(|old| old.finding.is_open());
+        let replaces = self.get(&finding.id).is_some_and(Finding::is_live);
         self.commit(Entry { finding, case })?;
         for file in superseded.iter().filter(|file| replaces && !kept.contains(*file)) {
             let _ = fs::remove_file(file);
@@ -224,6 +307,14 @@ impl Findings {
     pub fn mark_fixed(&mut self, id: &str) -> Result<()> {
         let Some(mut entry) = self.entries.get(id).cloned() else { return Ok(()) };
         entry.finding.state = State::Fixed;
+        self.commit(entry)
+    }
+
+    /// Without a note, the one that it has stays.
+    pub fn mark(&mut self, id: &str, is_known: bool, note: Option<String>) -> Result<()> {
+        let Some(mut entry) = self.entries.get(id).cloned() else { return Ok(()) };
+        entry.finding.state = if is_known { State::Known } else { State::Open };
+        entry.finding.note = note.or(entry.finding.note).filter(|note| !note.is_empty());
         self.commit(entry)
     }
 

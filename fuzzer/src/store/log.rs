@@ -20,21 +20,32 @@ impl<T: Serialize + DeserializeOwned> Log<T> {
 
     /// Every whole record. One that a crash cut short, or that is damaged, costs only its own line.
     pub fn read(&self) -> Result<Vec<T>> {
-        Ok(self.tail(u64::MAX)?.split(|&byte| byte == b'\n').filter_map(decode).collect())
+        self.read_from(&mut 0)
+    }
+
+    /// The whole lines from `offset` on, which is moved past them.
+    pub fn read_from(&self, offset: &mut u64) -> Result<Vec<T>> {
+        let bytes = self.bytes(|_| *offset)?;
+        // A last line that checks is whole, even if an editor has taken its newline.
+        let end = memchr::memrchr(b'\n', &bytes).map_or(0, |at| at + 1);
+        let end = if decode::<T>(&bytes[end..]).is_some() { bytes.len() } else { end };
+        *offset += end as u64;
+        Ok(bytes[..end].split(|&byte| byte == b'\n').filter_map(decode).collect())
     }
 
     pub fn last(&self) -> Result<Option<T>> {
         const LIKELY_ENOUGH: u64 = 1 << 16;
-        match self.tail(LIKELY_ENOUGH)?.rsplit(|&byte| byte == b'\n').find_map(decode) {
+        match self.bytes(|len| len.saturating_sub(LIKELY_ENOUGH))?.rsplit(|&byte| byte == b'\n').find_map(decode) {
             None => Ok(self.read()?.pop()),
             found => Ok(found),
         }
     }
 
-    fn tail(&self, len: u64) -> Result<Vec<u8>> {
+    /// To the end, from where `start` says for a file of that length.
+    fn bytes(&self, start: impl FnOnce(u64) -> u64) -> Result<Vec<u8>> {
         let mut bytes = Vec::new();
         let read = File::open(&self.path).and_then(|mut file| {
-            file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(len)))?;
+            file.seek(SeekFrom::Start(start(file.metadata()?.len())))?;
             file.read_to_end(&mut bytes)
         });
         match read {

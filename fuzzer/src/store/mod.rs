@@ -2,10 +2,12 @@
 
 mod corpus;
 mod findings;
+mod inbox;
 mod log;
 
 pub use corpus::Corpus;
-pub use findings::{Evidence, Findings};
+pub use findings::{Evidence, Findings, read_case};
+pub use inbox::{Inbox, Request};
 
 use crate::model::{Progress, TargetSpec};
 use anyhow::{Context, Result, bail};
@@ -16,6 +18,7 @@ use std::fs::{self, File, TryLockError};
 use std::io::{ErrorKind, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 const FORMAT: u32 = 1;
 const MARKER: &str = "squall.json";
@@ -58,10 +61,14 @@ impl Campaign {
     /// For writing. Makes the campaign if the folder is missing or empty.
     pub fn take(path: &Path) -> Result<Self> {
         fs::create_dir_all(path).with_context(|| format!("cannot make the campaign folder {}", path.display()))?;
-        let lock = File::open(path).with_context(|| format!("cannot open {}", path.display()))?;
-        if let Err(TryLockError::WouldBlock) = lock.try_lock() {
+        // Other commands hold the lock for a moment, to see whether it is free or to carry out a request.
+        let mut attempts = (0..20).map(|attempt| {
+            std::thread::sleep(Duration::from_millis(attempt * 2));
+            lock(path).transpose()
+        });
+        let Some(lock) = attempts.find_map(|lock| lock).transpose()? else {
             bail!("another squall is running in {}. Stop it, or name another folder with -C", path.display());
-        }
+        };
         if !Self::is_in(path) {
             if let Some(other) = names(path)?.iter().find(|name| !is_partial(name) && *name != "lost+found") {
                 bail!(
@@ -73,6 +80,11 @@ impl Campaign {
             write_json(&path.join(MARKER), &Marker { format: FORMAT })?;
         }
         Ok(Self { lock: Some(lock), ..Self::open(path)? })
+    }
+
+    /// For writing, unless another process is.
+    pub fn try_take(&self) -> Result<Option<Self>> {
+        Ok(lock(&self.path)?.map(|lock| Self { path: self.path.clone(), lock: Some(lock) }))
     }
 
     /// Removes a campaign in which no target ever started.
@@ -185,6 +197,15 @@ impl TargetFolder {
         Findings::load(self.name(), &self.path)
     }
 
+    pub fn inbox(&self) -> Inbox {
+        Inbox(self.path.join("inbox"))
+    }
+
+    /// Where inputs go that have been taken out of the corpus.
+    pub fn retired_folder(&self) -> PathBuf {
+        self.path.join("retired")
+    }
+
     pub fn corpus_folder(&self) -> PathBuf {
         self.path.join("corpus")
     }
@@ -198,8 +219,13 @@ impl TargetFolder {
     }
 
     pub fn corpus(&self) -> Result<Corpus> {
-        Corpus::open(self.corpus_folder(), self.path.join(PARTIAL))
+        Corpus::open(self.corpus_folder(), self.path.join(format!("{PARTIAL}-{}", std::process::id())))
     }
+}
+
+fn lock(folder: &Path) -> Result<Option<File>> {
+    let lock = File::open(folder).with_context(|| format!("cannot open {}", folder.display()))?;
+    Ok((!matches!(lock.try_lock(), Err(TryLockError::WouldBlock))).then_some(lock))
 }
 
 fn is_partial(name: &OsStr) -> bool {

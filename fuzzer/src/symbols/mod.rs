@@ -1,5 +1,9 @@
 //! Turns addresses into functions, files and lines.
 
+mod source;
+
+pub use source::Sources;
+
 use crate::model::Frame;
 use gimli::{AttributeValue, EndianArcSlice, LittleEndian, UnitOffset, UnitRef};
 use object::{Object, ObjectSection, ObjectSymbol, SymbolKind};
@@ -8,11 +12,24 @@ use std::path::{Path, PathBuf};
 
 type Reader = EndianArcSlice<LittleEndian>;
 
-#[derive(Clone, PartialEq, Debug)]
+#[derive(Clone, PartialEq, Debug, Default)]
 pub struct Symbol {
     pub frame: Frame,
     /// How far the line is below the function's first. Edits elsewhere in the file leave it alone.
     pub line_in_function: Option<u32>,
+    /// In bytes, for a function that has a name but no lines.
+    pub offset_in_function: Option<u64>,
+    pub module: PathBuf,
+    /// Every name that the symbol table has for the function.
+    pub aliases: Vec<String>,
+    /// The MD5 of the source file.
+    checksum: Option<[u8; 16]>,
+}
+
+impl Symbol {
+    pub fn name(&self) -> &str {
+        self.frame.name()
+    }
 }
 
 /// Reads each file once, when it is first asked about.
@@ -25,19 +42,33 @@ struct Module {
     debug: addr2line::Context<Reader>,
     /// Start, end and name of each function, in order.
     functions: Vec<(u64, u64, String)>,
+    resolved: HashMap<u64, Vec<Symbol>>,
 }
 
 impl Symbolizer {
     /// The functions at an address in a file, innermost inlined one first. There is always at least one.
     pub fn resolve(&mut self, file: &Path, address: u64) -> Vec<Symbol> {
-        let module = self.modules.entry(file.into()).or_insert_with(|| Module::load(file)).as_ref();
-        let symbols = module.and_then(|module| module.source_frames(address).ok()).unwrap_or_default();
-        if !symbols.is_empty() {
-            return symbols;
+        let unnamed = || Symbol {
+            frame: Frame {
+                function: format!("{}+{address:#x}", file.file_name().unwrap_or_default().display()),
+                ..Frame::default()
+            },
+            module: file.into(),
+            ..Symbol::default()
+        };
+        let Some(module) = self.modules.entry(file.into()).or_insert_with(|| Module::load(file)) else {
+            return vec![unnamed()];
+        };
+        if let Some(symbols) = module.resolved.get(&address) {
+            return symbols.clone();
         }
-        let unnamed = || format!("{}+{address:#x}", file.file_name().unwrap_or_default().display());
-        let function = module.and_then(|module| module.function_at(address)).unwrap_or_else(unnamed);
-        vec![Symbol { frame: Frame { function, file: None, line: None }, line_in_function: None }]
+        let mut bare = unnamed();
+        if let Some((offset, aliases)) = module.function_at(address) {
+            bare.frame.function = aliases.iter().min_by_key(|name| name.len()).cloned().unwrap_or_default();
+            (bare.offset_in_function, bare.aliases) = (Some(offset), aliases);
+        }
+        let symbols = module.source_frames(address, &bare).ok().filter(|symbols| !symbols.is_empty());
+        module.resolved.entry(address).or_insert(symbols.unwrap_or_else(|| vec![bare])).clone()
     }
 }
 
@@ -55,16 +86,18 @@ impl Module {
             .filter_map(|symbol| Some((symbol.address(), symbol.address() + symbol.size(), symbol.name().ok()?.into())))
             .collect();
         functions.sort();
-        Some(Self { debug, functions })
+        Some(Self { debug, functions, resolved: HashMap::new() })
     }
 
-    fn function_at(&self, address: u64) -> Option<String> {
-        let (_, end, name) =
-            self.functions[..self.functions.partition_point(|(start, ..)| *start <= address)].last()?;
-        (address < *end).then(|| addr2line::demangle_auto(name.into(), None).into())
+    /// How far the address is into its function, and that function's names.
+    fn function_at(&self, address: u64) -> Option<(u64, Vec<String>)> {
+        let before = &self.functions[..self.functions.partition_point(|(start, ..)| *start <= address)];
+        let (first, ..) = before.last().filter(|(_, end, _)| address < *end)?;
+        let names = before.iter().rev().take_while(|(start, ..)| start == first);
+        Some((address - first, names.map(|(.., name)| addr2line::demangle_auto(name.into(), None).into()).collect()))
     }
 
-    fn source_frames(&self, address: u64) -> gimli::Result<Vec<Symbol>> {
+    fn source_frames(&self, address: u64, bare: &Symbol) -> gimli::Result<Vec<Symbol>> {
         let unit = self.debug.find_dwarf_and_unit(address).skip_all_loads();
         let mut frames = self.debug.find_frames(address).skip_all_loads()?;
         let mut symbols = Vec::new();
@@ -74,8 +107,11 @@ impl Module {
             let line = frame.location.as_ref().and_then(|location| location.line).filter(|&line| line > 0);
             let first_line = unit.zip(frame.dw_die_offset).and_then(|(unit, offset)| first_line(unit, offset));
             symbols.push(Symbol {
+                checksum: unit.zip(file.as_ref()).and_then(|(unit, file)| checksum(unit, file)),
                 frame: Frame { function: function.into(), file, line },
                 line_in_function: line.zip(first_line).and_then(|(line, first)| line.checked_sub(first)),
+                offset_in_function: None,
+                ..bare.clone()
             });
         }
         Ok(symbols)
@@ -96,4 +132,14 @@ fn first_line(unit: UnitRef<Reader>, mut offset: UnitOffset) -> Option<u32> {
         }
     }
     None
+}
+
+fn checksum(unit: UnitRef<Reader>, path: &str) -> Option<[u8; 16]> {
+    let header = unit.line_program.as_ref().map(|program| program.header()).filter(|header| header.file_has_md5())?;
+    let name = |file: &gimli::FileEntry<Reader>| {
+        Some(gimli::Reader::to_string_lossy(&unit.attr_string(file.path_name()).ok()?).ok()?.replace("./", ""))
+    };
+    let named = header.file_names().iter().filter_map(|file| Some((name(file)?, file)));
+    let matching = named.filter(|(name, _)| Path::new(&path.replace("./", "")).ends_with(name));
+    matching.max_by_key(|(name, _)| name.len()).map(|(_, file)| *file.md5())
 }

@@ -3,10 +3,11 @@
 use crate::abi::{Area, Shared, turn};
 use anyhow::{Context, Result};
 use memmap2::MmapRaw;
+use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use std::fs::File;
 use std::ops::{Deref, Range};
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsRawFd, FromRawFd};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::sync::atomic::Ordering::{Acquire, Release};
@@ -25,6 +26,20 @@ impl SharedMemory {
         Ok(Self { map: MmapRaw::map_raw(&file).context("cannot map shared memory")?, file })
     }
 
+    /// The other end of [`SharedMemory::pass_to`].
+    pub fn inherit(descriptor: i32) -> Result<Self> {
+        // SAFETY: the engine passed this descriptor, and nothing else in this process knows of it.
+        let file = unsafe { File::from_raw_fd(descriptor) };
+        fcntl(&file, FcntlArg::F_SETFD(FdFlag::FD_CLOEXEC))?;
+        Ok(Self { map: MmapRaw::map_raw(&file).context("cannot map shared memory")?, file })
+    }
+
+    /// Lets the program that this process becomes inherit the memory. Returns its descriptor.
+    pub fn pass_to_self(&self) -> Result<i32> {
+        fcntl(&self.file, FcntlArg::F_SETFD(FdFlag::empty()))?;
+        Ok(self.file.as_raw_fd())
+    }
+
     /// Lets `command`, and no other child, inherit the memory. Returns its descriptor.
     pub fn pass_to(&self, command: &mut Command) -> i32 {
         let descriptor = self.file.as_raw_fd();
@@ -36,19 +51,31 @@ impl SharedMemory {
     }
 
     pub fn hand_over(&self) {
-        self.header.turn.store(turn::TARGET, Release);
-        // SAFETY: the futex is a live 32-bit word.
-        unsafe { libc::syscall(libc::SYS_futex, self.header.turn.as_ptr(), libc::FUTEX_WAKE, i32::MAX) };
+        self.give_to(turn::TARGET);
     }
 
     /// Waits for the target's turn to end, for at most `limit`, and returns whose turn it is.
     pub fn await_turn(&self, limit: Duration) -> u32 {
+        self.wait_out(turn::TARGET, limit)
+    }
+
+    /// For the target's end.
+    pub fn give_back_and_wait(&self) {
+        self.give_to(turn::ENGINE);
+        while self.wait_out(turn::ENGINE, Duration::from_secs(60)) != turn::TARGET {}
+    }
+
+    fn give_to(&self, turn: u32) {
+        self.header.turn.store(turn, Release);
+        // SAFETY: the futex is a live 32-bit word.
+        unsafe { libc::syscall(libc::SYS_futex, self.header.turn.as_ptr(), libc::FUTEX_WAKE, i32::MAX) };
+    }
+
+    fn wait_out(&self, turn: u32, limit: Duration) -> u32 {
         let limit = libc::timespec { tv_sec: limit.as_secs() as _, tv_nsec: limit.subsec_nanos().into() };
-        if self.header.turn.load(Acquire) == turn::TARGET {
+        if self.header.turn.load(Acquire) == turn {
             // SAFETY: the futex is a live 32-bit word, and the time is a `timespec`.
-            unsafe {
-                libc::syscall(libc::SYS_futex, self.header.turn.as_ptr(), libc::FUTEX_WAIT, turn::TARGET, &limit)
-            };
+            unsafe { libc::syscall(libc::SYS_futex, self.header.turn.as_ptr(), libc::FUTEX_WAIT, turn, &limit) };
         }
         self.header.turn.load(Acquire)
     }

@@ -93,6 +93,8 @@ pub struct Options<'a> {
     pub fresh: bool,
     /// The batch may be cut short, by a request to stop or by runs that time out.
     pub optional: bool,
+    /// End the batch, and its process, at the first [`Incident`].
+    pub until_incident: bool,
     /// Do not clean the scratch folder between runs of a harness.
     pub keep_files: bool,
     pub log_comparisons: bool,

@@ -1,8 +1,8 @@
 //! Copies a program, its libraries and their twins out of the build folder.
 
-use super::placement::Layout;
+use super::placement::{Layout, names_input_file};
 use crate::abi::{TWIN_SECTION, plugin_name};
-use crate::model::{Limits, Recipe, TargetSpec, Variant, name_of};
+use crate::model::{Limits, Make, Recipe, TargetSpec, Variant, name_of};
 use crate::store::write_durably;
 use crate::sys::elf;
 use anyhow::{Context, Result, bail};
@@ -22,11 +22,16 @@ const COMPLETE: &str = "complete";
 pub struct Build {
     folder: PathBuf,
     name: OsString,
+    has_twin: bool,
 }
 
 impl Build {
     pub fn at(builds: &Path, spec: &TargetSpec) -> Self {
-        Self { folder: builds.join(&spec.build), name: spec.origin.file_name().unwrap_or_default().into() }
+        Self {
+            folder: builds.join(&spec.build),
+            name: spec.origin.file_name().unwrap_or_default().into(),
+            has_twin: spec.make == Make::Squall,
+        }
     }
 
     pub fn folder(&self) -> &Path {
@@ -50,7 +55,7 @@ impl Build {
     }
 
     fn part(&self, variant: Variant, part: &str) -> PathBuf {
-        self.folder.join(name_of(variant)).join(part)
+        self.folder.join(name_of(if self.has_twin { variant } else { Variant::Fast })).join(part)
     }
 
     /// The program and every library and plug-in of one variant.
@@ -61,6 +66,13 @@ impl Build {
         objects.sort();
         objects.insert(0, self.program(variant));
         objects
+    }
+
+    /// For a program that Squall did not build.
+    pub fn mentions_sanitizer(&self) -> bool {
+        let has = |program: &[u8], name: &&str| memchr::memmem::find(program, name.as_bytes()).is_some();
+        let names = ["__asan_init", "__msan_init", "__tsan_init", "AddressSanitizer"];
+        elf::map(&self.program(Variant::Fast)).is_ok_and(|program| names.iter().any(|name| has(&program, name)))
     }
 
     /// A library that was instrumented in `earlier`, which this build needs too but has no instrumented copy of.
@@ -100,17 +112,18 @@ pub fn install(program: &Path, arguments: &[OsString], limits: Limits, builds: &
     if !contents.starts_with(b"\x7fELF") {
         bail!("{} is not a compiled program. Build one with `squall cc`, and name that", program.display());
     }
-    if elf::section(&contents, TWIN_SECTION).is_none() {
-        bail!(
-            "{} was not built by Squall. Rebuild it with CC=\"squall cc\", or under `squall build -- COMMAND`",
-            program.display()
-        );
-    }
-    if elf::section(&contents, ".preinit_array").is_none() {
+    let make = make_of(&contents);
+    if make == Make::Squall && elf::section(&contents, ".preinit_array").is_none() {
         bail!("{} is a library. Name a program or a harness that uses it", program.display());
     }
+    let mut arguments = arguments.to_vec();
+    if make == Make::LibFuzzer {
+        // Squall has its own limits. Without a file, libFuzzer would start to fuzz.
+        let input = (!arguments.iter().any(|argument| names_input_file(argument))).then_some("@@");
+        arguments.extend(["-rss_limit_mb=0", "-timeout=0"].into_iter().chain(input).map(Into::into));
+    }
     let libraries = libraries(&real, &contents, library_path)?;
-    let layout = Layout::of(arguments, &[&origin, builds])?;
+    let layout = Layout::of(&arguments, &[&origin, builds])?;
 
     let mut hash = Xxh3::new();
     hash.update(&contents);
@@ -131,6 +144,7 @@ pub fn install(program: &Path, arguments: &[OsString], limits: Limits, builds: &
         placements: layout.placements,
         visible: layout.visible,
         limits,
+        make,
     };
     let build = Build::at(builds, &spec);
     if !build.folder.join(COMPLETE).exists() {
@@ -146,9 +160,22 @@ pub fn install(program: &Path, arguments: &[OsString], limits: Limits, builds: &
     Ok(spec)
 }
 
+fn make_of(contents: &[u8]) -> Make {
+    let has =
+        |text: &[u8]| elf::section(contents, ".rodata").is_some_and(|data| memchr::memmem::find(data, text).is_some());
+    match () {
+        _ if elf::section(contents, TWIN_SECTION).is_some() => Make::Squall,
+        _ if has(b"libFuzzer: deadly signal") => Make::LibFuzzer,
+        _ if has(b"RUST_BACKTRACE") => Make::Rust,
+        _ => Make::Other,
+    }
+}
+
 /// A library that has no twin serves both variants.
 fn write_variants(contents: &[u8], path: impl Fn(Variant) -> PathBuf) -> Result<()> {
-    write_object(&path(Variant::Twin), elf::section(contents, TWIN_SECTION).unwrap_or(contents))?;
+    if path(Variant::Twin) != path(Variant::Fast) {
+        write_object(&path(Variant::Twin), elf::section(contents, TWIN_SECTION).unwrap_or(contents))?;
+    }
     write_object(&path(Variant::Fast), contents)
 }
 

@@ -1,10 +1,11 @@
 //! How a variant is started: its arguments, environment and paths.
 
+use super::foreign::Files;
 use super::placement::{self, names_input_file};
 use super::sandbox::Plan;
 use super::{Build, Sandbox};
-use crate::abi::{self, path};
-use crate::model::{Mode, Placed, TargetSpec, Variant, Word};
+use crate::abi::{self, path, setup};
+use crate::model::{Make, Mode, Placed, TargetSpec, Variant, Word};
 use anyhow::{Result, ensure};
 use std::env;
 use std::ffi::{OsStr, OsString};
@@ -40,12 +41,36 @@ impl Launch {
         Self { build: Build::at(builds, &spec), spec, sandbox, mode: None }
     }
 
+    /// The [`setup`] flags to start with.
+    pub(super) fn setup(&self) -> u32 {
+        let flags = [
+            (self.reads_standard_input(), setup::STANDARD_INPUT),
+            (self.sandbox == Sandbox::Landlock, setup::REDIRECT),
+            (self.mode == Some(Mode::Exec) || self.is_foreign(), setup::FORK_EARLY),
+        ];
+        flags.into_iter().filter_map(|(is_set, flag)| is_set.then_some(flag)).sum()
+    }
+
+    /// Whether it is a program that Squall did not build.
+    pub fn is_foreign(&self) -> bool {
+        self.spec.make != Make::Squall
+    }
+
+    pub(super) fn files(&self, scratch: &Path) -> Files {
+        let copies = self.spec.placements.iter().filter_map(|placement| match &placement.what {
+            Placed::Copy(name) => Some((scratch.join(&placement.at).into(), self.build.file(name).into())),
+            _ => None,
+        });
+        let (input, _) = placement::with_input_file(&self.spec.arguments, scratch);
+        Files { input: input.into(), is_standard_input: self.reads_standard_input(), copies: copies.collect() }
+    }
+
     pub fn reads_standard_input(&self) -> bool {
         !self.spec.arguments.iter().any(|argument| names_input_file(&argument.0))
     }
 
     /// The keeper's plan, and the paths for the runtime.
-    pub(super) fn plan(&self, variant: Variant, descriptor: i32) -> Result<(Plan, Vec<u8>)> {
+    pub(super) fn plan(&self, variant: Variant, descriptor: i32, scratch: &Path) -> Result<(Plan, Vec<u8>)> {
         let library_path = env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
         // The loader splits its path at colons, which the campaign folder's name may hold.
         let own_libraries = [PathBuf::from("$ORIGIN/../lib")].into_iter();
@@ -53,7 +78,7 @@ impl Launch {
             own_libraries.chain(env::split_paths(&library_path).filter(|folder| folder.is_absolute())),
         )?;
 
-        let scratch = self.sandbox.scratch_folder()?;
+        let scratch = scratch.to_path_buf();
         let (input, mut arguments) = placement::with_input_file(&self.spec.arguments, &scratch);
         arguments.insert(0, self.spec.origin.clone());
         // The campaign may have moved.
@@ -69,11 +94,9 @@ impl Launch {
         add(path::INPUT, &input);
         add(path::PLUGINS, &self.build.plugins(variant));
         visible.iter().for_each(|entry| add(path::VISIBLE, entry));
-        for placement in &self.spec.placements {
-            if let Placed::Copy(name) = &placement.what {
-                add(path::COPY, &scratch.join(&placement.at));
-                add(path::ORIGINAL, &self.build.file(name));
-            }
+        for (copy, original) in self.files(&scratch).copies {
+            add(path::COPY, &copy);
+            add(path::ORIGINAL, &original);
         }
         paths.push(0);
         ensure!(paths.len() <= abi::MAX_PATHS, "the target's arguments name too many files");
@@ -86,7 +109,7 @@ impl Launch {
             ("TMPDIR", scratch.clone().into()),
             ("PWD", scratch.join(super::sandbox::WORK).into()),
         ];
-        if variant == Variant::Twin {
+        if variant == Variant::Twin || self.is_foreign() {
             environment.extend(SANITIZER_VARIABLES.map(|name| (name, self.sanitizer_options(name))));
         }
         let plan = Plan {
@@ -123,5 +146,14 @@ impl Launch {
             .chain([&*own])
             .chain([REQUIRED].into_iter().chain(for_ubsan).map(OsStr::new));
         options.collect::<Vec<_>>().join(OsStr::new(":"))
+    }
+}
+
+impl Plan {
+    /// These override Squall's own.
+    pub(super) fn add_sanitizer_options(&mut self, options: &str) {
+        for (_, value) in self.environment.iter_mut().filter(|(name, _)| SANITIZER_VARIABLES.contains(&&**name)) {
+            value.0.push(format!(":{options}"));
+        }
     }
 }

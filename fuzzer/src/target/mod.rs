@@ -1,7 +1,9 @@
 //! A target runs cases and returns outcomes, whichever mode is behind it.
 
 mod batch;
+pub mod debuggee;
 mod executor;
+pub mod foreign;
 mod install;
 mod launch;
 mod placement;
@@ -15,6 +17,7 @@ pub use batch::{Batch, Ending, Incident, Options, Outcome, Results, Watch};
 pub use executor::Executor;
 pub use install::{Build, install};
 pub use launch::Launch;
+pub use placement::{names_input_file, with_input_file};
 pub use sandbox::Sandbox;
 
 use crate::abi::WARM_UP_INPUT;
@@ -50,6 +53,12 @@ impl Target {
         target.brief_twin()?;
         target.twin.start()?;
         Ok(target)
+    }
+
+    /// Only the fast variant, for counting edges.
+    pub fn start_fast(launch: Arc<Launch>, stop: &Stop) -> Result<Executor> {
+        let mut fast = Executor::new(launch, Variant::Fast, stop.clone())?;
+        fast.start().map(|()| fast)
     }
 
     pub fn variant(&mut self, variant: Variant) -> &mut Executor {
@@ -115,14 +124,16 @@ impl Target {
     }
 
     /// Tells the twin what the fast variant has shown: that it leaves files, and which plug-ins it loads. Those are
-    /// copied into the build, so that the twin loads their twins.
-    pub fn brief_twin(&mut self) -> Result<()> {
+    /// copied into the build, so that the twin loads their twins. Returns whether there were any.
+    pub fn brief_twin(&mut self) -> Result<bool> {
         self.twin.learn_habits_from(&self.fast);
+        let mut has_new = false;
         for (name, path) in self.fast.take_new_plugins() {
             if self.launch.build.add_plugin(&name, &path)? {
                 self.twin.shut_down();
+                has_new = true;
             }
         }
-        Ok(())
+        Ok(has_new)
     }
 }

@@ -29,7 +29,11 @@ impl Process {
         fcntl(&pipe, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
         let _ = fcntl(&pipe, FcntlArg::F_SETPIPE_SZ(PIPE_SIZE as i32 / 4));
         let mut command = sandbox::keeper_command();
-        let (plan, paths) = launch.plan(variant, shared.pass_to(&mut command))?;
+        let (mut plan, paths) =
+            launch.plan(variant, shared.pass_to(&mut command), &launch.sandbox.scratch_folder()?)?;
+        if launch.is_foreign() {
+            plan = super::foreign::stand_in(plan, launch)?;
+        }
         shared.paths.write(0, &paths);
         command.arg(serde_json::to_string(&plan)?).stdout(writer.try_clone()?).stderr(writer);
         let keeper = command.spawn().context("cannot start the target's sandbox")?;

@@ -1,56 +1,71 @@
-//! Turns a report into a diagnosis: what kind of bug, where, and the key that tells it from others.
+//! Turns a report into a diagnosis.
 
-use super::report::{Address, Report, Source};
-use crate::model::{Diagnosis, Frame, Kind, Severity, Stack, Variant};
-use crate::symbols::{Symbol, Symbolizer};
+use super::classes::Class;
+use super::grouping::{self, Failure, Key, suspects};
+use super::report::{self, Address, Report, Source};
+use super::stack;
+use crate::model::{Diagnosis, Excerpt, Frame, Kind, Stack, Variant};
+use crate::symbols::{Sources, Symbol, Symbolizer};
 use crate::target::Build;
-use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
-/// The sanitizers' classes for an allocation that they refuse, which a plain build may well survive.
-const REFUSED_ALLOCATIONS: [&str; 5] =
-    ["allocation-size-too-big", "out-of-memory", "calloc-overflow", "reallocarray-overflow", "rss-limit-exceeded"];
 const MAX_FRAMES: usize = 64;
-/// An address below this is null plus a field's offset.
-const NULL_PAGE: u64 = 4096;
+/// Lines of source on each side of one that is shown.
+const CONTEXT: usize = 3;
+const MAX_LINE: usize = 200;
+const MAX_MESSAGE: usize = 500;
+/// What the line above a stack has in it, and the stack's label.
+const LABELS: [(&str, &str); 5] = [
+    ("freed", "freed"),
+    ("allocated", "allocated"),
+    ("located in stack", "declared"),
+    ("created", "created"),
+    ("Previous", "also accessed"),
+];
 
 /// Shared by a target's workers, so that debug information is loaded once.
 pub struct Diagnoser {
     build: Build,
     symbolizer: Mutex<Symbolizer>,
-}
-
-pub fn is_refused_allocation(report: &Report) -> bool {
-    REFUSED_ALLOCATIONS.contains(&&*report.class)
-}
-
-pub fn is_stack_overflow(report: &Report) -> bool {
-    report.class == "stack-overflow"
+    sources: Mutex<Sources>,
 }
 
 impl Diagnoser {
     pub fn new(build: Build) -> Self {
-        Self { build, symbolizer: Mutex::default() }
+        Self { build, symbolizer: Mutex::default(), sources: Mutex::default() }
     }
 
     /// `output` is what the target printed.
     pub(super) fn diagnose(&self, report: &Report, variant: Variant, output: &[u8]) -> Diagnosis {
-        let symbols = self.own_symbols(report.stack(), variant);
-        let (kind, class, message, severity) = describe(report, &String::from_utf8_lossy(output));
-        let place = match kind {
-            _ if is_stack_overflow(report) => recursion(&symbols),
-            // Wherever it is called from, the line is wrong.
-            Kind::Undefined => place(&symbols, 0),
-            _ => place(&symbols, 1),
-        };
-        let stacks = report.stacks.iter().skip(1).filter_map(|(line, stack)| {
-            let labels = ["freed", "allocated", "created", "Previous"];
-            let label = labels.into_iter().find(|label| line.contains(label))?.replace("Previous", "also accessed");
-            Some(Stack { label, frames: frames(&self.own_symbols(stack, variant)) })
+        let all = self.symbols(report.stack(), variant);
+        let is_opaque = all.iter().all(|symbol| symbol.aliases.is_empty() && symbol.module == all[0].module);
+        let (top, symbols) = (all.first().cloned(), stack::own(all));
+        let others = report.stacks.iter().skip(1).filter_map(|(line, addresses)| {
+            let (_, label) = LABELS.into_iter().find(|(text, _)| line.contains(text))?;
+            Some((label, stack::own(self.symbols(addresses, variant))))
         });
-        let stacks = stacks.collect();
-        Diagnosis { stacks, ..diagnosis(kind, &class, message, severity, place, &symbols, variant) }
+        let others: Vec<_> = others.collect();
+        let labelled = |labels: &[&str]| {
+            others
+                .iter()
+                .find(|(label, _)| labels.contains(label))
+                .map(|(_, stack)| suspects(stack))
+                .unwrap_or_default()
+        };
+        let failure = Failure {
+            report,
+            is_in_runtime: top.as_ref() != symbols.first(),
+            is_opaque,
+            stack: suspects(&symbols),
+            allocated: labelled(&["allocated", "declared"]),
+            freed: labelled(&["freed"]),
+            other: labelled(&["also accessed"]),
+        };
+        let class = Class::of(report, &String::from_utf8_lossy(output));
+        let key = failure.key(&class.name, &class.message, &mut self.sources.lock().unwrap());
+        let stacks = others.iter().map(|(label, stack)| Stack { label: label.to_string(), frames: frames(stack) });
+        Diagnosis { stacks: stacks.collect(), ..self.diagnosis(class, key, &symbols, variant) }
     }
 
     /// For a run that had to be stopped. It is placed at the innermost function that was there in every sample.
@@ -58,29 +73,63 @@ impl Diagnoser {
         let stacks = samples.iter().filter(|report| report.source == Source::Sample && !report.stack().is_empty());
         // The first may be from long before the run was stopped, and serves only if it is all that there is.
         let stacks = stacks.clone().skip(usize::from(stacks.count() > 1));
-        let common =
-            stacks.map(|report| self.own_symbols(report.stack(), Variant::Fast)).reduce(|mut common, other| {
-                let same = common
-                    .iter()
-                    .rev()
-                    .zip(other.iter().rev())
-                    .take_while(|(a, b)| a.frame.function == b.frame.function);
-                let shared = same.count();
-                // A stack that was too deep to read to its end has other outermost frames.
-                if shared > 0 {
-                    common.drain(..common.len() - shared);
-                }
-                common
-            });
-        let symbols = common.unwrap_or_default();
-        let function =
-            symbols.iter().find(|symbol| !is_system_header(symbol)).map(|symbol| symbol.frame.function.clone());
-        let place = function.map(|function| Place { key: function.clone(), function });
-        diagnosis(kind, &crate::model::name_of(kind), message, Severity::Low, place, &symbols, Variant::Fast)
+        let mut stacks: Vec<_> = stacks.map(|report| stack::own(self.symbols(report.stack(), Variant::Fast))).collect();
+        let first = stacks.first().cloned().unwrap_or_default();
+        let shared = |stack: &Vec<Symbol>| {
+            stack.iter().rev().zip(first.iter().rev()).take_while(|(a, b)| a.frame.function == b.frame.function).count()
+        };
+        // A stack that was too deep to read to its end has other outermost frames.
+        stacks.retain(|stack| shared(stack) > 0);
+        let depth = stacks.iter().map(shared).min().unwrap_or(0);
+        let tops: Vec<_> =
+            stacks.iter().filter_map(|stack| suspects(&stack[stack.len() - depth..]).first().copied()).collect();
+        let name = crate::model::name_of(kind);
+        let key = grouping::of_stopped(&name, &tops, &mut self.sources.lock().unwrap());
+        let symbols = stacks.last().map_or(&[][..], |stack| &stack[stack.len() - depth..]);
+        self.diagnosis(Class { kind, name, message }, key, symbols, Variant::Fast)
     }
 
-    /// Frames in the target's own code. Libc, the sanitizers and the runtime come without source lines.
-    fn own_symbols(&self, stack: &[Address], variant: Variant) -> Vec<Symbol> {
+    fn diagnosis(&self, class: Class, key: Key, symbols: &[Symbol], variant: Variant) -> Diagnosis {
+        let (severity, cwe, reason) = class.rank();
+        let title =
+            key.frames.first().map_or(class.name.clone(), |symbol| format!("{} in {}", class.name, symbol.name()));
+        let mut sources = self.sources.lock().unwrap();
+        let mut excerpts: Vec<_> = key.frames.iter().filter_map(|symbol| excerpt(symbol, &mut sources)).collect();
+        excerpts.dedup();
+        Diagnosis {
+            key: key.text,
+            kind: class.kind,
+            title,
+            message: format!("{:.MAX_MESSAGE$}", class.message),
+            severity,
+            reason: reason.into(),
+            cwe: Some(cwe),
+            cause: key.frames.iter().skip(1).last().map(|symbol| symbol.frame.clone()),
+            source: excerpts,
+            frames: frames(symbols),
+            stacks: Vec::new(),
+            variant,
+        }
+    }
+
+    /// The report with a function, file and line for each address, as the sanitizer's own symbolizer would write it.
+    pub(super) fn symbolize(&self, report: &str, variant: Variant) -> String {
+        let mut number = 0;
+        let rewrite = |line: &str| {
+            let Some((first, Some(address))) = report::frame(line) else { return format!("{line}\n") };
+            number *= usize::from(first > 0);
+            let counter = line.split_whitespace().nth(1).unwrap_or_default();
+            let describe = |Symbol { frame, module, .. }: Symbol| {
+                let module = format!("({}+{:#x})", module.file_name().unwrap_or_default().display(), address.offset);
+                number += 1;
+                format!("    #{} {counter} in {} {}\n", number - 1, frame.function, frame.place().unwrap_or(module))
+            };
+            self.symbols(std::slice::from_ref(&address), variant).into_iter().map(describe).collect()
+        };
+        report.lines().map(rewrite).collect::<String>().replace(&format!("{}/", self.build.folder().display()), "")
+    }
+
+    fn symbols(&self, stack: &[Address], variant: Variant) -> Vec<Symbol> {
         // A report is text, so a path that is not UTF-8 has lost bytes in it.
         let lossy = stack.iter().any(|address| address.module.contains(char::REPLACEMENT_CHARACTER));
         let objects = if lossy { self.build.objects(variant) } else { Vec::new() };
@@ -90,147 +139,18 @@ impl Diagnoser {
             objects.iter().find(is_it).cloned().unwrap_or_else(|| module.into())
         };
         let mut symbolizer = self.symbolizer.lock().unwrap();
-        let symbols = stack.iter().flat_map(|address| symbolizer.resolve(&real(&address.module), address.offset));
-        symbols
-            .filter(|symbol| symbol.frame.file.as_ref().is_some_and(|file| !file.contains("compiler-rt/lib/")))
-            .collect()
+        stack.iter().flat_map(|address| symbolizer.resolve(&real(&address.module), address.offset)).collect()
     }
-}
-
-struct Place {
-    function: String,
-    key: String,
-}
-
-fn diagnosis(
-    kind: Kind,
-    class: &str,
-    message: String,
-    severity: Severity,
-    place: Option<Place>,
-    symbols: &[Symbol],
-    variant: Variant,
-) -> Diagnosis {
-    let (title, key) = match place {
-        Some(Place { function, key }) => {
-            (format!("{class} in {}", without_parameters(&function)), format!("{class} {key}"))
-        }
-        None => (class.into(), class.into()),
-    };
-    Diagnosis { key, kind, title, message, severity, frames: frames(symbols), stacks: Vec::new(), variant }
 }
 
 fn frames(symbols: &[Symbol]) -> Vec<Frame> {
     symbols.iter().take(MAX_FRAMES).map(|symbol| symbol.frame.clone()).collect()
 }
 
-fn is_system_header(symbol: &Symbol) -> bool {
-    symbol.frame.file.as_ref().is_some_and(|file| file.starts_with("/usr/") && file.contains("/include/"))
-}
-
-/// The innermost function and the line within it, and this many of its callers.
-fn place(symbols: &[Symbol], callers: usize) -> Option<Place> {
-    let mut own = symbols.iter().filter(|symbol| !is_system_header(symbol));
-    let Symbol { frame, line_in_function } = own.next().or(symbols.first())?;
-    let callers = own.filter(|caller| caller.frame.function != frame.function).take(callers);
-    let callers: String = callers.map(|caller| format!(" < {}", caller.frame.function)).collect();
-    Some(Place {
-        function: frame.function.clone(),
-        key: format!("{}+{}{callers}", frame.function, line_in_function.unwrap_or(0)),
-    })
-}
-
-/// The stack runs out at any point of a cycle, so the cycle is named by the first of its functions.
-fn recursion(symbols: &[Symbol]) -> Option<Place> {
-    let mut counts = HashMap::<&str, usize>::new();
-    for symbol in symbols.iter().filter(|symbol| !is_system_header(symbol)) {
-        *counts.entry(&symbol.frame.function).or_default() += 1;
-    }
-    let most = counts.values().copied().max().filter(|&most| most > 2);
-    let cycle = most
-        .and_then(|most| counts.iter().filter(|(_, count)| **count + 1 >= most).map(|(function, _)| *function).min());
-    cycle.map(|function| Place { function: function.into(), key: function.into() }).or_else(|| place(symbols, 0))
-}
-
-fn without_parameters(function: &str) -> &str {
-    let mut depth = 0;
-    let opens = |&(_, character): &(usize, char)| {
-        depth += i32::from(character == ')') - i32::from(character == '(');
-        character == '(' && depth == 0
-    };
-    function.char_indices().rev().find(opens).filter(|(at, _)| *at > 0).map_or(function, |(at, _)| &function[..at])
-}
-
-/// The kind, class, message and severity.
-fn describe(report: &Report, output: &str) -> (Kind, String, String, Severity) {
-    let details = || [&report.access, &report.location].into_iter().flatten().cloned().collect::<Vec<_>>().join(", ");
-    let (class, headline) = (report.class.clone(), report.headline.clone());
-    match report.source {
-        Source::Leak => (Kind::Leak, "memory-leak".into(), format!("{headline} were never freed"), Severity::Low),
-        Source::Undefined => (Kind::Undefined, class, headline, Severity::Low),
-        Source::Thread => {
-            (if class == "data-race" { Kind::Race } else { Kind::Crash }, class, details(), Severity::Medium)
-        }
-        Source::Memory => {
-            let only_reads = report.access.as_ref().is_some_and(|access| access.starts_with("READ"));
-            let is_mild = only_reads && !class.contains("use-after")
-                || class.contains("uninitialized")
-                || class.contains("mismatch");
-            (Kind::Crash, class, details(), if is_mild { Severity::Medium } else { Severity::High })
-        }
-        Source::Signal | Source::Sample => describe_signal(report, output),
-    }
-}
-
-fn describe_signal(report: &Report, output: &str) -> (Kind, String, String, Severity) {
-    let line_with =
-        |text: &str| output.lines().rev().find(|line| line.contains(text)).map(|line| line.trim().to_string());
-    let address =
-        report.headline.split_once(" 0x").and_then(|(_, rest)| u64::from_str_radix(rest.split(' ').next()?, 16).ok());
-    let crash = |class: &str, message, severity| (Kind::Crash, class.into(), message, severity);
-    let headline = report.headline.clone();
-    match &*report.class {
-        "ABRT" if let Some(line) = line_with("std::bad_alloc") => {
-            (Kind::OutOfMemory, "out-of-memory".into(), line, Severity::Low)
-        }
-        "ABRT" if let Some(line) = line_with("Assertion") => {
-            crash("assertion-failure", line[line.find("Assertion").unwrap_or(0)..].into(), Severity::Low)
-        }
-        "ABRT" if let Some(line) = line_with("terminate called") => crash(
-            "uncaught-exception",
-            [Some(line), line_with("what():")].into_iter().flatten().collect::<Vec<_>>().join(", "),
-            Severity::Low,
-        ),
-        "ABRT"
-            if let Some(line) =
-                ["*** ", "free(): ", "malloc(): ", "corruption", "corrupted "].into_iter().find_map(line_with) =>
-        {
-            crash("abort", line, Severity::High)
-        }
-        "ABRT" => crash("abort", "the program called abort".into(), Severity::Low),
-        "FPE" => crash("arithmetic-fault", "a division by zero, or one that overflows".into(), Severity::Low),
-        "ILL" | "TRAP" => crash("illegal-instruction", format!("signal SIG{headline}"), Severity::Low),
-        "stack-overflow" => crash("stack-overflow", "the stack ran out".into(), Severity::Medium),
-        _ if address.is_some_and(|address| address < NULL_PAGE) => crash("null-dereference", headline, Severity::Low),
-        class => {
-            let severity = if headline.ends_with("(WRITE)") || headline.ends_with("(jump)") {
-                Severity::High
-            } else {
-                Severity::Medium
-            };
-            crash(if class == "BUS" { "bus-error" } else { "segmentation-fault" }, headline, severity)
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn titles_leave_out_parameters() {
-        assert_eq!(without_parameters("parse"), "parse");
-        assert_eq!(without_parameters("a::B::run(int (*)(char), int) const"), "a::B::run");
-        assert_eq!(without_parameters("(anonymous namespace)::f()"), "(anonymous namespace)::f");
-    }
+fn excerpt(symbol: &Symbol, sources: &mut Sources) -> Option<Excerpt> {
+    let (lines, line) = (sources.lines(symbol)?, symbol.frame.line? as usize);
+    let first = line.saturating_sub(CONTEXT).max(1);
+    lines.get(line - 1)?;
+    let shown = lines[first - 1..lines.len().min(line + CONTEXT)].iter().map(|line| format!("{line:.MAX_LINE$}"));
+    Some(Excerpt { frame: symbol.frame.clone(), first_line: first as u32, lines: shown.collect() })
 }

@@ -1,12 +1,12 @@
 //! Runs a case in fresh processes, and says which bugs it shows. Nothing becomes a finding any other way.
 
-use super::diagnose::{Diagnoser, is_refused_allocation, is_stack_overflow};
+use super::diagnose::Diagnoser;
 use super::report::{self, Report, Source};
 use crate::abi::traits;
-use crate::model::{Case, Diagnosis, Finding, Kind, Variant};
+use crate::model::{Case, Diagnosis, Finding, Kind, Reproduction, Variant};
 use crate::store::Evidence;
 use crate::target::{Ending, Executor, Options, Target};
-use anyhow::Result;
+use anyhow::{Context, Result};
 use bytesize::ByteSize;
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -16,6 +16,10 @@ const HANG_MARGIN: u32 = 2;
 /// Sanitizers slow the twin by about this much.
 pub const TWIN_SLOWDOWN: u32 = 5;
 
+/// A finding that does not fail at once gets this many tries, and a file this many.
+const FINDING_TRIES: u32 = 10;
+const FILE_TRIES: u32 = 3;
+
 pub struct Examiner {
     diagnoser: Arc<Diagnoser>,
     /// Leaks that the target's set-up makes, whatever the input.
@@ -23,23 +27,34 @@ pub struct Examiner {
 }
 
 pub struct Examination {
-    /// How the fast variant ended.
     pub ending: Ending,
     pub bugs: Vec<Evidence>,
+    /// The fast variant, if that is enough to show them.
+    pub cheapest: Variant,
+    /// What the target printed, if there is no bug.
+    pub output: Vec<u8>,
 }
 
-impl Examination {
-    /// The evidence that is this finding, and the rest. An edit may have moved its line, and with that its key.
-    pub fn split(mut self, finding: &Finding) -> (Option<Evidence>, Vec<Evidence>) {
-        let position = |matches: &dyn Fn(&Diagnosis) -> bool| self.bugs.iter().position(|bug| matches(&bug.diagnosis));
-        let same = position(&|other| other.key == finding.diagnosis.key)
-            .or_else(|| position(&|other| other.title == finding.diagnosis.title));
-        (same.map(|index| self.bugs.remove(index)), self.bugs)
-    }
+/// What came of running a case again.
+pub struct Replayed {
+    /// The finding that it is the case of, if that showed.
+    pub same: Option<Evidence>,
+    pub others: Vec<Evidence>,
+    pub ending: Ending,
+    pub output: Vec<u8>,
+}
+
+/// An edit may have moved the finding's line within its function, and with that its key.
+fn has_moved(old: &Diagnosis, new: &Diagnosis) -> bool {
+    let same_lines = old.source.iter().zip(&new.source).all(|(old, new)| old.own_line() == new.own_line());
+    let causes = [old, new].map(|diagnosis| diagnosis.cause.as_ref().map(|frame| &frame.function));
+    old.title == new.title && same_lines && (causes[0] == causes[1] || old.cwe.is_none())
 }
 
 /// What one variant did with a case's last input.
+#[derive(Clone)]
 struct Run {
+    text: String,
     ending: Ending,
     reports: Vec<Report>,
     refused_memory: bool,
@@ -59,6 +74,7 @@ impl Run {
             results.incidents.iter().find(|incident| incident.slot < last && is_memory_error(&incident.report));
         let earlier_failure = earlier_failure.map(|incident| incident.slot);
         Ok(Self {
+            text: text.into(),
             ending,
             reports,
             refused_memory: report::refused_memory(text),
@@ -78,63 +94,120 @@ impl Examiner {
     }
 
     pub fn examine(&mut self, target: &mut Target, case: &Case) -> Result<Examination> {
-        let limits = target.launch.spec.limits;
-        let fast = Run::of(&mut target.fast, case, Options::within(limits.timeout() * HANG_MARGIN))?;
-        target.brief_twin()?;
-        let was_stopped = matches!(fast.ending, Ending::TimedOut | Ending::OverMemory);
-        let twin = match target.twin.has(traits::SANITIZER) {
-            // What went wrong before a hang shows early in the twin, or not at all.
-            true if was_stopped => Some(Run::of(&mut target.twin, case, Options::within(limits.timeout() / 4))?),
-            true => {
-                let check_leaks = can_leak(target);
-                Some(Run::of(
-                    &mut target.twin,
-                    case,
-                    Options { check_leaks, ..Options::within(limits.timeout() * TWIN_SLOWDOWN) },
-                )?)
-            }
-            false => None,
+        let timeout = target.launch.spec.limits.timeout();
+        let on_twin = |target: &mut Target, timeout| {
+            let options = Options { check_leaks: can_leak(target), ..Options::within(timeout) };
+            Run::of(&mut target.twin, case, options)
         };
+        // What went wrong before a hang shows early in the twin, or not at all.
+        let mut twin = target.twin.has(traits::SANITIZER).then(|| on_twin(target, timeout / 4)).transpose()?;
+        let is_certain = |twin: &Run| {
+            twin.first(&[Source::Memory, Source::Signal, Source::Thread]).is_some_and(|report| {
+                report.source != Source::Signal && !report.is_refused_allocation() && !report.is_stack_overflow()
+            })
+        };
+        // The fast variant shows which plug-ins the twin needs the twins of.
+        let fast = match &twin {
+            Some(twin) if is_certain(twin) => None,
+            _ => Some(Run::of(&mut target.fast, case, Options::within(timeout * HANG_MARGIN))?),
+        };
+        let has_new_plugins = target.brief_twin()?;
+        if let Some(fast) = &fast {
+            let was_stopped = matches!(fast.ending, Ending::TimedOut | Ending::OverMemory);
+            if target.launch.is_foreign() {
+                // Its one variant has whatever sanitizer there is.
+                let may_leak = can_leak(target) && matches!(fast.ending, Ending::Exited(0));
+                twin = Some(if may_leak { on_twin(target, timeout * TWIN_SLOWDOWN)? } else { fast.clone() });
+            } else if twin.as_ref().is_some_and(|twin| has_new_plugins || twin.ending == Ending::TimedOut)
+                && !was_stopped
+            {
+                twin = Some(on_twin(target, timeout * TWIN_SLOWDOWN)?);
+            }
+        }
         // Where an earlier input corrupts memory, the crash that follows is only its symptom.
         if let Some(index) = twin.as_ref().and_then(|twin| twin.earlier_failure) {
             return self
                 .examine(target, &Case { input: case.earlier[index].clone(), earlier: case.earlier[..index].into() });
         }
-        let evidence = |diagnosis, run: &Run| Evidence {
-            diagnosis,
-            case: case.clone(),
-            output: run.output.clone(),
-            reproducible: true,
-        };
-        let only = |bug| Ok(Examination { ending: fast.ending, bugs: vec![bug] });
+        self.judge(target, case, fast.as_ref(), twin.as_ref())
+    }
 
-        let fast_crashed = matches!(fast.ending, Ending::Crashed(_));
-        if let Some(twin) = &twin
+    fn judge(
+        &mut self,
+        target: &mut Target,
+        case: &Case,
+        fast: Option<&Run>,
+        twin: Option<&Run>,
+    ) -> Result<Examination> {
+        let diagnoser = self.diagnoser.clone();
+        let found = |diagnoses: Vec<Diagnosis>, run: &Run, cheapest| {
+            let evidence = |diagnosis: Diagnosis| Evidence {
+                log: diagnoser.symbolize(&run.text, diagnosis.variant),
+                diagnosis,
+                case: case.clone(),
+                output: run.output.clone(),
+                reproduction: Reproduction { tries: 1, failures: 1 },
+            };
+            let Run { ending, output, .. } = fast.unwrap_or(run);
+            Ok(Examination {
+                ending: *ending,
+                bugs: diagnoses.into_iter().map(evidence).collect(),
+                cheapest,
+                output: output.clone(),
+            })
+        };
+        let fast_crashed = fast.is_some_and(|fast| matches!(fast.ending, Ending::Crashed(_)));
+        if let Some(twin) = twin
             && let Some(report) = twin.first(&[Source::Memory, Source::Signal, Source::Thread])
         {
             // The twin has larger frames, and its own limit on allocations.
             let may_be_the_twins_fault =
-                is_stack_overflow(report) || report.source == Source::Signal && twin.refused_memory;
-            if !is_refused_allocation(report) && (fast_crashed || !may_be_the_twins_fault) {
-                return only(evidence(self.diagnoser.diagnose(report, Variant::Twin, &twin.output), twin));
+                report.is_stack_overflow() || report.source == Source::Signal && twin.refused_memory;
+            if !report.is_refused_allocation() && (fast_crashed || !may_be_the_twins_fault) {
+                let cheapest = if fast_crashed { Variant::Fast } else { Variant::Twin };
+                return found(vec![diagnoser.diagnose(report, Variant::Twin, &twin.output)], twin, cheapest);
             }
         }
-        if let Some(diagnosis) = self.diagnose_fast(target, &fast) {
-            return only(evidence(diagnosis, &fast));
+        let fast = fast.context("neither variant ran")?;
+        if let Some(diagnosis) = self.diagnose_fast(target, fast) {
+            return found(vec![diagnosis], fast, Variant::Fast);
         }
         let Some(twin) = twin.filter(|twin| !twin.refused_memory) else {
-            return Ok(Examination { ending: fast.ending, bugs: Vec::new() });
+            return found(Vec::new(), fast, Variant::Fast);
         };
         let undefined = twin.reports.iter().filter(|report| report.source == Source::Undefined);
-        let mut diagnoses: Vec<_> =
-            undefined.map(|report| self.diagnoser.diagnose(report, Variant::Twin, &[])).collect();
+        let mut diagnoses: Vec<_> = undefined.map(|report| diagnoser.diagnose(report, Variant::Twin, &[])).collect();
         diagnoses.extend(self.leaks_in(target, &twin.reports)?);
         let mut seen = HashSet::new();
         diagnoses.retain(|diagnosis| seen.insert(diagnosis.key.clone()));
-        Ok(Examination {
-            ending: fast.ending,
-            bugs: diagnoses.into_iter().map(|diagnosis| evidence(diagnosis, &twin)).collect(),
-        })
+        found(diagnoses, twin, Variant::Twin)
+    }
+
+    /// Examines a case that is expected to fail, several times if it does not at once.
+    pub fn replay(&mut self, target: &mut Target, case: &Case, finding: Option<&Finding>) -> Result<Replayed> {
+        let (mut tries, mut failures, mut same) = (0, 0, None);
+        loop {
+            let Examination { mut bugs, ending, output, .. } = self.examine(target, case)?;
+            tries += 1;
+            let Some(finding) = finding else {
+                if bugs.is_empty() && tries < FILE_TRIES {
+                    continue;
+                }
+                bugs.iter_mut().for_each(|bug| bug.reproduction.tries = tries);
+                return Ok(Replayed { same: None, others: bugs, ending, output });
+            };
+            let position = bugs.iter().position(|bug| bug.diagnosis.key == finding.diagnosis.key);
+            if let Some(index) =
+                position.or_else(|| bugs.iter().position(|bug| has_moved(&finding.diagnosis, &bug.diagnosis)))
+            {
+                (same, failures) = (Some(bugs.remove(index)), failures + 1);
+            }
+            let is_settled = finding.reproducible && tries == 1 && (failures == 1 || !bugs.is_empty());
+            if is_settled || tries == FINDING_TRIES || matches!(ending, Ending::TimedOut | Ending::OverMemory) {
+                let same = same.map(|evidence| Evidence { reproduction: Reproduction { tries, failures }, ..evidence });
+                return Ok(Replayed { same, others: bugs, ending, output });
+            }
+        }
     }
 
     fn diagnose_fast(&self, target: &Target, run: &Run) -> Option<Diagnosis> {
@@ -180,6 +253,7 @@ impl Examiner {
             let reports = report::parse(&target.twin.leaks_of_setup()?);
             self.setup_leaks = Some(self.root_leaks(&reports).into_iter().map(|leak| leak.key).collect());
         }
+        leaks.retain(|leak| leak.frames.iter().all(|frame| frame.function != "LLVMFuzzerInitialize"));
         leaks.retain(|leak| !self.setup_leaks.as_ref().is_some_and(|setup| setup.contains(&leak.key)));
         Ok(leaks)
     }
@@ -198,5 +272,5 @@ impl Examiner {
 
 /// Memory that is left when a whole program exits is no leak.
 pub fn can_leak(target: &Target) -> bool {
-    target.twin.has(traits::HARNESS) && target.twin.has(traits::LEAK_SANITIZER)
+    (target.twin.has(traits::HARNESS) || target.launch.is_foreign()) && target.twin.has(traits::LEAK_SANITIZER)
 }

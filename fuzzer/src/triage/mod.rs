@@ -1,11 +1,21 @@
-//! From a run that failed to a finding: reading reports, telling bugs apart, and confirming them.
+//! From a run that failed to a finding: reading reports, telling bugs apart, confirming and minimising them.
 
+mod blame;
+mod classes;
+mod desk;
 mod diagnose;
 mod examine;
+mod grouping;
+mod minimize;
 mod report;
 mod sequence;
+mod shrink;
 mod sifter;
+mod signature;
+mod stack;
 
+pub use desk::{Desk, News};
 pub use diagnose::Diagnoser;
-pub use examine::{Examiner, TWIN_SLOWDOWN};
-pub use sifter::{Desk, News, Sifter};
+pub use examine::{Examiner, Replayed, TWIN_SLOWDOWN};
+pub use minimize::{Minimized, minimize};
+pub use sifter::Sifter;

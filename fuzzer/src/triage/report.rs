@@ -33,6 +33,8 @@ pub struct Report {
     pub access: Option<String>,
     /// Such as `0 bytes after 16-byte region`.
     pub location: Option<String>,
+    /// The variable on the stack that it was in or beside, with its line.
+    pub variable: Option<(String, Option<u32>)>,
     /// Each with the line that came before it. The first is where it happened.
     pub stacks: Vec<(String, Vec<Address>)>,
 }
@@ -40,6 +42,16 @@ pub struct Report {
 impl Report {
     pub fn stack(&self) -> &[Address] {
         self.stacks.first().map_or(&[], |(_, stack)| stack)
+    }
+
+    /// An allocation that the sanitizer refuses, and a plain build may well survive.
+    pub fn is_refused_allocation(&self) -> bool {
+        ["allocation-size-too-big", "out-of-memory", "calloc-overflow", "reallocarray-overflow", "rss-limit-exceeded"]
+            .contains(&&*self.class)
+    }
+
+    pub fn is_stack_overflow(&self) -> bool {
+        self.class == "stack-overflow"
     }
 }
 
@@ -50,6 +62,8 @@ fn pattern(pattern: &str) -> Regex {
 static HEADLINE: LazyLock<Regex> =
     LazyLock::new(|| pattern(r"^(?:==\w+== ?)?(?:ERROR|WARNING): (\w+Sanitizer|Signal):? (.*)"));
 static ACCESS: LazyLock<Regex> = LazyLock::new(|| pattern(r"^ *((?i:read|write) of size \d+)"));
+/// An inlined variable has a suffix after a dot.
+static VARIABLE: LazyLock<Regex> = LazyLock::new(|| pattern(r"'([^'.]*)[^']*'(?: \(line (\d+)\))?"));
 static LOCATION: LazyLock<Regex> =
     LazyLock::new(|| pattern(r"is located (\d+ bytes [a-z ]+ (?:\d+-byte region|global variable '[^']*'))"));
 
@@ -75,7 +89,15 @@ pub fn parse(text: &str) -> Vec<Report> {
         previous = line;
         if let Some((source, class, headline)) = start(line) {
             let (class, headline) = (class.into(), headline.into());
-            reports.push(Report { source, class, headline, access: None, location: None, stacks: Vec::new() });
+            reports.push(Report {
+                source,
+                class,
+                headline,
+                access: None,
+                location: None,
+                variable: None,
+                stacks: Vec::new(),
+            });
             is_open = true;
         } else if let Some(report) = reports.last_mut().filter(|_| is_open) {
             let capture = |pattern: &Regex| Some(pattern.captures(line)?[1].to_string());
@@ -84,6 +106,10 @@ pub fn parse(text: &str) -> Vec<Report> {
                     report.class = class_in_summary(summary).unwrap_or(&report.class).replace(' ', "-");
                 }
                 is_open = false;
+            } else if let Some(parts) = line.contains("<== Memory access").then(|| VARIABLE.captures(line)).flatten() {
+                report
+                    .variable
+                    .get_or_insert((parts[1].into(), parts.get(2).and_then(|line| line.as_str().parse().ok())));
             } else if line.contains(" of size ") {
                 report.access = report.access.take().or_else(|| capture(&ACCESS));
                 report.location = report.location.take().or_else(|| capture(&LOCATION));
@@ -127,7 +153,7 @@ fn class_in_summary(summary: &str) -> Option<&str> {
 }
 
 /// From `    #3 0x5555  (/path/module+0x1234)`.
-fn frame(line: &str) -> Option<(usize, Option<Address>)> {
+pub fn frame(line: &str) -> Option<(usize, Option<Address>)> {
     let (number, rest) = line.trim_start().strip_prefix('#')?.split_once(' ')?;
     let address = || {
         let (module, offset) = rest.split_once('(')?.1.rsplit_once("+0x")?;

@@ -5,47 +5,19 @@
 
 use super::examine::{Examiner, TWIN_SLOWDOWN, can_leak};
 use super::report::{self, Source};
-use super::{Diagnoser, sequence};
-use crate::model::{Case, Finding, Kind, Variant};
-use crate::store::{Evidence, Findings};
+use super::signature::{is_fatal, signature};
+use super::{Desk, sequence};
+use crate::model::{Case, Kind, Variant};
+use crate::store::Evidence;
 use crate::target::{Batch, Ending, Incident, Options, Target};
 use anyhow::Result;
-use rustc_hash::{FxBuildHasher, FxHashMap};
-use std::hash::BuildHasher;
-use std::sync::mpsc::Sender;
-use std::sync::{Arc, Mutex, MutexGuard};
+use rustc_hash::FxHashMap;
+use std::sync::Arc;
 
-/// Frames of a raw stack that go into a signature. The sanitizer's own and libc's are among them.
-const SIGNATURE_FRAMES: usize = 6;
 /// A failure that depends on threads or chance gets this many tries.
 const ATTEMPTS: usize = 3;
 /// How often a known failure is examined again only because its input is shorter.
 const MAX_SHRINKS: u32 = 16;
-
-pub enum News {
-    /// Seen for the first time, or back after a fix.
-    Finding(Box<Finding>),
-    Fixed(Box<Finding>),
-    /// Something about the target that the user should know. The same note may come many times.
-    Note(String),
-}
-
-/// What all of a target's workers file their findings with.
-pub struct Desk {
-    pub diagnoser: Arc<Diagnoser>,
-    pub findings: Mutex<Findings>,
-    pub news: Sender<News>,
-}
-
-impl Desk {
-    pub fn findings(&self) -> MutexGuard<'_, Findings> {
-        self.findings.lock().unwrap()
-    }
-
-    pub fn note(&self, note: impl Into<String>) {
-        let _ = self.news.send(News::Note(note.into()));
-    }
-}
 
 #[derive(Default)]
 struct Seen {
@@ -63,7 +35,7 @@ pub struct Sifter {
 
 impl Sifter {
     pub fn new(desk: Arc<Desk>) -> Self {
-        Self { examiner: Examiner::new(desk.diagnoser.clone()), desk, seen: FxHashMap::default() }
+        Self { examiner: desk.examiner(), desk, seen: FxHashMap::default() }
     }
 
     /// `has_new_edge` tells that no earlier failure, and nothing in the corpus, went where this run did.
@@ -77,8 +49,7 @@ impl Sifter {
         has_new_edge: bool,
     ) -> Result<()> {
         let reports = report::parse(&incident.report);
-        let is_fatal = matches!(ending, Ending::Crashed(_))
-            || reports.iter().any(|report| matches!(report.source, Source::Memory | Source::Thread));
+        let is_fatal = is_fatal(ending, &reports);
         let has_complaint = is_fatal || reports.iter().any(|report| report.source != Source::Sample);
         match (ending, variant) {
             _ if has_complaint && ending != Ending::MutatorFailed => {}
@@ -89,7 +60,7 @@ impl Sifter {
             }
             (_, Variant::Twin) => return Ok(()),
         }
-        let signature = signature(variant, ending, &reports, is_fatal);
+        let signature = signature(variant, ending, &reports);
         let seen = self.seen.entry(signature).or_default();
         seen.times += 1;
         let was_stopped = matches!(ending, Ending::TimedOut | Ending::OverMemory);
@@ -135,7 +106,7 @@ impl Sifter {
             let results =
                 target.variant(variant).run_inputs(earlier.iter().copied().chain([&*case.input]), &options)?;
             let (ending, report) = (results.outcomes[earlier.len()].ending, results.report(earlier.len()));
-            Ok(signature(variant, ending, &report::parse(report), true) == wanted)
+            Ok(signature(variant, ending, &report::parse(report)) == wanted)
         };
         let history: Vec<_> = history.inputs().collect();
         let mut earlier = Vec::new();
@@ -156,8 +127,10 @@ impl Sifter {
             let mut bugs = self.examiner.examine(target, &case)?.bugs;
             bugs.retain(|bug| bug.diagnosis.kind < Kind::Leak);
             if !bugs.is_empty() {
-                let reproducible = attempt == 0 && !case.earlier.is_empty();
-                return Ok(bugs.into_iter().map(|bug| Evidence { reproducible, ..bug }).collect());
+                // Without earlier inputs to explain it, the first examination was a try that passed.
+                let tries = attempt as u32 + 1 + u32::from(case.earlier.is_empty());
+                bugs.iter_mut().for_each(|bug| bug.reproduction.tries = tries);
+                return Ok(bugs);
             }
         }
         target.variant(variant).note_stray_crash();
@@ -181,7 +154,7 @@ impl Sifter {
                 .desk
                 .findings()
                 .with_key(&leak.key)
-                .filter(|finding| finding.is_open())
+                .filter(|finding| finding.is_live())
                 .map(|finding| finding.id.clone());
             if let Some(id) = known {
                 self.desk.findings().seen(&id);
@@ -201,68 +174,23 @@ impl Sifter {
         Ok(())
     }
 
-    /// Replays the open findings on a new build, and marks those that have gone.
     pub fn recheck(&mut self, target: &mut Target) -> Result<()> {
-        let open: Vec<_> = self.desk.findings().all().filter(|finding| finding.is_open()).cloned().collect();
-        if !open.is_empty() {
-            self.desk.note("the target has changed, so its open findings are replayed first");
-        }
-        for finding in open {
-            let case = self.desk.findings().case(&finding.id)?;
-            let (same, others) = self.examiner.examine(target, &case)?.split(&finding);
-            match same {
-                Some(evidence) => self.desk.findings().save(finding, evidence)?,
-                // One that does not always fail cannot be shown to be fixed.
-                None if !finding.reproducible => {}
-                None => {
-                    self.desk.findings().mark_fixed(&finding.id)?;
-                    let _ = self.desk.news.send(News::Fixed(Box::new(finding)));
-                }
-            }
-            others.into_iter().try_for_each(|bug| self.file(target, bug).map(drop))?;
-        }
-        Ok(())
+        self.desk.recheck(target, &mut self.examiner)
     }
 
-    /// Records a bug, after seeing whether a new crash happens every time. Returns its finding's id.
-    fn file(&mut self, target: &mut Target, mut bug: Evidence) -> Result<String> {
-        let is_new = self.desk.findings().with_key(&bug.diagnosis.key).is_none();
-        if is_new && bug.reproducible && bug.diagnosis.kind < Kind::Hang {
-            bug.reproducible = self
-                .examiner
-                .examine(target, &bug.case)?
-                .bugs
-                .iter()
-                .any(|again| again.diagnosis.key == bug.diagnosis.key);
-        }
-        let (finding, is_news) = self.desk.findings().record(bug)?;
-        let id = finding.id.clone();
-        if is_news {
-            let _ = self.desk.news.send(News::Finding(Box::new(finding)));
-        }
-        Ok(id)
+    pub fn polish(&mut self, target: &mut Target) -> Result<bool> {
+        self.desk.polish(target, &mut self.examiner)
     }
-}
 
-/// Undefined behaviour is printed once in each process, so it is no part of a crash's signature.
-fn signature(variant: Variant, ending: Ending, reports: &[report::Report], is_fatal: bool) -> u64 {
-    let frames = if is_fatal { SIGNATURE_FRAMES } else { 1 };
-    let relevant = reports.iter().filter(|report| !is_fatal || report.source != Source::Undefined);
-    let tops = relevant.map(|report| {
-        // The stack runs out at a different frame each time.
-        let stack = if super::diagnose::is_stack_overflow(report) { &[] } else { report.stack() };
-        (&report.class, &stack[..stack.len().min(frames)])
-    });
-    let ending =
-        Some(ending).filter(|ending| !matches!(ending, Ending::Returned | Ending::Rejected | Ending::Exited(_)));
-    FxBuildHasher.hash_one((variant, ending, tops.collect::<Vec<_>>()))
+    fn file(&mut self, target: &mut Target, bug: Evidence) -> Result<String> {
+        self.desk.file(target, &mut self.examiner, bug)
+    }
 }
 
 /// Whether the twin may only have met a limit of its own.
 fn is_limit(text: &str, reports: &[report::Report]) -> bool {
-    use super::diagnose::{is_refused_allocation, is_stack_overflow};
     report::refused_memory(text)
-        || reports.iter().any(|report| is_stack_overflow(report) || is_refused_allocation(report))
+        || reports.iter().any(|report| report.is_stack_overflow() || report.is_refused_allocation())
 }
 
 fn note_about(ending: Ending) -> Option<String> {

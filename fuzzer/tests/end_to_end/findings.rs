@@ -77,7 +77,7 @@ fn json_and_show_tell_the_whole_story() {
         .exits(0)
         .says("WRITE of size 1")
         .says("freed at:\n    #0 release")
-        .says("66 72 65 65");
+        .says("  | free");
     assert_eq!(project.squall(&format!("show --json {id}")).exits(0).json()["id"], id);
     project.squall("findings --since 1h").exits(0).says(id);
     let status = project.squall("status --json").exits(0).json();

@@ -3,7 +3,10 @@
 mod bad_input;
 mod building;
 mod campaign;
+mod corpus;
+mod dashboard;
 mod findings;
+mod grouping;
 mod harnesses;
 mod rewinding;
 mod running;
@@ -11,3 +14,4 @@ mod sandbox;
 mod search;
 mod starting;
 mod support;
+mod triage;

@@ -2,12 +2,12 @@
 
 mod turns;
 
+use super::Launch;
 use super::batch::{Batch, Options};
 use super::process::Process;
 use super::regions::Regions;
 use super::rewinding::Rewinding;
 use super::watchdog::{SETUP_LIMIT, Verdict, Watchdog};
-use super::{Launch, Sandbox};
 use crate::abi::{self, Comparison, SlotResult, batch, notice, phase, setup, traits};
 use crate::model::{Mode, Variant};
 use crate::sys::Stop;
@@ -41,9 +41,7 @@ pub struct Executor {
 
 impl Executor {
     pub(super) fn new(launch: Arc<Launch>, variant: Variant, stop: Stop) -> Result<Self> {
-        let setup = flag(launch.reads_standard_input(), setup::STANDARD_INPUT)
-            | flag(launch.sandbox == Sandbox::Landlock, setup::REDIRECT)
-            | flag(launch.mode == Some(Mode::Exec), setup::FORK_EARLY);
+        let setup = launch.setup();
         Ok(Self {
             rewinding: Rewinding::new(launch.mode),
             launch,

@@ -15,7 +15,6 @@ const MAX_HISTORY_BYTES: usize = 16 << 20;
 /// An optional batch is given up after this many.
 const MAX_TIMEOUTS: usize = 4;
 const MAX_FAILED_STARTS: usize = 3;
-const CRASH_SIGNALS: [i32; 6] = [libc::SIGILL, libc::SIGTRAP, libc::SIGABRT, libc::SIGBUS, libc::SIGFPE, libc::SIGSEGV];
 
 enum Turn {
     Ran,
@@ -49,6 +48,10 @@ impl Executor {
                 Turn::OverMemory => careful |= batch::WEIGH,
                 Turn::FailedToStart(error) if failed_starts == MAX_FAILED_STARTS => return Err(error),
                 Turn::FailedToStart(_) => (failed_starts, careful) = (failed_starts + 1, careful | batch::CAPTURE),
+            }
+            if options.until_incident && !results.incidents.is_empty() {
+                self.runner_is_spent = true;
+                break;
             }
             timeouts += usize::from(results.outcomes.last().is_some_and(|outcome| outcome.ending == Ending::TimedOut));
             if options.optional && (timeouts >= MAX_TIMEOUTS || self.stop.is_requested()) {
@@ -223,7 +226,9 @@ fn ending_of(slot: &SlotResult) -> Ending {
         ending::RETURNED => Ending::Returned,
         ending::REJECTED => Ending::Rejected,
         ending::EXITED => Ending::Exited(slot.code),
-        ending::SIGNALLED if CRASH_SIGNALS.contains(&slot.code.into()) => Ending::Crashed(slot.code),
+        ending::SIGNALLED if abi::FATAL_SIGNALS.iter().any(|(signal, _)| *signal == i32::from(slot.code)) => {
+            Ending::Crashed(slot.code)
+        }
         ending::OVER_MEMORY => Ending::OverMemory,
         ending::MUTATOR_FAILED => Ending::MutatorFailed,
         _ => Ending::Killed(slot.code),

@@ -67,8 +67,11 @@ pub fn restrict(sandbox: Sandbox, scratch: &Path) -> Result<()> {
     let aliases = TEMPORARY_FOLDERS.iter().filter(|_| has_namespaces);
     let writable = mounts::DEVICES.iter().chain(aliases).map(Path::new).chain([scratch]);
     let changes = AccessFs::from_write(ABI::V5);
-    let ruleset =
-        Ruleset::default().handle_access(changes)?.create()?.add_rules(path_beneath_rules(writable, changes))?;
+    let ruleset = Ruleset::default()
+        .handle_access(changes)?
+        .scope(landlock::Scope::Signal)?
+        .create()?
+        .add_rules(path_beneath_rules(writable, changes))?;
     if ruleset.restrict_self()?.ruleset == RulesetStatus::NotEnforced && !has_namespaces {
         bail!("this kernel has no Landlock");
     }

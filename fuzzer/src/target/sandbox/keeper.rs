@@ -13,7 +13,7 @@ use nix::sys::{prctl, wait};
 use std::ffi::OsStr;
 use std::fs;
 use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::Path;
 use std::process::{Child, Command, ExitCode, Stdio};
@@ -46,7 +46,7 @@ fn run(plan: &Plan) -> Result<u8> {
     let signals = SignalFd::with_flags(&signals, SfdFlags::SFD_CLOEXEC)?;
 
     if plan.sandbox == Sandbox::Namespaces {
-        mounts::enter(&plan.visible)?;
+        mounts::enter(&plan.visible, true)?;
     }
     furnish(plan).context("cannot fill the scratch folder")?;
     if plan.sandbox != Sandbox::Landlock {
@@ -79,7 +79,24 @@ fn furnish(plan: &Plan) -> std::io::Result<()> {
     Ok(())
 }
 
+/// Moves this very process into the sandbox, where it keeps its id, and returns the command for it to become.
+pub fn enter(plan: &Plan) -> Result<Command> {
+    confine::inherit_only(plan.shared_descriptor)?;
+    if plan.sandbox == Sandbox::Namespaces {
+        mounts::enter(&plan.visible, false)?;
+    } else {
+        remove(&plan.scratch);
+        fs::DirBuilder::new().mode(0o700).create(&plan.scratch)?;
+    }
+    furnish(plan).context("cannot fill the scratch folder")?;
+    command(plan, false)
+}
+
 fn start(plan: &Plan) -> Result<Child> {
+    command(plan, true)?.spawn().with_context(|| format!("cannot run {}", plan.program.display()))
+}
+
+fn command(plan: &Plan, has_own_processes: bool) -> Result<Command> {
     let (name, arguments) = plan.arguments.split_first().context("the program has no name")?;
     let mut command = Command::new(&plan.program);
     command
@@ -96,12 +113,12 @@ fn start(plan: &Plan) -> Result<Child> {
         // Fixed addresses make runs repeat. Containers may forbid it, and then they only repeat less.
         let _ = personality::set(Persona::ADDR_NO_RANDOMIZE);
         match sandbox {
-            Sandbox::Namespaces => mounts::mount_proc()?,
+            Sandbox::Namespaces if has_own_processes => mounts::mount_proc()?,
             Sandbox::Landlock => {
                 confine::ignore_file_size_signal();
                 let _ = setrlimit(Resource::RLIMIT_FSIZE, SCRATCH_BYTES, SCRATCH_BYTES);
             }
-            Sandbox::None => {}
+            _ => {}
         }
         if sandbox != Sandbox::None {
             confine::drop_capabilities().context("cannot drop capabilities")?;
@@ -109,7 +126,7 @@ fn start(plan: &Plan) -> Result<Child> {
         }
         Ok(prctl::set_pdeathsig(Signal::SIGKILL)?)
     });
-    command.spawn().with_context(|| format!("cannot run {}", plan.program.display()))
+    Ok(command)
 }
 
 /// Waits until the target ends or the engine lets go.
@@ -160,7 +177,8 @@ fn end_descendants() {
     }
 }
 
-fn remove(folder: &Path) {
+/// Removes a folder in which a target may have changed permissions.
+pub fn remove(folder: &Path) {
     if fs::remove_dir_all(folder).is_err() {
         for entry in walkdir::WalkDir::new(folder).into_iter().flatten().filter(|entry| entry.file_type().is_dir()) {
             let _ = fs::set_permissions(entry.path(), fs::Permissions::from_mode(0o700));

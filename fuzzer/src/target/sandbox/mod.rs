@@ -7,7 +7,7 @@ mod filter;
 mod keeper;
 mod mounts;
 
-pub use keeper::keep;
+pub use keeper::{enter, keep, remove};
 
 use crate::model::{Placement, Word};
 use anyhow::{Result, bail};
@@ -35,7 +35,7 @@ pub enum Sandbox {
 }
 
 /// What a keeper is to do.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Plan {
     pub sandbox: Sandbox,
     /// From [`Sandbox::scratch_folder`].

@@ -15,9 +15,9 @@ use std::path::{Path, PathBuf};
 pub const DEVICES: [&str; 5] = ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom"];
 const NONE: Option<&str> = None;
 
-/// This process's next child is the first in the new process list.
-pub fn enter(visible: &[Word]) -> Result<()> {
-    enter_namespaces()?;
+/// With `own_processes`, this process's next child is the first in a new process list.
+pub fn enter(visible: &[Word], own_processes: bool) -> Result<()> {
+    enter_namespaces(if own_processes { CloneFlags::CLONE_NEWPID } else { CloneFlags::empty() })?;
     mount(NONE, "/", NONE, MsFlags::MS_REC | MsFlags::MS_PRIVATE, NONE).context("cannot make the mounts private")?;
     confine::make_read_only(c"/", true).context("cannot make the files read-only, which needs Linux 5.12")?;
     confine::bring_up_loopback().context("cannot bring up loopback")?;
@@ -46,12 +46,9 @@ pub fn enter(visible: &[Word]) -> Result<()> {
     Ok(confine::make_read_only(c"/dev", false)?)
 }
 
-fn enter_namespaces() -> Result<()> {
-    let namespaces = CloneFlags::CLONE_NEWNS
-        | CloneFlags::CLONE_NEWPID
-        | CloneFlags::CLONE_NEWNET
-        | CloneFlags::CLONE_NEWIPC
-        | CloneFlags::CLONE_NEWUTS;
+fn enter_namespaces(also: CloneFlags) -> Result<()> {
+    let namespaces =
+        CloneFlags::CLONE_NEWNS | also | CloneFlags::CLONE_NEWNET | CloneFlags::CLONE_NEWIPC | CloneFlags::CLONE_NEWUTS;
     let (user, group) = (nix::unistd::geteuid(), nix::unistd::getegid());
     // In a user namespace, root could not read other users' files.
     if user.is_root() && unshare(namespaces).is_ok() {

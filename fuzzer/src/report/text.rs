@@ -64,3 +64,15 @@ pub fn bar(what: &'static str, total: usize) -> ProgressBar {
     let style = ProgressStyle::with_template("{msg} {wide_bar} {human_pos}/{human_len} {eta}").expect("it is valid");
     ProgressBar::new(total as u64).with_style(style).with_message(what)
 }
+
+/// The same, for work of unknown length.
+pub fn spinner(what: &'static str) -> ProgressBar {
+    let style = ProgressStyle::with_template("{spinner} {msg} {elapsed}").expect("it is valid");
+    let spinner = ProgressBar::new_spinner().with_style(style).with_message(what);
+    spinner.enable_steady_tick(std::time::Duration::from_millis(100));
+    spinner
+}
+
+pub fn say_notes(notes: &[String]) {
+    notes.iter().for_each(|note| say(&format!("Note: {note}")));
+}

@@ -1,0 +1,176 @@
+//! Picks the fewest inputs that cover what all of them do, and moves inputs into and out of a campaign.
+
+use super::inputs::Input;
+use super::submit;
+use crate::abi::Hit;
+use crate::engine::count_class;
+use crate::model::content_name;
+use crate::store::{Campaign, Request, TargetFolder};
+use crate::sys::Stop;
+use crate::target::{Batch, Launch, Options, Results, Target};
+use anyhow::{Context, Result, ensure};
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::fs;
+use std::path::Path;
+use std::sync::Arc;
+
+const INPUTS_PER_BATCH: usize = 256;
+const BYTES_PER_BATCH: usize = 4 << 20;
+/// Once this many hits are held, the inputs that are not needed so far are dropped.
+const MAX_HITS: usize = 1 << 25;
+
+#[derive(Default)]
+pub struct Cover {
+    /// Indexes, in order.
+    pub kept: Vec<usize>,
+    /// Inputs that crash or hang, whose edges are not counted.
+    pub failing: Vec<usize>,
+    pub edges: usize,
+}
+
+/// Every edge stays covered, as often as any input takes it. `on_run` is told how many more inputs have run.
+pub fn cover(launch: Arc<Launch>, inputs: &[Input], stop: &Stop, on_run: &dyn Fn(usize)) -> Result<Cover> {
+    ensure!(
+        !launch.is_foreign(),
+        "{} was not built by Squall, so it has no edges to count",
+        launch.spec.origin.display()
+    );
+    let options = Options::within(launch.spec.limits.timeout());
+    let mut fast = Target::start_fast(launch, stop)?;
+    let (mut batch, mut results, mut cover) = (Batch::default(), Results::default(), Cover::default());
+    let (mut candidates, mut highest, mut held, mut first) = (Vec::new(), Vec::new(), 0, 0);
+    while first < inputs.len() {
+        batch.clear();
+        for input in inputs[first..].iter().take(INPUTS_PER_BATCH) {
+            batch.push(&input.read()?);
+            batch.want_hits(batch.len() - 1);
+            if batch.byte_len() > BYTES_PER_BATCH {
+                break;
+            }
+        }
+        fast.run(&mut batch, &options, &mut results)?;
+        highest.resize(fast.edge_limit(), 0);
+        for (slot, outcome) in results.outcomes.iter().enumerate() {
+            if !outcome.uneventful {
+                cover.failing.push(first + slot);
+            } else if outcome.is_accepted() {
+                let raises = |hit: &&Hit| {
+                    highest.get_mut(hit.edge()).is_some_and(|top| {
+                        *top = count_class(hit.count()).max(*top);
+                        *top == count_class(hit.count())
+                    })
+                };
+                let hits: Vec<_> = results.hits(slot).iter().filter(raises).copied().collect();
+                held += hits.len();
+                candidates.push((first + slot, hits));
+            }
+        }
+        if held > MAX_HITS {
+            (candidates, held) = (needed(candidates, &highest), 0);
+        }
+        first += batch.len();
+        on_run(batch.len());
+        stop.check()?;
+    }
+    cover.kept = needed(candidates, &highest).into_iter().map(|(index, _)| index).collect();
+    cover.kept.sort_unstable();
+    cover.edges = highest.iter().filter(|&&class| class > 0).count();
+    Ok(cover)
+}
+
+/// Takes whichever input adds the most, the earlier on a tie, and then drops those that later ones made needless.
+fn needed(mut candidates: Vec<(usize, Vec<Hit>)>, highest: &[usize]) -> Vec<(usize, Vec<Hit>)> {
+    for (_, hits) in &mut candidates {
+        hits.retain(|hit| count_class(hit.count()) == highest[hit.edge()]);
+    }
+    let mut holders = vec![0u32; highest.len()];
+    let mut queue: BinaryHeap<_> =
+        candidates.into_iter().map(|(index, hits)| (hits.len(), Reverse(index), hits)).collect();
+    let mut taken = Vec::new();
+    while let Some((gain, index, hits)) = queue.pop() {
+        match hits.iter().filter(|hit| holders[hit.edge()] == 0).count() {
+            0 => {}
+            now if now < gain => queue.push((now, index, hits)),
+            _ => {
+                hits.iter().for_each(|hit| holders[hit.edge()] += 1);
+                taken.push((index.0, hits));
+            }
+        }
+    }
+    taken.retain(|(_, hits)| {
+        let is_needed = hits.iter().any(|hit| holders[hit.edge()] == 1);
+        hits.iter().for_each(|hit| holders[hit.edge()] -= u32::from(!is_needed));
+        is_needed
+    });
+    taken
+}
+
+/// Moves inputs out of a campaign's corpus. One that is not named as Squall names them is the user's own, and stays.
+pub fn retire<'a>(folder: &TargetFolder, inputs: impl Iterator<Item = &'a Input>) -> Result<usize> {
+    let mut count = 0;
+    for input in inputs {
+        let name = content_name(&input.read()?);
+        if input.path == folder.corpus_folder().join(&name) {
+            fs::create_dir_all(folder.retired_folder())?;
+            fs::rename(&input.path, folder.retired_folder().join(name))
+                .with_context(|| format!("cannot move {}", input.path.display()))?;
+            count += 1;
+        }
+    }
+    Ok(count)
+}
+
+/// Copies inputs into a folder, each named by its contents, so that nothing there is replaced by something else.
+pub fn copy<'a>(inputs: impl Iterator<Item = &'a Input>, to: &Path) -> Result<()> {
+    fs::create_dir_all(to).with_context(|| format!("cannot make {}", to.display()))?;
+    for input in inputs {
+        let contents = input.read()?;
+        let path = to.join(content_name(&contents));
+        if !path.exists() {
+            fs::write(&path, contents).with_context(|| format!("cannot write {}", path.display()))?;
+        }
+    }
+    Ok(())
+}
+
+/// Returns how many of the inputs were new to the corpus.
+pub fn import(campaign: &Campaign, folder: &TargetFolder, inputs: &[Input], on_copy: &dyn Fn()) -> Result<usize> {
+    let (mut corpus, mut names) = (folder.corpus()?, Vec::new());
+    for input in inputs {
+        let (contents, before) = (input.read()?, corpus.len());
+        corpus.add(&contents)?;
+        names.extend((corpus.len() > before).then(|| content_name(&contents)));
+        on_copy();
+    }
+    corpus.sync(|| true)?;
+    let count = names.len();
+    submit(campaign, folder, &Request::Imported(names))?;
+    Ok(count)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::sys::seeded;
+    use proptest::prelude::*;
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn no_edge_is_lost_and_every_input_is_needed(runs in prop::collection::vec(prop::collection::btree_map(0..30usize, 1..=255u8, 0..8), 0..40)) {
+            let hits = |run: &std::collections::BTreeMap<usize, u8>| run.iter().map(|(&edge, &count)| Hit::new(edge, count)).collect();
+            let highest = |indexes: &[usize]| -> Vec<_> {
+                let counts = |edge| indexes.iter().filter_map(|&index| runs[index].get(&edge)).map(|&count| count_class(count)).max();
+                (0..30).map(|edge| counts(edge).unwrap_or(0)).collect()
+            };
+            let all = highest(&Vec::from_iter(0..runs.len()));
+            let kept: Vec<_> = needed(runs.iter().map(hits).enumerate().collect(), &all).into_iter().map(|(index, _)| index).collect();
+            prop_assert_eq!(&highest(&kept), &all);
+            for without in 0..kept.len() {
+                prop_assert_ne!(&highest(&[&kept[..without], &kept[without + 1..]].concat()), &all);
+            }
+        }
+    }
+}

@@ -1,0 +1,93 @@
+//! Finds the inputs under the paths that a user names, and leaves out what other fuzzers keep beside them.
+
+use crate::abi::MAX_INPUT;
+use anyhow::{Context, Result, ensure};
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use walkdir::{DirEntry, WalkDir};
+
+/// Of many skipped files or bad lines, this many are named.
+const MAX_NAMED: usize = 10;
+
+/// What is taken from an AFL++ output folder.
+#[derive(Clone, Copy)]
+pub enum Want {
+    Corpus,
+    Failures,
+}
+
+pub struct Input {
+    pub path: PathBuf,
+    pub len: u64,
+}
+
+impl Input {
+    pub fn read(&self) -> Result<Vec<u8>> {
+        ensure!(self.len <= MAX_INPUT as u64, "{} is over 64 MiB, the longest input", self.path.display());
+        fs::read(&self.path).with_context(|| format!("cannot read {}", self.path.display()))
+    }
+}
+
+/// Every file under these paths, shortest first.
+pub fn list(roots: &[PathBuf], want: Want, notes: &mut Vec<String>) -> Result<Vec<Input>> {
+    let (noun, mut files, mut skipped) =
+        (if let Want::Corpus = want { "seed" } else { "input" }, Vec::new(), Vec::new());
+    for root in roots {
+        fs::metadata(root).with_context(|| format!("cannot read the {noun}s in {}", root.display()))?;
+        let mut instances = Vec::new();
+        for entry in WalkDir::new(root)
+            .follow_links(true)
+            .into_iter()
+            .filter_entry(|entry| is_wanted(entry, want, &mut instances))
+        {
+            let entry = match entry {
+                Err(error) if error.loop_ancestor().is_some() => continue,
+                Err(error) => {
+                    let path = error.path().unwrap_or(root).display().to_string();
+                    return Err(error.into_io_error().unwrap_or(std::io::ErrorKind::Other.into()))
+                        .context(format!("cannot read the {noun} {path}"));
+                }
+                Ok(entry) => entry,
+            };
+            if entry.file_type().is_file() {
+                let file = File::open(entry.path()).and_then(|file| file.metadata());
+                let len = file.with_context(|| format!("cannot read the {noun} {}", entry.path().display()))?.len();
+                files.push(Input { path: entry.into_path(), len });
+            } else if !entry.file_type().is_dir() {
+                skipped.push(format!("skipped the {noun} {}: it is not a regular file", entry.path().display()));
+            }
+        }
+    }
+    name_some(skipped, &format!("{noun}s"), notes);
+    files.sort_by(|a, b| (a.len, &a.path).cmp(&(b.len, &b.path)));
+    files.dedup_by(|a, b| a.path == b.path);
+    Ok(files)
+}
+
+/// `instances` collects the folders of AFL++ instances as they are met.
+fn is_wanted(entry: &DirEntry, want: Want, instances: &mut Vec<PathBuf>) -> bool {
+    let (path, name) = (entry.path(), entry.file_name());
+    let is_failures = |path: &Path| {
+        let name = path.file_name().unwrap_or_default().as_encoded_bytes();
+        name.starts_with(b"crashes") || name.starts_with(b"hangs")
+    };
+    if entry.file_type().is_dir()
+        && (path.join("fuzzer_stats").is_file() || path.join("queue").is_dir() && path.join("crashes").is_dir())
+    {
+        instances.push(path.into());
+    }
+    let Some(folder) = path.parent().filter(|_| entry.depth() > 0) else { return true };
+    match want {
+        _ if name == ".state" || name == "HONGGFUZZ.REPORT.TXT" => false,
+        _ if name == "README.txt" && is_failures(&folder.canonicalize().unwrap_or_default()) => false,
+        _ if !instances.iter().any(|instance| instance == folder) => true,
+        Want::Corpus => name == "queue",
+        Want::Failures => is_failures(path),
+    }
+}
+
+pub(super) fn name_some(mut skipped: Vec<String>, noun: &str, notes: &mut Vec<String>) {
+    let rest = skipped.len().saturating_sub(MAX_NAMED);
+    skipped.truncate(MAX_NAMED);
+    notes.extend(skipped.into_iter().chain((rest > 0).then(|| format!("skipped {rest} more {noun}"))));
+}

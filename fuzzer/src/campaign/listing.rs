@@ -1,0 +1,68 @@
+//! The findings of all of a campaign's targets, as commands name and show them.
+
+use crate::model::{Case, Finding, Kind, Severity};
+use crate::store::{Findings, TargetFolder};
+use anyhow::{Context, Result, bail};
+use serde_json::{Value, json};
+use std::path::PathBuf;
+
+#[derive(Clone)]
+pub struct Listed {
+    pub folder: TargetFolder,
+    pub finding: Finding,
+    /// The failing input is last.
+    pub files: Vec<PathBuf>,
+}
+
+/// The worst first.
+pub fn list(folders: &[TargetFolder]) -> Result<Vec<Listed>> {
+    let mut listed = Vec::new();
+    for folder in folders {
+        let findings = folder.findings()?;
+        listed.extend(findings.all().map(|finding| Listed::new(folder, &findings, finding)));
+    }
+    listed.sort_by(|a, b| rank(&a.finding).cmp(&rank(&b.finding)));
+    Ok(listed)
+}
+
+/// Lower is worse.
+pub fn rank(finding: &Finding) -> (bool, bool, Severity, Kind, &str) {
+    let diagnosis = &finding.diagnosis;
+    (!finding.is_live(), !finding.is_open(), diagnosis.severity, diagnosis.kind, &diagnosis.title)
+}
+
+/// By its id, or as much of that as tells it from the others.
+pub fn find<'a>(listed: &'a [Listed], id: &str) -> Result<Option<&'a Listed>> {
+    let mut matches =
+        listed.iter().filter(|listed| !id.is_empty() && listed.finding.id.starts_with(&id.to_ascii_lowercase()));
+    match (matches.next(), matches.next()) {
+        (Some(one), Some(other)) => bail!("{id} could be {} or {}", one.finding.id, other.finding.id),
+        (found, _) => Ok(found),
+    }
+}
+
+pub fn get<'a>(listed: &'a [Listed], id: &str) -> Result<&'a Listed> {
+    find(listed, id)?.with_context(|| format!("there is no finding {id}: `squall findings` lists them"))
+}
+
+impl Listed {
+    pub fn new(folder: &TargetFolder, findings: &Findings, finding: &Finding) -> Self {
+        Self { folder: folder.clone(), finding: finding.clone(), files: findings.case_files(&finding.id) }
+    }
+
+    pub fn case(&self) -> Result<Case> {
+        crate::store::read_case(&self.files)
+    }
+
+    pub fn json(&self) -> Value {
+        let mut value = json!(self.finding);
+        let mut files: Vec<_> = self.files.iter().map(|file| file.to_string_lossy()).collect();
+        value["input"] = json!(files.pop());
+        value["earlier_inputs"] = json!(files);
+        value["target"] = json!(self.folder.name());
+        // No fault is injected in any case that this version records.
+        value["faults"] = json!([]);
+        value.as_object_mut().and_then(|fields| fields.remove("key"));
+        value
+    }
+}

@@ -1,0 +1,181 @@
+//! Sorts files from any fuzzer into findings.
+
+use super::inputs::Input;
+use super::requests::carry_out;
+use super::setup::{Prepared, Request};
+use crate::abi::traits;
+use crate::model::{Case, Finding, Make, Mode, Progress, name_of};
+use crate::store::{Campaign, TargetFolder};
+use crate::sys::Stop;
+use crate::target::{Ending, Sandbox, Target};
+use crate::triage::{Desk, Diagnoser, Examiner, News};
+use anyhow::{Context, Result};
+use std::collections::BTreeSet;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Mutex, mpsc};
+
+/// Lines of the target's output that the advice quotes.
+const QUOTED_LINES: usize = 4;
+
+pub struct Plan {
+    pub request: Request,
+    pub files: Vec<Input>,
+    pub sandbox: Sandbox,
+    pub workers: usize,
+}
+
+pub enum Event<'a> {
+    /// Work of this many steps begins.
+    Begun(&'static str, usize),
+    Step,
+    Note(&'a str),
+    Finding(&'a Finding),
+    Fixed(&'a Finding),
+}
+
+pub struct Sorted {
+    pub folder: TargetFolder,
+    /// For each file, the ids of its findings.
+    pub findings: Vec<Vec<String>>,
+    pub new: BTreeSet<String>,
+    /// Why most of the files may not have failed.
+    pub advice: Vec<String>,
+}
+
+struct Worker {
+    target: Target,
+    examiner: Examiner,
+}
+
+type Tell<'a> = &'a (dyn Fn(Event) + Sync);
+
+pub fn triage(campaign: &Campaign, plan: &Plan, stop: &Stop, tell: Tell) -> Result<Sorted> {
+    let mut notes = Vec::new();
+    let result = plan.request.prepare(campaign, plan.sandbox, &mut notes).and_then(|mut prepared| {
+        notes.iter().for_each(|note| tell(Event::Note(note)));
+        sort(prepared.pop().context("there is no target")?, plan, stop, tell)
+    });
+    campaign.remove_unused_builds();
+    result
+}
+
+fn sort(Prepared { folder, launch, is_rebuilt, .. }: Prepared, plan: &Plan, stop: &Stop, tell: Tell) -> Result<Sorted> {
+    let (to_desk, news) = mpsc::channel();
+    let (desk, news) = (Desk::new(Diagnoser::new(launch.build.clone()), folder.findings()?, to_desk), Mutex::new(news));
+    let pass_on_news = || {
+        for news in news.lock().unwrap().try_iter() {
+            match news {
+                News::Finding(finding) => tell(Event::Finding(&finding)),
+                News::Fixed(finding) => tell(Event::Fixed(&finding)),
+                News::Note(note) => tell(Event::Note(&note)),
+            }
+        }
+    };
+    let mut workers: Vec<Option<Worker>> = (0..plan.workers.min(plan.files.len())).map(|_| None).collect();
+    in_parallel(&mut workers, stop, |worker| {
+        *worker = Some(Worker { target: Target::start(launch.clone(), stop)?, examiner: desk.examiner() });
+        Ok(())
+    })?;
+    let mut workers: Vec<_> = workers.into_iter().flatten().collect();
+    let Worker { target, examiner } = workers.first_mut().context("there are no files")?;
+    folder.save_spec(&launch.spec)?;
+    if folder.progress_log().last()?.is_none() {
+        let progress =
+            Progress { mode: target.mode(), sandbox: name_of(plan.sandbox), stability: 1.0, ..Progress::default() };
+        folder.progress_log().append(&[progress], false)?;
+    }
+    if is_rebuilt {
+        desk.recheck(target, examiner)?;
+    }
+
+    tell(Event::Begun("Running", plan.files.len()));
+    let (next, findings, passed) =
+        (AtomicUsize::new(0), Mutex::new(vec![Vec::new(); plan.files.len()]), Mutex::new(None));
+    let ran = in_parallel(&mut workers, stop, |Worker { target, examiner }| {
+        while let Some((index, file)) =
+            Some(next.fetch_add(1, Relaxed)).and_then(|index| Some((index, plan.files.get(index)?)))
+        {
+            match file.read() {
+                Ok(input) => {
+                    let replayed = examiner.replay(target, &Case::of(&input), None)?;
+                    if replayed.others.is_empty() {
+                        *passed.lock().unwrap() = Some((replayed.ending, replayed.output));
+                    }
+                    let ids = replayed
+                        .others
+                        .into_iter()
+                        .map(|bug| desk.file(target, examiner, bug))
+                        .collect::<Result<_>>()?;
+                    findings.lock().unwrap()[index] = ids;
+                }
+                Err(error) => desk.note(format!("skipped a file: {error:#}")),
+            }
+            pass_on_news();
+            tell(Event::Step);
+            stop.check()?;
+        }
+        Ok(())
+    });
+    desk.findings().flush()?;
+    ran?;
+
+    tell(Event::Begun("Minimising", desk.waiting()));
+    in_parallel(&mut workers, stop, |Worker { target, examiner }| {
+        while desk.polish(target, examiner)? {
+            pass_on_news();
+            tell(Event::Step);
+        }
+        Ok(())
+    })?;
+    let mut store = desk.findings();
+    carry_out(&folder, &mut store, |_| {})?;
+    store.flush()?;
+
+    let findings = findings.into_inner().unwrap();
+    let passing: Vec<_> =
+        plan.files.iter().zip(&findings).filter(|(_, ids)| ids.is_empty()).map(|(file, _)| file).collect();
+    let passed = passed.into_inner().unwrap().filter(|_| passing.len() * 2 > plan.files.len());
+    let advice =
+        passed.map(|(ending, output)| advise(&workers[0].target, &passing, ending, &output)).unwrap_or_default();
+    let new = store.all().map(|finding| finding.id.clone()).filter(|id| store.is_new(id)).collect();
+    Ok(Sorted { folder, findings, new, advice })
+}
+
+/// One worker's failure stops the others.
+fn in_parallel<T: Send>(workers: &mut [T], stop: &Stop, work: impl Fn(&mut T) -> Result<()> + Sync) -> Result<()> {
+    let mut errors: Vec<_> = std::thread::scope(|scope| {
+        let threads = workers.iter_mut().map(|worker| scope.spawn(|| work(worker).inspect_err(|_| stop.now())));
+        let threads: Vec<_> = threads.collect();
+        threads
+            .into_iter()
+            .filter_map(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)).err())
+            .collect()
+    });
+    errors.sort_by_key(|error| !error.is::<crate::sys::Stopped>());
+    errors.pop().map_or(Ok(()), Err)
+}
+
+/// `ending` and `output` are those of one of the files that passed.
+fn advise(target: &Target, passing: &[&Input], ending: Ending, output: &[u8]) -> Vec<String> {
+    let launch = &target.launch;
+    let is_harness = target.mode() == Mode::Harness || launch.spec.make == Make::LibFuzzer;
+    let any_named =
+        |parts: &[&str]| passing.iter().any(|file| parts.iter().any(|part| file.path.to_string_lossy().contains(part)));
+    let has_sanitizer = target.twin.has(traits::SANITIZER) || launch.is_foreign() && launch.build.mentions_sanitizer();
+    let output = String::from_utf8_lossy(output);
+    let quoted: String = output.lines().take(QUOTED_LINES).map(|line| format!("\n    | {line:.200}")).collect();
+    let (timeout, memory) =
+        (humantime::format_duration(launch.spec.limits.timeout() * 2), bytesize::ByteSize(launch.spec.limits.memory));
+    let advice = [
+        (!is_harness && launch.reads_standard_input(), "The input was on standard input. If the target takes a file, put @@ in its arguments.".into()),
+        (!has_sanitizer, "The target has no sanitizer, and most memory errors do not crash without one. Build it with -fsanitize=address.".into()),
+        (any_named(&["hangs", "timeout-", "slow-unit-"]), format!("A hang has to last {timeout}. The other fuzzer may have waited less: lower --timeout.")),
+        (any_named(&["oom-"]), format!("Memory counts once it is used, above {memory}: lower --memory.")),
+        (true, "The files may come from another version, other arguments or another harness, or the bugs may have been fixed.".into()),
+        (!quoted.is_empty() && !is_harness, format!("On one of them the target {}, and printed:{quoted}", match ending {
+            Ending::Exited(status) => format!("exited with status {status}"),
+            _ => "ended".into(),
+        })),
+    ];
+    advice.into_iter().filter_map(|(applies, text)| applies.then_some(text)).collect()
+}

@@ -1,0 +1,48 @@
+//! `squall mark`
+
+use super::Exit;
+use super::options::Existing;
+use crate::campaign::{self, listing};
+use crate::report::text;
+use crate::store::Request;
+use anyhow::Result;
+
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  squall mark 3fa9 known --note 'reported upstream'")]
+pub struct Mark {
+    /// The finding's id, or its start
+    id: String,
+    #[arg(ignore_case = true)]
+    state: State,
+    /// A note to keep with it. An empty one removes the note
+    #[arg(long, value_name = "TEXT")]
+    note: Option<String>,
+    #[command(flatten)]
+    campaign: Existing,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum State {
+    /// It no longer makes the exit status 1
+    Known,
+    Open,
+}
+
+impl Mark {
+    pub(super) fn run(self) -> Result<Exit> {
+        let campaign = self.campaign.open()?;
+        let all = listing::list(&campaign.targets()?)?;
+        let listing::Listed { folder, finding, .. } = listing::get(&all, &self.id)?;
+        let is_known = self.state == State::Known;
+        let is_done =
+            campaign::submit(&campaign, folder, &Request::Mark { id: finding.id.clone(), is_known, note: self.note })?;
+        let when = if is_done { "is now" } else { "will, once the running squall gets to it, be" };
+        text::print(&format!(
+            "{} {when} {}: {}",
+            finding.id,
+            if is_known { "known" } else { "open" },
+            finding.diagnosis.title
+        ))?;
+        Ok(Exit::Clean)
+    }
+}

@@ -1,0 +1,95 @@
+//! `squall minimize`
+
+use super::Exit;
+use super::options;
+use super::subjects::{Against, Item, Stage};
+use crate::campaign::submit;
+use crate::model::content_name;
+use crate::report::{finding, text};
+use crate::store::{Request, write_durably};
+use anyhow::{Context, Result, bail, ensure};
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+const AFTER_HELP: &str = "\
+Examples:
+  squall minimize 3fa9                                a finding, whose input is then the smaller one
+  squall minimize crash --to small -- ./parser @@     a file, with no campaign";
+
+#[derive(clap::Args)]
+#[command(after_help = AFTER_HELP)]
+pub struct Minimize {
+    /// A finding, or a file that fails
+    #[arg(value_name = "ID|FILE")]
+    subject: OsString,
+    /// Where to write the result [default: for a file, FILE.min]
+    #[arg(long, value_name = "FILE")]
+    to: Option<PathBuf>,
+    /// Take what there is after this long
+    #[arg(long, value_name = "T", value_parser = options::duration, default_value = "10m")]
+    time: Duration,
+    #[command(flatten)]
+    against: Against,
+}
+
+impl Minimize {
+    pub(super) fn run(self) -> Result<Exit> {
+        ensure!(
+            !Path::new(&self.subject).is_dir(),
+            "{} is a folder. `squall triage` minimises each bug in one",
+            self.subject.display()
+        );
+        let mut stage = Stage::new(&self.against, false)?;
+        let item = stage.items(std::slice::from_ref(&self.subject))?.pop().context("there is nothing to minimise")?;
+        // What another build shows is not remembered.
+        let folder = stage.folder(&item)?.filter(|_| self.against.command.is_empty());
+        let to = match (&self.to, &item) {
+            (Some(to), _) => Some(std::path::absolute(to)?),
+            (None, Item::Finding(_)) if folder.is_some() => None,
+            (None, _) => {
+                let to = std::path::absolute(&self.subject)?.with_added_extension("min");
+                ensure!(!to.exists(), "{} exists already. Name the file to write with --to", to.display());
+                Some(to)
+            }
+        };
+        let (subject, replay) = (item.load()?, stage.replay_for(&item)?);
+        let spinner = text::spinner("Minimising");
+        let replayed = replay.run(&subject)?;
+        let Some(bug) = replayed.same.or(replayed.others.into_iter().next().filter(|_| subject.finding.is_none()))
+        else {
+            bail!(
+                "{} does not fail in that way on this build, so there is nothing to keep. `squall replay` says what it does",
+                subject.name
+            )
+        };
+        let minimized = replay.minimize(&bug, self.time)?;
+        let smallest = minimized.evidence.unwrap_or(bug);
+        spinner.finish_and_clear();
+
+        let (before, after) = (text::count(subject.case.input.len(), "byte"), text::number(smallest.case.input.len()));
+        let mut lines = vec![format!("{}: from {before} to {after}", finding::headline(&smallest.diagnosis))];
+        if let Some(to) = &to {
+            write_durably(to, &smallest.case.input, 0o666)?;
+            lines.push(format!("Written to {}", to.display()));
+        }
+        let campaign = folder.as_ref().map(|_| self.against.campaign.open()).transpose()?;
+        let campaign = campaign.as_ref().zip(folder.as_ref());
+        if let Some(((campaign, folder), finding)) = campaign.zip(subject.finding) {
+            submit(campaign, folder, &Request::Minimized { id: finding.id, evidence: Box::new(smallest) })?;
+        }
+        for other in minimized.others {
+            let met = format!("On the way it met {}", finding::headline(&other.diagnosis));
+            if let Some((campaign, folder)) = campaign {
+                submit(campaign, folder, &Request::Found(Box::new(other)))?;
+                lines.push(format!("{met}, which `squall findings` lists"));
+            } else if let Some(to) = to.as_ref().filter(|to| !to.starts_with("/dev")) {
+                let path = to.with_added_extension(format!("other-{:.8}", content_name(&other.case.input)));
+                write_durably(&path, &other.case.input, 0o666)?;
+                lines.push(format!("{met}: {}", path.display()));
+            }
+        }
+        text::print(&lines.join("\n"))?;
+        Ok(Exit::Clean)
+    }
+}

@@ -1,0 +1,125 @@
+//! What `replay` and `minimize` work on: findings or files, on the campaign's copy of a target or on another build.
+
+use super::options::{Confinement, Existing, Limits};
+use crate::campaign::inputs::{self, Input, Want};
+use crate::campaign::listing::{self, Listed};
+use crate::campaign::{Replay, Subject};
+use crate::model::Case;
+use crate::report::text;
+use crate::store::{Campaign, TargetFolder};
+use crate::sys::Stop;
+use crate::target::Sandbox;
+use anyhow::{Context, Result, bail};
+use std::ffi::OsString;
+use std::path::Path;
+
+#[derive(clap::Args)]
+pub struct Against {
+    #[command(flatten)]
+    pub campaign: Existing,
+    #[command(flatten)]
+    limits: Limits,
+    #[command(flatten)]
+    confinement: Confinement,
+    /// Another build to try, with its arguments. It need not be Squall's
+    #[arg(last = true, value_name = "TARGET")]
+    pub command: Vec<OsString>,
+}
+
+pub enum Item {
+    Finding(Box<Listed>),
+    File(Input),
+}
+
+/// Starts each target when it is first needed.
+pub struct Stage<'a> {
+    against: &'a Against,
+    folders: Vec<TargetFolder>,
+    pub listed: Vec<Listed>,
+    sandbox: Sandbox,
+    stop: Stop,
+    running: Option<(Option<String>, Replay)>,
+}
+
+impl<'a> Stage<'a> {
+    pub fn new(against: &'a Against, needs_campaign: bool) -> Result<Self> {
+        let needs_campaign =
+            needs_campaign || against.command.is_empty() || Campaign::is_in(&against.campaign.campaign);
+        let folders = if needs_campaign { against.campaign.open()?.targets()? } else { Vec::new() };
+        let (listed, sandbox, stop) = (listing::list(&folders)?, against.confinement.choose()?, Stop::on_signals()?);
+        Ok(Self { against, folders, listed, sandbox, stop, running: None })
+    }
+
+    /// Another build stands for the target of the same name, or else for every target.
+    fn namesake(&self) -> Option<&TargetFolder> {
+        let name = Path::new(self.against.command.first()?).file_name()?;
+        self.folders.iter().find(|folder| folder.file_name() == name)
+    }
+
+    /// With no names, every finding.
+    pub fn items(&self, names: &[OsString]) -> Result<Vec<Item>> {
+        let finding = |listed: &Listed| Item::Finding(Box::new(listed.clone()));
+        if names.is_empty() {
+            let is_wanted =
+                |listed: &&Listed| self.namesake().is_none_or(|folder| folder.file_name() == listed.folder.file_name());
+            let mut all: Vec<_> = self.listed.iter().filter(is_wanted).collect();
+            all.sort_by_key(|listed| listed.folder.file_name());
+            return Ok(all.into_iter().map(finding).collect());
+        }
+        let (mut items, mut notes) = (Vec::new(), Vec::new());
+        for name in names {
+            if Path::new(name).exists() {
+                let mut files = inputs::list(&[name.into()], Want::Failures, &mut notes)?;
+                files.sort_by(|a, b| a.path.cmp(&b.path));
+                items.extend(files.into_iter().map(Item::File));
+            } else {
+                let found = listing::find(&self.listed, &name.to_string_lossy())?;
+                items.push(finding(
+                    found.with_context(|| format!("{} is neither a finding nor a file", name.display()))?,
+                ));
+            }
+        }
+        text::say_notes(&notes);
+        Ok(items)
+    }
+
+    /// The campaign's target that an item belongs to.
+    pub fn folder(&self, item: &Item) -> Result<Option<TargetFolder>> {
+        Ok(match item {
+            Item::Finding(listed) => Some(listed.folder.clone()),
+            Item::File(_) if !self.against.command.is_empty() => self.namesake().cloned(),
+            Item::File(_) if self.folders.len() == 1 => self.folders.first().cloned(),
+            Item::File(_) => {
+                bail!("the campaign has {} targets: name the one for the files after `--`", self.folders.len())
+            }
+        })
+    }
+
+    pub fn replay_for(&mut self, item: &Item) -> Result<&mut Replay> {
+        let (folder, bounds) = (self.folder(item)?, self.against.limits.bounds());
+        let key = folder.as_ref().map(TargetFolder::name);
+        let replay = match (self.running.take(), self.against.command.split_first()) {
+            (Some((running_for, replay)), _) if running_for == key => replay,
+            (_, Some((program, arguments))) => {
+                let limits =
+                    folder.map(|folder| folder.spec()).transpose()?.map(|spec| spec.limits).unwrap_or_default();
+                Replay::of_command(program.as_ref(), arguments, bounds.over(limits), self.sandbox, &self.stop)?
+            }
+            (_, None) => Replay::of_saved(&folder.context("there is no target")?, bounds, self.sandbox, &self.stop)?,
+        };
+        Ok(&mut self.running.insert((key, replay)).1)
+    }
+}
+
+impl Item {
+    pub fn load(&self) -> Result<Subject> {
+        Ok(match self {
+            Self::Finding(listed) => {
+                Subject { name: listed.finding.id.clone(), case: listed.case()?, finding: Some(listed.finding.clone()) }
+            }
+            Self::File(file) => {
+                Subject { name: file.path.display().to_string(), case: Case::of(&file.read()?), finding: None }
+            }
+        })
+    }
+}

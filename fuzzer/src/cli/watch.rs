@@ -1,0 +1,48 @@
+//! `squall watch`
+
+use super::options::Existing;
+use super::{Exit, progress};
+use crate::dashboard::{self, Feed, Role};
+use crate::report::text;
+use crate::sys::Stop;
+use anyhow::Result;
+use std::collections::HashSet;
+use std::time::Duration;
+
+/// Between two lines for a target, where there is no terminal.
+const TICKS_PER_LINE: usize = 50;
+const TICK: Duration = Duration::from_millis(100);
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "Leaving it does not stop the campaign. Without a terminal it prints lines until the campaign stops."
+)]
+pub struct Watch {
+    #[command(flatten)]
+    campaign: Existing,
+}
+
+impl Watch {
+    pub(super) fn run(self) -> Result<Exit> {
+        let (stop, mut feed) = (Stop::on_signals()?, Feed::new(self.campaign.open()?, self.campaign.as_option()));
+        if dashboard::has_terminal() {
+            return dashboard::show(feed, Role::Watching, &stop).map(|()| Exit::Clean);
+        }
+        let mut told = HashSet::new();
+        for tick in 0.. {
+            feed.refresh()?;
+            for finding in feed.findings().filter(|finding| finding.is_live() && told.insert(finding.id.clone())) {
+                text::print(&progress::about(finding))?;
+            }
+            let is_last = !feed.snapshot.is_running || stop.is_requested();
+            for target in feed.snapshot.targets.iter().filter(|_| is_last || tick % TICKS_PER_LINE == 0) {
+                text::print(&format!("{}: {}", target.name, progress::line(&target.progress)))?;
+            }
+            if is_last {
+                break;
+            }
+            std::thread::sleep(TICK);
+        }
+        Ok(Exit::Clean)
+    }
+}

@@ -1,0 +1,78 @@
+//! A folder to attach to a bug report upstream. Nothing in it needs Squall, or names the user's home folder.
+
+use super::{finding, script, text};
+use crate::campaign::listing::Listed;
+use crate::store::{Evidence, write_durably};
+use crate::sys::printable;
+use crate::target::Build;
+use anyhow::{Result, ensure};
+use std::path::{Path, PathBuf};
+
+/// Returns the folder that it made inside `to`.
+pub fn export(listed: &Listed, evidence: &Evidence, to: &Path) -> Result<PathBuf> {
+    let folder = to.join(&listed.finding.id);
+    ensure!(!folder.exists(), "{} exists already. Move it, or name another folder with --to", folder.display());
+    let spec = listed.folder.spec()?;
+    let build = Build::at(&listed.folder.builds(), &spec);
+    let (script, files) = script::script(&spec, &build, evidence)?;
+    let log =
+        if evidence.log.is_empty() { String::from_utf8_lossy(&evidence.output) } else { evidence.log.as_str().into() };
+    for (name, contents) in files {
+        write_durably(&folder.join(name), &contents, 0o666)?;
+    }
+    write_durably(&folder.join("reproduce.sh"), script.as_bytes(), 0o777)?;
+    for (name, text) in [("sanitizer.log", &*log), ("README.md", &write_up(listed, evidence))] {
+        write_durably(&folder.join(name), printable(&without_home(text)).as_bytes(), 0o666)?;
+    }
+    Ok(folder)
+}
+
+/// The home folder as the environment and the user database have it, longest first.
+pub(super) fn homes() -> Vec<String> {
+    let registered = nix::unistd::User::from_uid(nix::unistd::getuid()).ok().flatten().map(|user| user.dir);
+    let named = std::env::home_dir().into_iter().chain(registered);
+    let all = named.flat_map(|home| [home.canonicalize().ok(), Some(home)]).flatten();
+    let mut homes: Vec<_> = all
+        .map(|home| home.to_string_lossy().trim_end_matches('/').to_string())
+        .filter(|home| !home.is_empty())
+        .collect();
+    homes.sort_by_key(|home| std::cmp::Reverse(home.len()));
+    homes
+}
+
+fn without_home(text: &str) -> String {
+    homes().iter().fold(text.into(), |text, home| text.replace(home, "~"))
+}
+
+/// Whatever comes from the target is in a code block, where it stays text.
+fn write_up(Listed { folder, finding, .. }: &Listed, evidence: &Evidence) -> String {
+    let block = |text: &str| text.trim_end().lines().map(|line| format!("    {line}\n")).collect::<String>();
+    let code = |text: &str| format!("`{}`", text.replace(['`', '\n'], "'"));
+    let diagnosis = &finding.diagnosis;
+    let facts: String = finding::facts(finding).iter().map(|(name, value)| format!("- {name}: {value}\n")).collect();
+    let sources: Vec<_> = diagnosis.source.iter().map(finding::excerpt).collect();
+    let earlier = match evidence.case.earlier.len() {
+        0 => String::new(),
+        count => {
+            format!(" The same process has to run {} first, from `earlier-1` on.", text::count(count, "other input"))
+        }
+    };
+    let sections = [
+        ("Source", block(&sources.join("\n\n"))),
+        ("Stack", block(&finding::stacks(diagnosis))),
+        ("Input", format!("The file `input` has {}.{earlier}\n\n{}", text::count(evidence.case.input.len(), "byte"), block(&finding::input(&evidence.case.input)))),
+        ("Output", block(&finding::own_output(&evidence.output).unwrap_or_default())),
+        ("To reproduce", "Run `./reproduce.sh PROGRAM` with a build that has the sanitizer. The script's first lines say what it does\nwithout one. `sanitizer.log` has the whole report.\n".into()),
+    ];
+    let sections: String = sections
+        .iter()
+        .filter(|(_, body)| !body.is_empty())
+        .map(|(title, body)| format!("\n## {title}\n\n{body}"))
+        .collect();
+    format!(
+        "# {} in {}\n\n{}\nFound by fuzzing.\n\n{facts}{sections}",
+        code(&diagnosis.title),
+        code(&folder.name()),
+        block(&finding::what_happened(diagnosis))
+    )
+}

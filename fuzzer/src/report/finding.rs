@@ -1,0 +1,171 @@
+//! A finding in words.
+
+use super::text;
+use crate::campaign::listing::Listed;
+use crate::model::{Diagnosis, Excerpt, Finding, Frame, Reproduction, name_of};
+use crate::store::Evidence;
+use regex_lite::Regex;
+
+const SHOWN_BYTES: usize = 256;
+const SHOWN_TEXT: usize = 2048;
+const SHOWN_FRAMES: usize = 16;
+const SHOWN_LINES: usize = 20;
+
+/// The title, with where it is and where the cause is.
+pub fn headline(diagnosis: &Diagnosis) -> String {
+    let short = |frame: &Frame| frame.place().map(|place| place.rsplit('/').next().unwrap_or_default().to_string());
+    let cause = diagnosis.cause.as_ref().filter(|cause| Some(*cause) != diagnosis.frame());
+    let cause = cause.map(|cause| format!("from {}", short(cause).unwrap_or_else(|| cause.name().into())));
+    let places: Vec<_> = diagnosis.frame().and_then(short).into_iter().chain(cause).collect();
+    if places.is_empty() { diagnosis.title.clone() } else { format!("{} ({})", diagnosis.title, places.join(", ")) }
+}
+
+pub fn table(listed: &[Listed]) -> String {
+    let has_several = listed.iter().any(|other| other.folder.file_name() != listed[0].folder.file_name());
+    let row = |Listed { folder, finding, .. }: &Listed| {
+        let diagnosis = &finding.diagnosis;
+        let (kind, severity) = (name_of(diagnosis.kind), name_of(diagnosis.severity));
+        [
+            finding.id.clone(),
+            folder.name(),
+            kind,
+            severity,
+            name_of(finding.state),
+            text::number(finding.count),
+            headline(diagnosis),
+        ]
+    };
+    let header = ["ID", "TARGET", "KIND", "SEVERITY", "STATE", "COUNT", "TITLE"].map(String::from);
+    let mut rows: Vec<Vec<_>> = [header].into_iter().chain(listed.iter().map(row)).map(Vec::from).collect();
+    if !has_several {
+        rows.iter_mut().for_each(|row| _ = row.remove(1));
+    }
+    text::table(&rows)
+}
+
+/// All that `show` prints. `option` is what another command needs to find the same campaign.
+pub fn story(Listed { folder, finding, files }: &Listed, evidence: &Evidence, option: &str) -> String {
+    let mut facts = vec![("finding", format!("{} in {}, {}", finding.id, folder.name(), name_of(finding.state)))];
+    facts.extend(self::facts(finding));
+    facts.push((
+        "seen",
+        format!(
+            "{}, from {} to {}",
+            text::count(finding.count as usize, "time"),
+            finding.first_seen,
+            finding.last_seen
+        ),
+    ));
+    facts.extend(finding.note.clone().map(|note| ("note", note)));
+    let facts: Vec<_> = facts.into_iter().map(|(name, value)| vec![name.into(), value]).collect();
+    let mut sections = vec![what_happened(&finding.diagnosis), text::table(&facts)];
+    sections.extend(finding.diagnosis.source.iter().map(excerpt));
+    sections.push(stacks(&finding.diagnosis));
+    if let Some((path, earlier)) = files.split_last() {
+        if !earlier.is_empty() {
+            let paths: String =
+                earlier.iter().take(SHOWN_LINES).map(|path| format!("\n  {}", path.display())).collect();
+            sections.push(format!(
+                "The same process has to run {} first:{paths}",
+                text::count(earlier.len(), "other input")
+            ));
+        }
+        let (bytes, minimized) = (&evidence.case.input, if finding.minimized { ", minimised" } else { "" });
+        sections.push(
+            format!("Input, {}{minimized}: {}\n{}", text::count(bytes.len(), "byte"), path.display(), input(bytes))
+                .trim_end()
+                .into(),
+        );
+    }
+    sections.extend(own_output(&evidence.output).map(|lines| format!("The target printed:\n{lines}")));
+    sections.push(format!(
+        "Replay it with: squall replay{option} {0}\nDebug it with:  squall replay{option} {0} --gdb",
+        finding.id
+    ));
+    sections.retain(|section| !section.is_empty());
+    sections.join("\n\n")
+}
+
+/// Those that hold on any machine.
+pub(super) fn facts(finding: &Finding) -> [(&'static str, String); 3] {
+    let diagnosis = &finding.diagnosis;
+    let reproduces = match finding.reproduction {
+        Reproduction { tries: 0, .. } => if finding.reproducible { "every time" } else { "only sometimes" }.into(),
+        Reproduction { tries, failures } => format!("{failures} of {}", text::count(tries as usize, "time")),
+    };
+    [
+        ("kind", name_of(diagnosis.kind) + &diagnosis.cwe.map(|cwe| format!(", CWE-{cwe}")).unwrap_or_default()),
+        ("severity", format!("{}: {}", name_of(diagnosis.severity), diagnosis.reason).trim_end_matches(": ").into()),
+        ("reproduces", reproduces),
+    ]
+}
+
+pub fn what_happened(diagnosis: &Diagnosis) -> String {
+    format!("{}\n  {}", diagnosis.title, diagnosis.message).trim_end().into()
+}
+
+pub fn stacks(diagnosis: &Diagnosis) -> String {
+    let others = diagnosis.stacks.iter().map(|other| (&*other.label, &other.frames));
+    let all = [("happened", &diagnosis.frames)].into_iter().chain(others).filter(|(_, frames)| !frames.is_empty());
+    all.map(|(label, frames)| format!("  {label} at:\n{}", stack(frames))).collect::<Vec<_>>().join("\n")
+}
+
+fn stack(frames: &[Frame]) -> String {
+    let (mut lines, mut index) = (Vec::new(), 0);
+    for same in frames.chunk_by(|a, b| a == b).take(SHOWN_FRAMES) {
+        let place = same[0].place().map(|place| format!(" at {place}")).unwrap_or_default();
+        let repeats = if same.len() > 1 { format!(", {} times", same.len()) } else { String::new() };
+        lines.push(format!("    #{index} {}{place}{repeats}", same[0].function));
+        index += same.len();
+    }
+    lines.extend((index < frames.len()).then(|| "    ...".into()));
+    lines.join("\n")
+}
+
+pub(super) fn excerpt(Excerpt { frame, first_line, lines }: &Excerpt) -> String {
+    let line = |(number, line): (u32, &String)| {
+        let marker = if Some(number) == frame.line { '>' } else { ' ' };
+        format!("\n{marker} {number:5} | {}", line.replace('\t', "    ")).trim_end().to_string()
+    };
+    format!(
+        "{} at {}{}",
+        frame.name(),
+        frame.place().unwrap_or_default(),
+        (*first_line..).zip(lines).map(line).collect::<String>()
+    )
+}
+
+/// As text if it is text, and otherwise as hex.
+pub(super) fn input(bytes: &[u8]) -> String {
+    let is_text = |text: &&str| {
+        text.len() <= SHOWN_TEXT
+            && !text.contains(|character: char| character.is_control() && !"\n\t".contains(character))
+    };
+    if let Some(text) = str::from_utf8(bytes).ok().filter(is_text).filter(|text| !text.trim().is_empty()) {
+        return text.split('\n').map(|line| format!("  | {line}\n")).collect();
+    }
+    let row = |(index, row): (usize, &[u8])| {
+        let hex: String = row.iter().map(|byte| format!("{byte:02x} ")).collect();
+        let plain: String =
+            row.iter().map(|&byte| if byte == b' ' || byte.is_ascii_graphic() { byte.into() } else { '.' }).collect();
+        format!("  {:04x}  {hex:48} {plain}\n", index * 16)
+    };
+    let rows: String = bytes[..bytes.len().min(SHOWN_BYTES)].chunks(16).enumerate().map(row).collect();
+    if bytes.len() > SHOWN_BYTES { rows + "  ..." } else { rows }
+}
+
+/// The end of what the target printed before any sanitizer's report, which the stacks already tell.
+pub(super) fn own_output(output: &[u8]) -> Option<String> {
+    let pattern = |pattern| Regex::new(pattern).expect("the pattern is valid");
+    let (starts_report, is_libfuzzers) = (
+        pattern(r"^(={18,}$|==\d+==)|: runtime error: "),
+        pattern(r"^(INFO: (Seed|Loaded|Running with)|Running: )|: Running 1 inputs"),
+    );
+    let output = String::from_utf8_lossy(output);
+    let lines = output.lines().take_while(|line| !starts_report.is_match(line));
+    let lines: Vec<_> = lines
+        .filter(|line| !line.is_empty() && !is_libfuzzers.is_match(line))
+        .map(|line| format!("  | {line:.300}"))
+        .collect();
+    (!lines.is_empty()).then(|| lines[lines.len().saturating_sub(SHOWN_LINES)..].join("\n"))
+}

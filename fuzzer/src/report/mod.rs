@@ -1,0 +1,8 @@
+//! Writing about a campaign for people: in the terminal, and for a maintainer upstream.
+
+mod export;
+pub mod finding;
+mod script;
+pub mod text;
+
+pub use export::export;

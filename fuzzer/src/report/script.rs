@@ -1,0 +1,150 @@
+//! A shell script that shows a finding without Squall. It can build the target from the commands recorded in it.
+
+use super::export::homes;
+use super::text::quoted;
+use crate::model::{Kind, Make, Placed, Recipe, TargetSpec, Variant};
+use crate::store::Evidence;
+use crate::sys::elf;
+use crate::target::{self, Build, sandbox};
+use anyhow::Result;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+/// Stands for the scratch folder in the arguments, until it becomes a variable.
+const SCRATCH: &str = "/squall-scratch";
+
+/// Writes words for the shell, with these folders as variables.
+struct Words(Vec<(String, &'static str)>);
+
+impl Words {
+    fn one(&self, word: impl AsRef<OsStr>) -> String {
+        let word = word.as_ref().as_bytes();
+        let found = self.0.iter().find_map(|(folder, variable)| {
+            Some((memchr::memmem::find(word, folder.as_bytes())?, folder.len(), variable))
+        });
+        let Some((at, len, variable)) = found else { return quoted(OsStr::from_bytes(word)) };
+        let part = |bytes: &[u8]| if bytes.is_empty() { String::new() } else { self.one(OsStr::from_bytes(bytes)) };
+        format!("{}\"${variable}\"{}", part(&word[..at]), part(&word[at + len..]))
+    }
+
+    fn all(&self, words: impl IntoIterator<Item = impl AsRef<OsStr>>) -> String {
+        words.into_iter().map(|word| format!(" {}", self.one(word))).collect()
+    }
+}
+
+type Files = Vec<(String, Vec<u8>)>;
+
+/// With the files that go beside it.
+pub fn script(spec: &TargetSpec, build: &Build, evidence: &Evidence) -> Result<(String, Files)> {
+    let variables = homes().into_iter().map(|home| (home, "HOME"));
+    let mut words = Words([(SCRATCH.into(), "scratch")].into_iter().chain(variables).collect());
+    let is_harness =
+        spec.make == Make::Squall && elf::defines(&elf::map(&build.program(Variant::Fast))?, "__squall_harness_main");
+    let (alone, default) = match spec.make {
+        Make::Squall => ("builds one with clang, from the sources in $SOURCE", compile(build, is_harness, &mut words)),
+        _ => ("runs the one that the bug was found in", format!("    program={}\n", words.one(&spec.origin))),
+    };
+
+    let earlier =
+        evidence.case.earlier.iter().zip(1..).map(|(input, number)| (format!("earlier-{number}"), input.clone()));
+    let mut files: Files = earlier.chain([("input".into(), evidence.case.input.clone())]).collect();
+    let inputs: String = files.iter().map(|(name, _)| format!(" \"$here\"/{name}")).collect();
+    let (input, arguments) = target::with_input_file(&spec.arguments, Path::new(SCRATCH));
+    let mut furnish = format!("cp \"$here\"/input {}\n", words.one(&input));
+    for placement in &spec.placements {
+        let path = Path::new(SCRATCH).join(&placement.at);
+        let (at, folder) = (words.one(&path), words.one(path.parent().unwrap_or(&path)));
+        furnish += &match &placement.what {
+            Placed::Folder => format!("mkdir -p {at}\n"),
+            Placed::Link(original) => format!("mkdir -p {folder} && ln -s {} {at}\n", words.one(original)),
+            Placed::Copy(name) => {
+                files.push((format!("file-{name}"), std::fs::read(build.file(name))?));
+                format!("mkdir -p {folder} && cp \"$here\"/{} {at}\n", quoted(format!("file-{name}")))
+            }
+        };
+    }
+    let kind = evidence.diagnosis.kind;
+    let seconds = spec.limits.timeout_ms.div_ceil(1000) * 10;
+    let limit = if kind == Kind::Hang { format!("timeout --verbose {seconds} ") } else { String::new() };
+    let feed = match () {
+        _ if is_harness => inputs,
+        _ if spec.arguments.iter().any(|argument| target::names_input_file(&argument.0)) => words.all(&arguments),
+        _ => format!("{} <{}", words.all(&arguments), words.one(&input)),
+    };
+    let script = format!(
+        "#!/usr/bin/env bash
+# usage: reproduce.sh [PROGRAM]
+# Runs PROGRAM on the input, in a temporary folder. Without PROGRAM, it {alone}.
+set -eu
+here=$(cd \"$(dirname \"$0\")\" && pwd)
+scratch=$(mktemp -d)
+trap 'rm -rf \"$scratch\"' EXIT
+
+if [ $# -gt 0 ]; then
+    program=$(realpath \"$(command -v \"$1\" || echo \"$1\")\")
+else
+{default}fi
+
+mkdir \"$scratch\"/{work}
+cd \"$scratch\"/{work}
+{furnish}export ASAN_OPTIONS=allocator_may_return_null=1:handle_abort=1:handle_sigill=1:detect_leaks={leaks}:hard_rss_limit_mb={memory}
+export UBSAN_OPTIONS=print_stacktrace=1:halt_on_error={halts}
+{limit}\"$program\"{feed}
+",
+        work = sandbox::WORK,
+        leaks = u8::from(kind == Kind::Leak),
+        halts = u8::from(kind == Kind::Undefined),
+        memory = (spec.limits.memory >> 20) + 256,
+    );
+    Ok((script, files))
+}
+
+/// Lines that compile the objects of the program and its libraries, and link them into one `program`.
+fn compile(build: &Build, is_harness: bool, words: &mut Words) -> String {
+    let (mut objects, mut links) = (Vec::new(), Vec::new());
+    for file in build
+        .objects(Variant::Fast)
+        .iter()
+        .filter(|path| !path.starts_with(build.plugins(Variant::Fast)))
+        .flat_map(|path| elf::map(path))
+    {
+        let mut recipes = Recipe::all(elf::section(&file, Recipe::SECTION).unwrap_or_default());
+        links.extend(recipes.pop());
+        objects.extend(recipes);
+    }
+    let shared = |root: PathBuf, recipe: &Recipe| {
+        root.ancestors().find(|folder| recipe.folder.starts_with(folder)).unwrap_or(&root).into()
+    };
+    let root = objects.iter().fold(links.first().map(|link| link.folder.to_path_buf()).unwrap_or_default(), shared);
+    let mut lines =
+        format!("    SOURCE=${{SOURCE:-{}}}\n    CC=${{CC:-$(command -v clang-19 || echo clang)}}\n", words.one(&root));
+    if root.parent().is_some() {
+        words.0.insert(0, (root.to_string_lossy().into(), "SOURCE"));
+    }
+    let sanitize = |recipe: &Recipe| {
+        recipe.sanitizers.iter().map(|name| format!(" {}", quoted(format!("-fsanitize={name}")))).collect::<String>()
+    };
+    for (number, recipe) in objects.iter().enumerate() {
+        let (folder, arguments) = (words.one(&recipe.folder), words.all(&recipe.arguments));
+        lines += &format!(
+            "    (cd {folder} && \"$CC\"{arguments}{} -w -g -c -o \"$scratch\"/{number}.o)\n",
+            sanitize(recipe)
+        );
+    }
+    for link in links.iter().take(1) {
+        let is_library = |word: &&crate::model::Word| {
+            [&b"-l"[..], b"-L", b"-pthread"]
+                .iter()
+                .any(|start| word.0.as_bytes().starts_with(start) && word.0.len() > 2)
+        };
+        let libraries = words.all(links.iter().flat_map(|link| &link.arguments).filter(is_library));
+        let fuzzer = if is_harness { " -fsanitize=fuzzer" } else { "" };
+        lines += &format!(
+            "    program=$scratch/program\n    (cd {} && \"$CC\" --driver-mode=g++ \"$scratch\"/*.o -Wl,--as-needed,-z,muldefs{libraries}{}{fuzzer} -o \"$program\")\n",
+            words.one(&link.folder),
+            sanitize(link)
+        );
+    }
+    lines
+}

@@ -1,0 +1,47 @@
+//! Requests to change a target's findings or corpus, left for whichever process holds the campaign's lock.
+
+use super::{Evidence, names, read_json, write_json};
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+use std::path::PathBuf;
+use std::time::SystemTime;
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Request {
+    Mark {
+        id: String,
+        is_known: bool,
+        note: Option<String>,
+    },
+    Minimized {
+        id: String,
+        evidence: Box<Evidence>,
+    },
+    Found(Box<Evidence>),
+    /// The names of files that have been added to the corpus.
+    Imported(Vec<String>),
+}
+
+pub struct Inbox(pub(super) PathBuf);
+
+impl Inbox {
+    /// Returns the request's file, which is there until it has been carried out.
+    pub fn post(&self, request: &Request) -> Result<PathBuf> {
+        let time = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_nanos();
+        let path = self.0.join(format!("{time:020}-{}.json", std::process::id()));
+        write_json(&path, request).map(|()| path)
+    }
+
+    /// Oldest first. One that cannot be read is set aside.
+    pub fn drain(&self, mut carry_out: impl FnMut(Request) -> Result<()>) -> Result<()> {
+        let paths = names(&self.0)?.into_iter().map(|name| self.0.join(name));
+        for path in paths.filter(|path| path.extension().is_some_and(|extension| extension == "json")) {
+            match read_json(&path) {
+                Ok(request) => carry_out(request).and_then(|()| Ok(std::fs::remove_file(&path)?))?,
+                Err(_) => std::fs::rename(&path, path.with_extension("damaged"))?,
+            }
+        }
+        Ok(())
+    }
+}

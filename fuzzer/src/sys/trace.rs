@@ -1,0 +1,72 @@
+//! Follows a process and all that it starts, with ptrace. nix cannot name a real-time signal, so waiting is done here.
+
+use nix::sys::ptrace::{self, Options};
+use nix::unistd::Pid;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+
+pub enum Event {
+    /// With its wait status, and its peak of resident bytes.
+    Ended(i32, u64),
+    /// It is about to get this signal.
+    Signal(i32),
+    /// It is entering or leaving a system call.
+    Call,
+    Other,
+}
+
+/// Where the system forbids tracing, the command runs without.
+pub fn trace(command: &mut Command) {
+    // SAFETY: `ptrace` is safe to call between fork and exec.
+    unsafe { command.pre_exec(|| ptrace::traceme().or(Ok(()))) };
+}
+
+/// For a process at its first stop.
+pub fn follow_children(pid: Pid) {
+    let children = Options::PTRACE_O_TRACECLONE | Options::PTRACE_O_TRACEFORK | Options::PTRACE_O_TRACEVFORK;
+    let own = Options::PTRACE_O_TRACESYSGOOD | Options::PTRACE_O_TRACEEXEC | Options::PTRACE_O_EXITKILL;
+    let _ = ptrace::setoptions(pid, children | own);
+}
+
+/// None once no child is left.
+pub fn next() -> Option<(Pid, Event)> {
+    // SAFETY: zero is a valid `rusage`, and both pointers have the types that the kernel writes.
+    let (pid, status, usage) = unsafe {
+        let (mut status, mut usage) = (0, std::mem::zeroed::<libc::rusage>());
+        (libc::wait4(-1, &mut status, libc::__WALL, &mut usage), status, usage)
+    };
+    let event = match libc::WSTOPSIG(status) {
+        _ if !libc::WIFSTOPPED(status) => Event::Ended(status, usage.ru_maxrss as u64 * 1024),
+        signal if signal == libc::SIGTRAP | 0x80 => Event::Call,
+        // A new thread starts with SIGSTOP.
+        signal if status >> 16 != 0 || signal == libc::SIGSTOP => Event::Other,
+        signal => Event::Signal(signal),
+    };
+    (pid > 0).then_some((Pid::from_raw(pid), event))
+}
+
+/// `signal` is delivered unless it is 0.
+pub fn resume(pid: Pid, signal: i32, stop_at_calls: bool) {
+    let request = if stop_at_calls { libc::PTRACE_SYSCALL } else { libc::PTRACE_CONT };
+    // SAFETY: these requests take no pointer.
+    unsafe { libc::ptrace(request, pid.as_raw(), 0usize, signal as usize) };
+}
+
+/// The address that a stopped thread faulted on, if the kernel tells it.
+pub fn fault_address(pid: Pid) -> Option<u64> {
+    let information = ptrace::getsiginfo(pid).ok()?;
+    let has_address = matches!(information.si_signo, libc::SIGSEGV | libc::SIGBUS)
+        && (1..libc::SI_KERNEL).contains(&information.si_code);
+    // SAFETY: those signals and codes come with an address.
+    has_address.then(|| unsafe { information.si_addr() } as u64)
+}
+
+/// As much as can be read.
+pub fn read(pid: Pid, address: u64, len: usize) -> Vec<u8> {
+    use nix::sys::uio::{RemoteIoVec, process_vm_readv};
+    let mut bytes = vec![0; len];
+    let remote = [RemoteIoVec { base: address as usize, len }];
+    let count = process_vm_readv(pid, &mut [std::io::IoSliceMut::new(&mut bytes)], &remote).unwrap_or(0);
+    bytes.truncate(count);
+    bytes
+}

@@ -1,0 +1,107 @@
+//! Runs a program once, and describes its fatal signal as the runtime would.
+
+use super::unwind;
+use crate::abi::{FATAL_SIGNALS, SAMPLE_SIGNAL, is_stack_overflow};
+use crate::sys::process;
+use crate::sys::shared::SharedMemory;
+use crate::sys::trace::{self, Event};
+use anyhow::{Context, Result};
+use iced_x86::{Decoder, InstructionInfoFactory, OpAccess};
+use nix::sys::ptrace::getregs;
+use nix::unistd::Pid;
+use std::process::Command;
+
+/// The same fault again and again was not repaired.
+const MAX_REPEATS: u32 = 16;
+/// How a Rust program ends when a panic unwinds out of `main`.
+const PANIC_STATUS: i32 = 101;
+
+#[derive(Default)]
+pub struct End {
+    /// The wait status.
+    pub status: i32,
+    pub peak_bytes: u64,
+    /// A fatal signal that no handler repaired, with its report.
+    pub fault: Option<(i32, String)>,
+}
+
+/// Samples of the stack go straight into the report, where the watchdog waits for them.
+pub fn run(mut command: Command, is_traced: bool, is_rust: bool, shared: &SharedMemory) -> Result<End> {
+    if is_traced {
+        trace::trace(&mut command);
+    }
+    let program = Pid::from_raw(command.spawn().context("cannot run the target")?.id() as i32);
+    let (mut end, mut has_started, mut panic) = (End::default(), false, None);
+    let (mut faulted, mut last_fault, mut repeats) = (None, None, 0);
+    while let Some((pid, event)) = trace::next() {
+        let mut delivered = 0;
+        match event {
+            Event::Ended(status, peak_bytes) if pid == program => {
+                (end.status, end.peak_bytes) = (status, peak_bytes);
+                process::descendants(std::process::id() as i32)
+                    .into_iter()
+                    .for_each(|stray| process::signal(stray, libc::SIGKILL));
+                process::signal(-program.as_raw(), libc::SIGKILL);
+            }
+            Event::Ended(..) | Event::Other => {}
+            Event::Signal(_) if !std::mem::replace(&mut has_started, true) => trace::follow_children(pid),
+            Event::Signal(SAMPLE_SIGNAL) => {
+                shared.add_to_report(format!("==squall==SAMPLE\n{}", unwind::stack(pid, false)).as_bytes());
+            }
+            Event::Signal(signal) => {
+                delivered = signal;
+                if let Some((_, name)) = FATAL_SIGNALS.iter().find(|(fatal, _)| *fatal == signal) {
+                    let registers = getregs(pid).ok();
+                    repeats = if std::mem::replace(&mut last_fault, registers) == registers { repeats + 1 } else { 0 };
+                    if end.fault.is_some() || repeats > MAX_REPEATS {
+                        process::signal(program.as_raw(), libc::SIGKILL);
+                    }
+                    end.fault.get_or_insert_with(|| (signal, describe(pid, name)));
+                    // `abort` goes on to end the program, even if a handler returns.
+                    faulted = Some(pid).filter(|_| signal != libc::SIGABRT && repeats <= MAX_REPEATS);
+                }
+            }
+            Event::Call => match getregs(pid).map(|registers| (registers.orig_rax as i64, registers)) {
+                Ok((libc::SYS_rt_sigreturn, _)) if faulted == Some(pid) => (end.fault, faulted) = (None, None),
+                // The message is the last thing to happen while a panic's stack is still there.
+                Ok((libc::SYS_write, call)) if call.rdi == 2 && call.rax as i64 == -i64::from(libc::ENOSYS) => {
+                    let text = trace::read(pid, call.rsi, call.rdx.min(256) as usize);
+                    if memchr::memmem::find(&text, b"panicked at ").is_some() {
+                        panic.get_or_insert_with(|| describe(pid, "ABRT"));
+                    }
+                }
+                _ => {}
+            },
+        }
+        trace::resume(pid, delivered, is_rust || faulted == Some(pid));
+    }
+    if libc::WIFEXITED(end.status) && libc::WEXITSTATUS(end.status) == PANIC_STATUS {
+        end.fault = end.fault.or(panic.map(|report| (libc::SIGABRT, report)));
+    }
+    Ok(end)
+}
+
+fn describe(pid: Pid, signal: &str) -> String {
+    let (Some(address), Ok(registers)) = (trace::fault_address(pid), getregs(pid)) else {
+        return format!("==squall==ERROR: Signal: {signal}\n{}", unwind::stack(pid, false));
+    };
+    let jumped = address == registers.rip;
+    let class =
+        if !jumped && is_stack_overflow(address as usize, registers.rsp as usize) { "stack-overflow" } else { signal };
+    let access = match () {
+        _ if jumped => "jump",
+        _ if writes(&trace::read(pid, registers.rip, 15), address.abs_diff(registers.rdi)) => "WRITE",
+        _ => "READ",
+    };
+    format!("==squall==ERROR: Signal: {class} on address {address:#x} ({access})\n{}", unwind::stack(pid, jumped))
+}
+
+/// The kernel does not tell a tracer, so the instruction has to. One that copies writes through `rdi`.
+fn writes(code: &[u8], distance_from_rdi: u64) -> bool {
+    let mut factory = InstructionInfoFactory::new();
+    match factory.info(&Decoder::new(64, code, 0).decode()).used_memory() {
+        [only] => !matches!(only.access(), OpAccess::Read | OpAccess::CondRead),
+        [] => false,
+        _ => distance_from_rdi < 64,
+    }
+}

@@ -1,0 +1,113 @@
+//! What all of a target's workers file their findings with.
+
+use super::Diagnoser;
+use super::examine::Examiner;
+use super::minimize::{measure, minimize};
+use crate::model::Finding;
+use crate::store::{Evidence, Findings};
+use crate::target::Target;
+use anyhow::Result;
+use std::collections::VecDeque;
+use std::sync::mpsc::Sender;
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
+
+/// For minimising one finding without being asked.
+const MINIMIZING_TIME: Duration = Duration::from_secs(10);
+
+pub enum News {
+    /// Seen for the first time, or back after a fix.
+    Finding(Box<Finding>),
+    Fixed(Box<Finding>),
+    /// Something about the target that the user should know. The same note may come many times.
+    Note(String),
+}
+
+pub struct Desk {
+    diagnoser: Arc<Diagnoser>,
+    findings: Mutex<Findings>,
+    /// The ids of those that wait to be minimised.
+    rough: Mutex<VecDeque<String>>,
+    news: Sender<News>,
+}
+
+impl Desk {
+    pub fn new(diagnoser: Diagnoser, findings: Findings, news: Sender<News>) -> Self {
+        let rough = findings.all().filter(|finding| !finding.minimized).map(|finding| finding.id.clone()).collect();
+        Self { diagnoser: Arc::new(diagnoser), rough: Mutex::new(rough), findings: Mutex::new(findings), news }
+    }
+
+    pub fn examiner(&self) -> Examiner {
+        Examiner::new(self.diagnoser.clone())
+    }
+
+    pub fn findings(&self) -> MutexGuard<'_, Findings> {
+        self.findings.lock().unwrap()
+    }
+
+    pub fn note(&self, note: impl Into<String>) {
+        let _ = self.news.send(News::Note(note.into()));
+    }
+
+    /// Records a bug, and returns its finding's id.
+    pub fn file(&self, target: &mut Target, examiner: &mut Examiner, mut bug: Evidence) -> Result<String> {
+        // A case has to prove itself before it replaces one that has been measured.
+        if self.findings().would_replace(&bug) {
+            match measure(target, examiner, &bug)? {
+                Some(measured) => bug = measured,
+                None => bug.reproduction.tries += 1,
+            }
+        }
+        let (finding, is_news) = self.findings().record(bug)?;
+        let id = finding.id.clone();
+        if is_news {
+            self.rough.lock().unwrap().push_back(id.clone());
+            let _ = self.news.send(News::Finding(Box::new(finding)));
+        }
+        Ok(id)
+    }
+
+    pub fn waiting(&self) -> usize {
+        self.rough.lock().unwrap().len()
+    }
+
+    /// Minimises one finding that has not been, and measures how often it fails. Returns whether there was one.
+    pub fn polish(&self, target: &mut Target, examiner: &mut Examiner) -> Result<bool> {
+        let Some(id) = self.rough.lock().unwrap().pop_front() else { return Ok(false) };
+        if !self.findings().get(&id).is_some_and(Finding::is_live) {
+            return Ok(true);
+        }
+        let evidence = self.findings().evidence(&id)?;
+        let minimized = minimize(target, examiner, &evidence, MINIMIZING_TIME)?;
+        self.findings().finish(&id, minimized.evidence)?;
+        for other in minimized.others {
+            if !self.findings().with_key(&other.diagnosis.key).is_some_and(Finding::is_live) {
+                self.file(target, examiner, other)?;
+            }
+        }
+        Ok(true)
+    }
+
+    /// Replays the findings on a new build, and marks those that have gone.
+    pub fn recheck(&self, target: &mut Target, examiner: &mut Examiner) -> Result<()> {
+        let live: Vec<_> = self.findings().all().filter(|finding| finding.is_live()).cloned().collect();
+        if !live.is_empty() {
+            self.note("the target has changed, so its open findings are replayed first");
+        }
+        for finding in live {
+            let case = self.findings().case(&finding.id)?;
+            let replayed = examiner.replay(target, &case, Some(&finding))?;
+            match replayed.same {
+                Some(evidence) => self.findings().redescribe(&finding.id, evidence)?,
+                // One that does not always fail cannot be shown to be fixed.
+                None if !finding.reproducible => {}
+                None => {
+                    self.findings().mark_fixed(&finding.id)?;
+                    let _ = self.news.send(News::Fixed(Box::new(finding)));
+                }
+            }
+            replayed.others.into_iter().try_for_each(|bug| self.file(target, examiner, bug).map(drop))?;
+        }
+        Ok(())
+    }
+}

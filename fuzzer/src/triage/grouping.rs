@@ -1,0 +1,239 @@
+//! The key that is the same for two failures of one bug, and different for two bugs. `docs/findings.md` has the rules.
+//!
+//! A finding's id comes from its key. So a key holds no path, and no line but relative to its function's first.
+
+use super::blame::{self, Act, Function};
+use super::report::Report;
+use super::stack::is_library;
+use crate::symbols::{Sources, Symbol};
+use std::collections::HashMap;
+
+/// Parts of the names of functions that only allocate, free or give up, for when their source does not show it.
+const ALLOCATORS: &[&str] = &["alloc", "dup", "new", "create"];
+const DESTRUCTORS: &[&str] =
+    &["free", "destroy", "delete", "release", "dispose", "unref", "~", "drop_in_place", "realloc", "grow", "resize"];
+const QUITTERS: &[&str] = &["die", "fatal", "panic", "abort", "assert", "throw"];
+/// Without its source, a function that fails within this many lines of its first is taken for a helper.
+const SHORT: u32 = 2;
+/// Enough to get from the signal, through libc or the C++ library, to whoever gave up.
+const OPAQUE_ABORT_FRAMES: usize = 8;
+/// An access that is further from a block than this is near it by chance.
+const ADJACENT: u64 = 32;
+
+pub struct Key {
+    pub text: String,
+    /// The frames that went into it, innermost first.
+    pub frames: Vec<Symbol>,
+}
+
+/// The stacks of a report, each with only the frames that can be to blame.
+pub struct Failure<'a> {
+    pub report: &'a Report,
+    /// It failed inside libc or a sanitizer.
+    pub is_in_runtime: bool,
+    /// No frame has a name, so libc's cannot be told from the program's: it is static and stripped.
+    pub is_opaque: bool,
+    pub stack: Vec<&'a Symbol>,
+    pub allocated: Vec<&'a Symbol>,
+    pub freed: Vec<&'a Symbol>,
+    /// The other side of a race.
+    pub other: Vec<&'a Symbol>,
+}
+
+pub fn suspects(symbols: &[Symbol]) -> Vec<&Symbol> {
+    let own: Vec<_> = symbols.iter().filter(|symbol| !is_library(symbol)).collect();
+    if own.is_empty() { symbols.iter().collect() } else { own }
+}
+
+fn site(symbol: &Symbol) -> String {
+    match (symbol.line_in_function, symbol.offset_in_function) {
+        (Some(line), _) => format!("{}+{line}", symbol.frame.function),
+        (None, Some(offset)) => format!("{}+{offset:#x}", symbol.frame.function),
+        (None, None) => symbol.frame.function.clone(),
+    }
+}
+
+fn key(family: &str, frames: &[&Symbol], detail: &str) -> Key {
+    let sites: Vec<_> = frames.iter().map(|symbol| site(symbol)).collect();
+    let text = format!("{family} {} {detail}", sites.join(" < ")).trim_end().into();
+    Key { text, frames: frames.iter().copied().cloned().collect() }
+}
+
+/// Whether one of the words in its name starts or ends with one of these.
+fn is_named(symbol: &Symbol, parts: &[&str]) -> bool {
+    let name = symbol.name().rsplit("::").next().unwrap_or_default().to_ascii_lowercase();
+    parts.iter().any(|part| {
+        name.contains(part)
+            && (part.len() > 3
+                || *part == "~"
+                || name.split('_').any(|word| word.ends_with(part) || word.starts_with(part)))
+    })
+}
+
+fn function(symbol: &Symbol, sources: &mut Sources) -> Option<Function> {
+    let (line, above) = (symbol.frame.line? as usize, symbol.line_in_function? as usize);
+    Function::read(symbol.name(), sources.lines(symbol)?.get(line.checked_sub(above + 1)?..line)?)
+}
+
+/// How many frames at the top only pass the blame on. The last frame has nobody to pass it to.
+fn helpers(stack: &[&Symbol], mut is_helper: impl FnMut(&Symbol) -> bool) -> usize {
+    stack.iter().take(stack.len().saturating_sub(1)).take_while(|symbol| is_helper(symbol)).count()
+}
+
+impl Failure<'_> {
+    /// `class` is as in the title, and `message` as in the diagnosis.
+    pub fn key(&self, class: &str, message: &str, sources: &mut Sources) -> Key {
+        let top = &self.stack[..self.stack.len().min(1)];
+        match class {
+            "stack-overflow" => self.recursion(),
+            "heap-use-after-free" | "double-free" if !self.freed.is_empty() => self.dangling_pointer(sources),
+            "memory-leak" => self.up_to(class, helpers(&self.stack, |symbol| is_named(symbol, ALLOCATORS)), ""),
+            "data-race" => {
+                let mut sides: Vec<_> = top.iter().chain(self.other.first()).copied().collect();
+                sides.sort_by_key(|symbol| site(symbol));
+                Key { frames: top.iter().copied().cloned().collect(), ..key(class, &sides, "") }
+            }
+            // The optimiser may merge the calls of two assertions, but not what they say.
+            "assertion-failure" => key(class, top, message),
+            "abort" | "uncaught-exception" if self.is_opaque => self.top(class, OPAQUE_ABORT_FRAMES),
+            _ if self.is_opaque && is_out_of_bounds(class) => self.top("out-of-bounds", 2),
+            "abort" | "uncaught-exception" | "panic" | "illegal-instruction" => {
+                let quits = |symbol: &Symbol| {
+                    is_named(symbol, QUITTERS)
+                        || function(symbol, sources).is_some_and(|code| code.is_helper(Act::Stop))
+                };
+                let thrown = message.split('\'').nth(1).filter(|_| class == "uncaught-exception");
+                self.up_to(class, helpers(&self.stack, quits), thrown.unwrap_or_default())
+            }
+            "stack-use-after-return" | "stack-use-after-scope" if let Some((name, _)) = &self.report.variable => {
+                let owner = self.allocated.last().map_or("", |symbol| symbol.name());
+                Key { frames: top.iter().copied().cloned().collect(), ..key(class, &[], &format!("{name} of {owner}")) }
+            }
+            "null-dereference" => self.access(class, sources),
+            // How far a stray access goes decides what it is called.
+            _ if is_out_of_bounds(class) => self.access("out-of-bounds", sources),
+            _ => key(class, top, ""),
+        }
+    }
+
+    fn top(&self, family: &str, frames: usize) -> Key {
+        key(family, &self.stack[..self.stack.len().min(frames)], "")
+    }
+
+    /// The helpers by name, and the line that called them. Where that is in a library without source, the line of the
+    /// target's that called into it counts too.
+    fn up_to(&self, family: &str, helpers: usize, detail: &str) -> Key {
+        let rest = self.stack.get(helpers..).unwrap_or_default();
+        let with_source = rest.iter().position(|symbol| symbol.frame.line.is_some()).filter(|&index| index > 0);
+        let blamed: Vec<_> = rest.first().into_iter().chain(with_source.map(|index| &rest[index])).copied().collect();
+        let through = self.stack[..helpers].last().map_or("", |helper| helper.name());
+        let mut key = key(family, &blamed, format!("{through} {detail}").trim());
+        key.frames.splice(0..0, self.stack[..helpers.min(1)].iter().copied().cloned());
+        key
+    }
+
+    fn access(&self, family: &str, sources: &mut Sources) -> Key {
+        let (owner, buffer) = self.buffer().unzip();
+        let is_own = |index: usize, code: &Function| match owner {
+            Some(Some(owner)) => owner == index,
+            Some(None) => buffer.as_ref().is_some_and(|global| code.mentions(global)),
+            None => false,
+        };
+        let (mut index, mut whose_buffer_matters) = (0, true);
+        let helpers = helpers(&self.stack, |symbol| {
+            index += 1;
+            match function(symbol, sources) {
+                Some(code) => {
+                    whose_buffer_matters = !is_own(index - 1, &code) && !code.is_off_by_one();
+                    whose_buffer_matters && code.is_helper(Act::Access)
+                }
+                None if owner == Some(Some(index - 1)) => false,
+                // In a stripped program, a call of libc may be a whole helper.
+                None if symbol.frame.line.is_none() => index == 1 && self.is_in_runtime,
+                None => index == 1 && symbol.line_in_function.is_some_and(|line| line <= SHORT),
+            }
+        });
+        let is_callers = owner.is_some_and(|owner| owner.is_none_or(|owner| owner > helpers));
+        let buffer = buffer.filter(|_| is_callers && whose_buffer_matters && helpers == 0);
+        let mut key = self.up_to(family, helpers, &buffer.clone().unwrap_or_default());
+        key.frames.extend(owner.flatten().filter(|_| buffer.is_some()).map(|owner| self.stack[owner].clone()));
+        key
+    }
+
+    /// The buffer that was overrun, if it is a global or a function on the stack made it: which function, and a name.
+    fn buffer(&self) -> Option<(Option<usize>, String)> {
+        if let Some((name, line)) = &self.report.variable {
+            let declares = |symbol: &&Symbol| {
+                let lines = symbol.frame.line.zip(symbol.line_in_function).map(|(at, above)| at - above..=at);
+                lines.zip(*line).is_some_and(|(lines, line)| lines.contains(&line))
+            };
+            let physical = |symbol: &&Symbol| self.allocated.last().is_some_and(|frame| frame.name() == symbol.name());
+            let owner = self.stack.iter().position(declares).or_else(|| self.stack.iter().position(physical))?;
+            return Some((Some(owner), format!("{name} of {}", self.stack[owner].name())));
+        }
+        let location = self.report.location.as_ref()?;
+        let is_adjacent = location.contains("inside") || location.split(' ').next()?.parse::<u64>().ok()? <= ADJACENT;
+        if let Some(global) = location.split('\'').nth(1) {
+            return is_adjacent.then(|| (None, global.rsplit(['.', ':']).next().unwrap_or(global).into()));
+        }
+        let maker = self.allocated.get(helpers(&self.allocated, |symbol| is_named(symbol, ALLOCATORS)))?;
+        let owner = self.stack.iter().position(|symbol| symbol.frame.function == maker.frame.function)?;
+        (is_adjacent || owner == 0).then(|| (Some(owner), site(maker)))
+    }
+
+    /// One stale pointer may be used in many places, so the bug is where the block was freed.
+    fn dangling_pointer(&self, sources: &mut Sources) -> Key {
+        let only_frees = |symbol: &Symbol| {
+            // A function that goes on to use what it has freed has the bug itself.
+            !self
+                .stack
+                .first()
+                .is_some_and(|user| user.frame.function == symbol.frame.function && self.report.access.is_some())
+                && (is_named(symbol, DESTRUCTORS)
+                    || function(symbol, sources).is_some_and(|code| code.is_helper(Act::Free)))
+        };
+        let freer = self.freed[helpers(&self.freed, only_frees)];
+        let mut key = key("dangling-pointer", &[freer], "");
+        key.frames.splice(0..0, self.stack.first().copied().cloned());
+        key
+    }
+
+    /// The stack runs out at any point of a cycle, so the cycle is named by the first of its functions.
+    fn recursion(&self) -> Key {
+        let mut counts = HashMap::<&str, usize>::new();
+        for symbol in &self.stack {
+            *counts.entry(&symbol.frame.function).or_default() += 1;
+        }
+        let most = counts.values().copied().max().filter(|&most| most > 2);
+        let in_cycle = |symbol: &&&Symbol| most.is_some_and(|most| counts[&*symbol.frame.function] + 1 >= most);
+        // The frame at the very top may be anywhere in its function.
+        match self.stack.iter().skip(1).filter(in_cycle).min_by_key(|symbol| &symbol.frame.function) {
+            Some(symbol) => {
+                Key { text: format!("stack-overflow {}", symbol.frame.function), frames: vec![(*symbol).clone()] }
+            }
+            None => self.top("stack-overflow", 1),
+        }
+    }
+}
+
+fn is_out_of_bounds(class: &str) -> bool {
+    ["overflow", "underflow", "-param-overlap"].iter().any(|end| {
+        class.ends_with(end)
+            && !class.contains("integer")
+            && class != "pointer-overflow"
+            && class != "float-cast-overflow"
+    }) || ["segmentation-fault", "bus-error", "unknown-crash", "negative-size-param", "use-after-poison"]
+        .contains(&class)
+}
+
+/// For a run that had to be stopped: the function that was in every sample, with where it was in each.
+pub fn of_stopped(class: &str, samples: &[&Symbol], sources: &mut Sources) -> Key {
+    let Some(symbol) = samples.last() else { return key(class, &[], "") };
+    let lines = || samples.iter().filter_map(|symbol| symbol.line_in_function).map(|line| line as usize);
+    let mut start_of_loop = || {
+        let first_line = (symbol.frame.line? - symbol.line_in_function?) as usize;
+        blame::loop_around(sources.lines(symbol)?.get(first_line.checked_sub(1)?..)?, lines().min()?, lines().max()?)
+    };
+    let line = start_of_loop().map(|line| format!("+{line}")).unwrap_or_default();
+    Key { text: format!("{class} {}{line}", symbol.frame.function), frames: vec![(*symbol).clone()] }
+}

@@ -1,0 +1,36 @@
+//! A cheap stand-in for a diagnosis: failures with one signature are nearly always one bug.
+
+use super::report::{Report, Source};
+use crate::model::Variant;
+use crate::target::Ending;
+use rustc_hash::FxBuildHasher;
+use std::hash::BuildHasher;
+
+/// Frames of each raw stack that go into it. The sanitizer's own and libc's are among them.
+const FRAMES: usize = 8;
+const OTHER_FRAMES: usize = 3;
+
+pub fn is_fatal(ending: Ending, reports: &[Report]) -> bool {
+    matches!(ending, Ending::Crashed(_))
+        || reports.iter().any(|report| matches!(report.source, Source::Memory | Source::Thread))
+}
+
+/// Undefined behaviour is printed once in each process, so it is no part of a crash's signature.
+pub fn signature(variant: Variant, ending: Ending, reports: &[Report]) -> u64 {
+    let is_fatal = is_fatal(ending, reports);
+    let relevant =
+        reports.iter().filter(|report| !is_fatal || !matches!(report.source, Source::Undefined | Source::Sample));
+    let tops = relevant.map(|report| {
+        // The stack runs out at a different frame each time.
+        let depths = match () {
+            _ if report.is_stack_overflow() => [0, 0],
+            _ if is_fatal => [FRAMES, OTHER_FRAMES],
+            _ => [1, 0],
+        };
+        let stacks = report.stacks.iter().zip(depths).map(|((_, stack), depth)| &stack[..stack.len().min(depth)]);
+        (&report.class, stacks.collect::<Vec<_>>())
+    });
+    let ending =
+        Some(ending).filter(|ending| !matches!(ending, Ending::Returned | Ending::Rejected | Ending::Exited(_)));
+    FxBuildHasher.hash_one((variant, ending, tops.collect::<Vec<_>>()))
+}

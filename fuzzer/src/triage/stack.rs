@@ -1,0 +1,69 @@
+//! Tells the target's own frames from those of libc, the sanitizers and the language's library.
+//!
+//! That goes by the module and the source file. Names count only in code that has no source lines and is linked into
+//! the target itself, so a function of the user's is never dropped for what it is called.
+
+use crate::symbols::Symbol;
+
+#[rustfmt::skip]
+const RUNTIME_MODULES: [&str; 15] = [
+    "libc.so", "libc-2", "libm.so", "libpthread", "ld-linux", "linux-vdso", "libstdc++", "libc++", "libgcc_s", "libunwind",
+    "libasan", "libubsan", "libtsan", "liblsan", "libclang_rt",
+];
+/// The ways into a sanitizer or libc. What they call has names that look like anyone's.
+#[rustfmt::skip]
+const ENTRY_STARTS: [&str; 10] = [
+    "__interceptor_", "___interceptor_", "__asan", "__msan", "__tsan", "__lsan", "__ubsan", "__sanitizer", "operator new",
+    "operator delete",
+];
+const ENTRIES: [&str; 9] =
+    ["abort", "raise", "malloc", "calloc", "realloc", "free", "__assert_fail", "__stack_chk_fail", "__cxa_throw"];
+const RUNTIME_STARTS: [&str; 6] = ["__", "_start", "_Unwind", "_IO_", "squall_runtime", "fuzzer::"];
+const LIBRARY_STARTS: [&str; 5] = ["std::", "core::", "alloc::", "rust_", "libfuzzer_sys::"];
+/// An entry is at most this far from the top.
+const MAX_RUNTIME_DEPTH: usize = 16;
+
+fn has_source(symbol: &Symbol) -> bool {
+    symbol.frame.file.as_ref().is_some_and(|file| !file.contains("compiler-rt/lib/"))
+}
+
+fn is_in_runtime_module(symbol: &Symbol) -> bool {
+    let name = symbol.module.file_name().unwrap_or_default().as_encoded_bytes();
+    RUNTIME_MODULES.iter().any(|start| name.starts_with(start.as_bytes()))
+}
+
+fn is_entry(symbol: &Symbol) -> bool {
+    let is_it = |name: &String| ENTRIES.contains(&&**name) || ENTRY_STARTS.iter().any(|start| name.starts_with(start));
+    !has_source(symbol) && symbol.aliases.iter().any(is_it)
+}
+
+fn is_runtime(symbol: &Symbol) -> bool {
+    let is_named_so = || RUNTIME_STARTS.iter().any(|start| symbol.frame.function.starts_with(start));
+    is_in_runtime_module(symbol)
+        || !has_source(symbol) && (symbol.frame.file.is_some() || is_entry(symbol) || is_named_so())
+}
+
+/// Code from the standard library of C++ or Rust. It is shown, but the fault is its caller's.
+pub fn is_library(symbol: &Symbol) -> bool {
+    match &symbol.frame.file {
+        Some(file) => {
+            file.starts_with("/usr/") && file.contains("/include/")
+                || file.starts_with("/rustc/")
+                || file.contains("/libfuzzer-sys-")
+        }
+        None => {
+            LIBRARY_STARTS.iter().any(|start| symbol.frame.function.trim_start_matches(['<', '&']).starts_with(start))
+        }
+    }
+}
+
+pub fn own(mut symbols: Vec<Symbol>) -> Vec<Symbol> {
+    let outermost = |name| symbols.iter().rposition(|symbol: &Symbol| symbol.frame.function == name);
+    if let Some(start) = outermost("LLVMFuzzerTestOneInput").or_else(|| outermost("main")) {
+        symbols.truncate(start + 1);
+    }
+    let top =
+        symbols.iter().take(MAX_RUNTIME_DEPTH).take_while(|symbol| !has_source(symbol) || is_in_runtime_module(symbol));
+    let inside = top.enumerate().filter(|(_, symbol)| is_entry(symbol)).last().map_or(0, |(index, _)| index + 1);
+    symbols.into_iter().skip(inside).filter(|symbol| !is_runtime(symbol)).collect()
+}
