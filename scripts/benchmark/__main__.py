@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from . import survey, tables
+from . import survey, tables, triage
 from .fuzzers import Afl, Fuzzer, Honggfuzz, Job, LibFuzzer, Squall
 from .targets import EMPTY, HARNESS_BUGS, HARNESSES, LIBXML2, LIBYAML, PROGRAM_BUGS, PROGRAMS, UNTUNED, WORK, Bug, Target
 from .trials import Trial, run_all
@@ -54,7 +54,12 @@ RACES = {
     "workers": Race("One worker and two", WORKERS, [], True, tables.throughput, seconds=5),
 }
 # These race nobody on coverage. Each takes the names from --target, and returns its tables.
-STUDIES = {"survey": ("Real programs", survey.run)}
+STUDIES = {
+    "survey": ("Real programs", survey.run),
+    "triage": ("Triage", triage.grouping),
+    "minimize": ("Minimising an input", triage.minimizing),
+    "cover": ("Minimising a corpus", triage.covering),
+}
 
 
 def plan(name: str, options: argparse.Namespace) -> tables.Race:

@@ -3,7 +3,7 @@
 use super::diagnose::Diagnoser;
 use super::report::{self, Report, Source};
 use crate::abi::traits;
-use crate::model::{Case, Diagnosis, Finding, Kind, Reproduction, Variant};
+use crate::model::{Case, Diagnosis, Excerpt, Finding, Kind, Reproduction, Variant};
 use crate::store::Evidence;
 use crate::target::{Ending, Executor, Options, Target};
 use anyhow::{Context, Result};
@@ -46,7 +46,20 @@ pub struct Replayed {
 
 /// An edit may have moved the finding's line within its function, and with that its key.
 fn has_moved(old: &Diagnosis, new: &Diagnosis) -> bool {
-    let same_lines = old.source.iter().zip(&new.source).all(|(old, new)| old.own_line() == new.own_line());
+    let words = |excerpt: &Excerpt| -> HashSet<String> {
+        let line = excerpt.own_line().unwrap_or_default();
+        line.split(|character: char| !character.is_alphanumeric())
+            .filter(|word| !word.is_empty())
+            .map(String::from)
+            .collect()
+    };
+    // The edit may have been an attempt at a fix, so most of the line's words are enough.
+    let same_lines = old
+        .source
+        .iter()
+        .zip(&new.source)
+        .map(|(old, new)| (words(old), words(new)))
+        .all(|(old, new)| old.intersection(&new).count() * 2 >= old.union(&new).count());
     let causes = [old, new].map(|diagnosis| diagnosis.cause.as_ref().map(|frame| &frame.function));
     old.title == new.title && same_lines && (causes[0] == causes[1] || old.cwe.is_none())
 }

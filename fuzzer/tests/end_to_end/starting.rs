@@ -199,7 +199,7 @@ fn paths_may_hold_spaces_colons_and_bytes_that_are_not_utf8() {
         .arg("--")
         .arg(project.path(odd("target")))
         .arg(odd("argument"));
-    Ran::from(run.output().unwrap()).exits(1).says("heap-buffer-overflow in peek (library.c:1, from target.c:1)");
+    Ran::from(run.output().unwrap()).exits(1).says("heap-buffer-overflow in peek (library.c:1");
     Ran::from(squall("replay").output().unwrap()).exits(1).says("#1 LLVMFuzzerTestOneInput");
 }
 

@@ -20,17 +20,17 @@ pub fn draw(frame: &mut Frame, area: Rect, target: &Target, colours: Colours) {
         (to.seconds, to.executions.saturating_sub(from.executions) as f64 / (to.seconds - from.seconds))
     });
     let title = format!("Coverage: {} of {} edges", number(progress.edges), number(progress.total_edges));
-    chart(frame, left, &title, &edges, colours.of(Colours::GOOD));
+    chart(frame, left, &title, &edges, progress.elapsed_seconds, colours.of(Colours::GOOD));
     let title = format!("Speed: {} runs a second", number(target.speed as u64));
-    chart(frame, right, &title, &speeds.collect::<Vec<_>>(), colours.of(Colours::PLAIN));
+    chart(frame, right, &title, &speeds.collect::<Vec<_>>(), progress.elapsed_seconds, colours.of(Colours::PLAIN));
 }
 
-fn chart(frame: &mut Frame, area: Rect, title: &str, points: &[(f64, f64)], style: Style) {
-    let (seconds, most) = points.iter().fold((1.0, 1.0), |(seconds, most), (x, y)| (x.max(seconds), y.max(most)));
+fn chart(frame: &mut Frame, area: Rect, title: &str, points: &[(f64, f64)], seconds: f64, style: Style) {
+    let most = points.iter().fold(1.0, |most, (_, y)| y.max(most));
     let line = Dataset::default().data(points).marker(Marker::Braille).graph_type(GraphType::Line).style(style);
     let chart = Chart::new(vec![line])
         .block(panel(title))
-        .x_axis(Axis::default().bounds([0.0, seconds]).labels(["0".into(), span_of(seconds)]))
+        .x_axis(Axis::default().bounds([0.0, seconds.max(1.0)]).labels(["0".into(), span_of(seconds)]))
         .y_axis(Axis::default().bounds([0.0, most]).labels(["0".into(), compact(most)]));
     frame.render_widget(chart, area);
 }

@@ -21,9 +21,10 @@ pub fn draw(frame: &mut Frame, area: Rect, snapshot: &Snapshot, target: &Target,
         format!(" {}{which}  ", on_one_line(&target.name)).bold(),
         Span::styled(state, Colours(view.has_colour).of(colour).bold()),
         format!(
-            "  {}  {} mode  sandbox: {}",
+            "  {}  {} mode  twin {:.0}%  sandbox: {}",
             span_of(progress.elapsed_seconds),
             name_of(progress.mode),
+            progress.twin_share * 100.0,
             on_one_line(&progress.sandbox)
         )
         .into(),
@@ -37,7 +38,6 @@ pub fn draw(frame: &mut Frame, area: Rect, snapshot: &Snapshot, target: &Target,
         ("  corpus ", number(progress.corpus)),
         ("  last new edge ", last_edge),
         ("  stability ", format!("{:.0}%", progress.stability * 100.0)),
-        ("  twin ", format!("{:.0}%", progress.twin_share * 100.0)),
     ];
     let second = Line::from_iter(figures.into_iter().flat_map(|(name, value)| [name.into(), value.bold()]));
     frame.render_widget(Text::from(vec![first, second]), area);
