@@ -9,7 +9,7 @@ from hashlib import sha1
 from pathlib import Path
 
 from .fuzzers import SQUALL, Squall
-from .targets import CJSON, CMARK, LIBYAML, LUA, WORK, Target
+from .targets import CJSON, CMARK, EXPAT, LIBYAML, LUA, WORK, Target
 from .toolchain import HERE, clang, digest
 
 MOST_FOR_A_BUG = 80

@@ -17,7 +17,7 @@ pub struct Symbol {
     pub frame: Frame,
     /// How far the line is below the function's first. Edits elsewhere in the file leave it alone.
     pub line_in_function: Option<u32>,
-    /// In bytes, for a function that has a name but no lines.
+    /// In bytes, which has to do where there is no line.
     pub offset_in_function: Option<u64>,
     pub module: PathBuf,
     /// Every name that the symbol table has for the function.
@@ -29,6 +29,12 @@ pub struct Symbol {
 impl Symbol {
     pub fn name(&self) -> &str {
         self.frame.name()
+    }
+
+    /// A place this many lines earlier in the same function.
+    pub fn lines_up(&self, lines: u32) -> Option<Self> {
+        let frame = Frame { line: Some(self.frame.line?.checked_sub(lines)?), ..self.frame.clone() };
+        Some(Self { frame, line_in_function: Some(self.line_in_function?.checked_sub(lines)?), ..self.clone() })
     }
 }
 
@@ -110,7 +116,6 @@ impl Module {
                 checksum: unit.zip(file.as_ref()).and_then(|(unit, file)| checksum(unit, file)),
                 frame: Frame { function: function.into(), file, line },
                 line_in_function: line.zip(first_line).and_then(|(line, first)| line.checked_sub(first)),
-                offset_in_function: None,
                 ..bare.clone()
             });
         }

@@ -23,6 +23,13 @@ const TWIN: &[&str] = &[
     "-fsanitize=fuzzer-no-link",
     "-fno-omit-frame-pointer",
     "-fno-optimize-sibling-calls",
+    // Two calls of `abort` or `memcpy` that are merged into one have no line, and their bugs would be one finding.
+    "-mllvm",
+    "-enable-tail-merge=false",
+    "-mllvm",
+    "-simplifycfg-sink-common=false",
+    "-mllvm",
+    "-simplifycfg-hoist-common=false",
     "-U_FORTIFY_SOURCE",
     "-Qunused-arguments",
     "-w",

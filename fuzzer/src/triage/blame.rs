@@ -2,7 +2,7 @@
 //!
 //! Their stacks look alike: one faulty function with two callers, and two callers that each misuse one helper.
 
-use regex_lite::Regex;
+use regex_lite::{Captures, Regex};
 use std::sync::LazyLock;
 
 /// A helper gets to the failing line within this many of its first.
@@ -35,7 +35,9 @@ impl Function {
     /// `lines` go from the one with the function's name to the failing one. None if they do not look so.
     pub fn read(name: &str, lines: &[String]) -> Option<Self> {
         let noise = pattern!(r#"/\*(?s:.)*?\*/|//.*|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])'|\([\w\s:]+\*+\s*\)"#);
-        let text = noise.replace_all(&lines.join("\n"), "").into_owned();
+        let text = noise
+            .replace_all(&lines.join("\n"), |parts: &Captures| "\n".repeat(parts[0].matches('\n').count()))
+            .into_owned();
         let (header, body) = text[text.find(name.rsplit("::").next()?.split('<').next()?)?..].split_once('{')?;
         let mut depth = 1;
         let closes = |character| {
@@ -66,6 +68,32 @@ impl Function {
         bounds.chain(indexes).any(|length| self.is_parameter(&length[1]))
     }
 
+    /// If the line writes to a block whose size this function worked out, how many lines above it asked for that.
+    pub fn sized_block(&self) -> Option<usize> {
+        let written = pattern!(r"^\s*\*\s*\(?\s*(\w+)|(\w+)\s*\[[^=]*\]\s*=[^=]|^\s*\w+\s*\(\s*(\w+)")
+            .captures(self.last_line())?;
+        let (mut pointer, mut end) = (written.iter().skip(1).flatten().next()?.as_str(), self.body.len());
+        loop {
+            let assignments = pattern!(r"(?:^|[^\w>.])(\w+)\s*=\s*([^=;][^;]*)").captures_iter(&self.body[..end]);
+            let value = assignments.filter(|parts| parts[1] == *pointer).last()?.get(2)?;
+            end = value.start();
+            let Some(call) = pattern!(r"^[\w.>:-]+\s*\(((?s:.)*)\)").captures(value.as_str()) else {
+                pointer = pattern!(r"\w+").find(value.as_str())?.as_str();
+                continue;
+            };
+            let size =
+                pattern!(r"sizeof\s*(?:\([^)]*\)|\*?\w+)").replace_all(call[1].rsplit(',').next()?, "").into_owned();
+            return pattern!(r"\b[a-z_]").is_match(&size).then(|| self.body[end..].matches('\n').count());
+        }
+    }
+
+    /// The macros that the line uses, by their capitals.
+    pub fn macros(&self) -> impl Iterator<Item = &str> {
+        pattern!(r"\b([A-Z][A-Z_0-9]+)\s*\(")
+            .captures_iter(self.last_line())
+            .filter_map(|parts| Some(parts.get(1)?.as_str()))
+    }
+
     /// Whether it decides nothing on its way to the line, and acts there only on what it was given.
     pub fn is_helper(&self, act: Act) -> bool {
         // Counting up to a length and testing for null are no decisions of its own.
@@ -73,7 +101,7 @@ impl Function {
             r"for\s*\([^;]*;\s*\w+\s*<\s*(\w+)\s*;|while\s*\(\s*(\w+)--[^)]*\)|if\s*\(\s*(?:!(\w+)|(\w+)\s*==\s*(?:NULL|nullptr))\s*\)"
         );
         let by_parameter =
-            |parts: &regex_lite::Captures| parts.iter().skip(1).flatten().all(|name| self.is_parameter(name.as_str()));
+            |parts: &Captures| parts.iter().skip(1).flatten().all(|name| self.is_parameter(name.as_str()));
         let mut allowed = obedient.captures_iter(&self.body).filter(by_parameter).count();
         if act == Act::Free {
             allowed += pattern!(r"if\s*\(\s*(\w+)\s*(?:!=\s*\w+\s*)?\)")
@@ -119,6 +147,17 @@ impl Function {
             _ => pointers.iter().all(|pointer| self.is_parameter(pointer)),
         }
     }
+}
+
+/// Whether a file defines this macro as one that tests something and then writes through a pointer. A write out of bounds
+/// there is its own failure, wherever it is used.
+pub fn defines_checked_write(lines: &[String], name: &str) -> bool {
+    let starts =
+        |line: &String| pattern!(r"^\s*#\s*define\s+(\w+)\(").captures(line).is_some_and(|parts| parts[1] == *name);
+    let Some(first) = lines.iter().position(|line| line.contains(name) && starts(line)) else { return false };
+    let count = lines[first..].iter().take_while(|line| line.trim_end().ends_with('\\')).count();
+    let body = lines[first..lines.len().min(first + count + 1)].concat();
+    pattern!(r"(?:\bif\b|\?).*(?:\*\s*\(.*\)|\]|\+\+)\s*=[^=]").is_match(&body)
 }
 
 /// The first line of the innermost loop around these lines of a function, counted from the function's first. It goes by
@@ -175,6 +214,17 @@ mod tests {
         ] {
             assert_eq!(Function::read("f", &lines(source)).unwrap().is_helper(act), is_helper, "{source}");
         }
+    }
+
+    #[test]
+    fn a_write_is_traced_to_the_size_that_was_worked_out_for_it() {
+        let block = |size: &str| {
+            let source = format!(
+                "void f() {{\n char *all = (char *)take(pool, {size});\n /* a\n b */\n at = all + 1;\n *at++ = 0;"
+            );
+            Function::read("f", &lines(&source)).unwrap().sized_block()
+        };
+        assert_eq!(["len + 1", "8", "sizeof(pair)", "MOST"].map(block), [Some(4), None, None, None]);
     }
 
     #[test]

@@ -33,7 +33,7 @@ pub struct Diagnoser {
 
 impl Diagnoser {
     pub fn new(build: Build) -> Self {
-        Self { build, symbolizer: Mutex::default(), sources: Mutex::default() }
+        Self { sources: Mutex::new(Sources::new(build.folder().join("sources"))), build, symbolizer: Mutex::default() }
     }
 
     /// `output` is what the target printed.

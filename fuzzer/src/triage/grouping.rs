@@ -111,7 +111,9 @@ impl Failure<'_> {
             }
             "null-dereference" => self.access(class, sources),
             // How far a stray access goes decides what it is called.
-            _ if is_out_of_bounds(class) => self.access("out-of-bounds", sources),
+            _ if is_out_of_bounds(class) => {
+                self.overflowing_write(sources).unwrap_or_else(|| self.access("out-of-bounds", sources))
+            }
             _ => key(class, top, ""),
         }
     }
@@ -132,6 +134,25 @@ impl Failure<'_> {
         key
     }
 
+    /// One mistake that makes writes fail in several places: a size that is too small, or a macro's own check.
+    fn overflowing_write(&self, sources: &mut Sources) -> Option<Key> {
+        let symbol = *self.stack.first()?;
+        let is_write = self.report.access.as_ref()?.starts_with("WRITE") && self.report.class == "heap-buffer-overflow";
+        let code = function(symbol, sources).filter(|_| is_write)?;
+        let mut headers = None;
+        let is_checked = |name: &&str| {
+            headers
+                .get_or_insert_with(|| sources.with_headers(symbol))
+                .iter()
+                .any(|lines| blame::defines_checked_write(lines, name))
+        };
+        if let Some(name) = code.macros().find(is_checked) {
+            return Some(Key { text: format!("out-of-bounds {name}"), frames: vec![symbol.clone()] });
+        }
+        let origin = symbol.lines_up(code.sized_block()? as u32)?;
+        Some(Key { frames: vec![symbol.clone(), origin.clone()], ..key("out-of-bounds", &[&origin], "") })
+    }
+
     fn access(&self, family: &str, sources: &mut Sources) -> Key {
         let (owner, buffer) = self.buffer().unzip();
         let is_own = |index: usize, code: &Function| match owner {
@@ -149,7 +170,7 @@ impl Failure<'_> {
                 }
                 None if owner == Some(Some(index - 1)) => false,
                 // In a stripped program, a call of libc may be a whole helper.
-                None if symbol.frame.line.is_none() => index == 1 && self.is_in_runtime,
+                None if symbol.frame.file.is_none() => index == 1 && self.is_in_runtime,
                 None => index == 1 && symbol.line_in_function.is_some_and(|line| line <= SHORT),
             }
         });

@@ -96,6 +96,35 @@ static void parse(const char *data, size_t size) {
 }
 
 #[test]
+fn a_size_that_is_too_small_and_a_faulty_macro_are_one_bug_each() {
+    let source = r#"
+#define APPEND(list, room, count, value) \
+    if (count <= room) list[count++] = value
+static char *volatile list;
+static void quote(const char *data, size_t size) {
+    char *all = malloc(size + (*data == 'b'));
+    char *at = all;
+    *at++ = '<';
+    memcpy(at, data, size);
+    all[size + 1] = '>';
+    list = all;
+}
+static void parse(const char *data, size_t size) {
+    int count = 4;
+    list = malloc(4);
+    if (*data == 'a' || *data == 'b') quote(data, size);
+    if (*data == 'c') APPEND(list, 4, count, 1);
+    if (*data == 'd') APPEND(list, 4, count, 2);
+    if (*data == 'e') abort();
+    if (*data == 'f') abort();
+}"#;
+    let project = groups(&["clang-19 -g -fsanitize=address", "squall cc -O2"], source, &["ab", "cd", "e", "f"]);
+    let before = project.findings().len();
+    project.write("target.c", "edited").squall("run --runs 0 -i crashes").exits(1);
+    assert_eq!(project.findings().len(), before);
+}
+
+#[test]
 fn a_stale_pointer_is_one_bug_however_it_is_used() {
     let source = r#"
 static char *volatile block;
