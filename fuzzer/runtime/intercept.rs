@@ -5,12 +5,14 @@
 
 use crate::abi::PAGE;
 use crate::signals::{self, Context, Information, SIGSYS, register};
-use crate::sys::{self, Global, nr};
+use crate::sys::{self, Global, List, nr};
 use crate::{objects, patch, redirect, rewind};
 use core::arch::naked_asm;
 use core::ops::Range;
 
 const TRAMPOLINE_BYTES: usize = 16 * PAGE;
+/// More than there is room for trampolines.
+const MAX_PATCHED: usize = TRAMPOLINE_BYTES / 32;
 
 pub type Arguments = [usize; 6];
 
@@ -22,6 +24,8 @@ struct State {
     /// The sanitizer's calls look after its own state, which is not rewound.
     sanitizer: Range<usize>,
     trampolines: &'static mut [u8],
+    /// Each call that has been patched, and where the code after it now is.
+    patched: List<(usize, usize)>,
 }
 
 static STATE: Global<*mut State> = Global::new(core::ptr::null_mut());
@@ -40,8 +44,13 @@ pub fn install() -> bool {
     let can_patch =
         unsafe { syscall!(nr::MPROTECT, trampolines.as_ptr(), TRAMPOLINE_BYTES, patch::READ_WRITE_EXECUTE) } == 0;
     let trampolines = if can_patch { trampolines } else { &mut [] };
-    let state =
-        sys::keep(State { is_on: 0, libc: code(objects::libc()), sanitizer: code(objects::sanitizer()), trampolines });
+    let state = sys::keep(State {
+        is_on: 0,
+        libc: code(objects::libc()),
+        sanitizer: code(objects::sanitizer()),
+        trampolines,
+        patched: List::new(MAX_PATCHED),
+    });
     catch_traps();
     let gate = sys::gate_range();
     // SAFETY: there is one thread, and the switch is never freed.
@@ -91,9 +100,16 @@ extern "C" fn on_trap(_: i32, information: &Information, context: &mut Context) 
         // SAFETY: only reads the mask.
         unsafe { syscall!(nr::RT_SIGPROCMASK, 0, 0, &raw mut context.mask, 8) };
     }
-    if let Some(state) = state().filter(|state| state.is_on == 1 && (from_sanitizer || state.libc.contains(&site))) {
+    let Some(state) = state() else { return };
+    // A checkpoint may lie inside this handler, which then returns in every run, to code that the first has patched.
+    if let Some(&(_, after)) = state.patched.iter().find(|(patched, _)| *patched == site) {
+        context.registers[register::RIP] = after;
+    } else if state.is_on == 1 && (from_sanitizer || state.libc.contains(&site)) {
         let entry = if from_sanitizer { sys::unwatched_call() } else { enter as *const () as usize };
-        context.registers[register::RIP] = shortcut(state, site, number, entry).unwrap_or(site + 2);
+        if let Some(after) = shortcut(state, site, number, entry) {
+            state.patched.push((site, after));
+            context.registers[register::RIP] = after;
+        }
     }
 }
 

@@ -149,6 +149,17 @@ PARSERS = [
         ],
     ),
     Parser(
+        EXPAT,
+        [
+            ("expat/lib/xmlparse.c", 3102, "tag->buf, bufSize", "tag->buf, bufSize - 16 * BUG"),
+            ("expat/lib/xmlparse.c", 3448, "parser->m_attsSize,", "parser->m_attsSize + BUG,"),
+            ("expat/lib/xmlparse.c", 5476, "= new_connector", "= BUG ? parser->m_groupConnector : new_connector"),
+            ("expat/lib/xmlparse.c", 5498, "parser->m_groupSize = 32", "(parser->m_groupSize = 32) - 16 * BUG"),
+            ("expat/lib/xmlparse.c", 6699, "type->allocDefaultAtts *", "(type->allocDefaultAtts - 5 * BUG) *"),
+            ("expat/lib/xmlparse.c", 6096, "assert(", "assert(!BUG && "),
+        ],
+    ),
+    Parser(
         LUA,
         [
             ("src/llex.c", 59, "+ 1 >", "+ 1 - BUG >"),

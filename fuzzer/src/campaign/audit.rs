@@ -6,7 +6,7 @@ use crate::store::TargetFolder;
 use crate::sys::Stop;
 use crate::target::{Batch, Ending, Executor, Launch, Options, Results, Sandbox, Target};
 use crate::triage::TWIN_SLOWDOWN;
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -42,13 +42,16 @@ struct Behaviour {
 }
 
 impl Behaviour {
-    /// With whether the run had a process to itself.
+    /// With whether the run went on as an ordinary process, and so has nothing to be compared with.
     fn of(executor: &mut Executor, input: &[u8], timeout: Duration, fresh: bool) -> Result<(Self, bool)> {
         let (mut batch, mut results) = (Batch::from_iter([input]), Results::default());
         batch.want_hits(0);
         executor.run(&mut batch, &Options { fresh, capture: true, ..Options::within(timeout) }, &mut results)?;
         let (outcome, hits) = (results.outcomes[0], results.hits(0).into());
-        Ok((Self { ending: outcome.ending, hits, output: results.output, files: results.files }, outcome.was_forked))
+        Ok((
+            Self { ending: outcome.ending, hits, output: results.output, files: results.files },
+            outcome.was_forked && outcome.uneventful,
+        ))
     }
 
     fn difference(&self, other: &Self) -> &'static str {
@@ -68,7 +71,9 @@ pub fn audit(folder: &TargetFolder, sandbox: Sandbox, stop: &Stop, on_entry: &dy
     let fast = &mut Target::start_fast(Arc::new(launch), stop)?;
     let mut audit = Audit::default();
     let read = |path: &PathBuf| std::fs::read(path).with_context(|| format!("cannot read {}", path.display()));
-    for paths in folder.corpus_files()?.chunks(ENTRIES_PER_PROCESS) {
+    let files = folder.corpus_files()?;
+    ensure!(!files.is_empty(), "the corpus of {} is empty, so there is nothing to compare", folder.name());
+    for paths in files.chunks(ENTRIES_PER_PROCESS) {
         // A process's first run has nothing before it, so that one is not counted.
         Behaviour::of(fast, &read(&paths[0])?, timeout, false)?;
         let reused = paths.iter().map(|path| Behaviour::of(fast, &read(path)?, timeout, false));

@@ -3,6 +3,7 @@
 use crate::abi::MAX_INPUT;
 use anyhow::{Context, Result, ensure};
 use std::fs::{self, File};
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use walkdir::{DirEntry, WalkDir};
 
@@ -40,21 +41,25 @@ pub fn list(roots: &[PathBuf], want: Want, notes: &mut Vec<String>) -> Result<Ve
             .into_iter()
             .filter_entry(|entry| is_wanted(entry, want, &mut instances))
         {
-            let entry = match entry {
+            let (path, file) = match entry {
                 Err(error) if error.loop_ancestor().is_some() => continue,
                 Err(error) => {
-                    let path = error.path().unwrap_or(root).display().to_string();
-                    return Err(error.into_io_error().unwrap_or(std::io::ErrorKind::Other.into()))
-                        .context(format!("cannot read the {noun} {path}"));
+                    (error.path().unwrap_or(root).into(), Err(error.into_io_error().unwrap_or(ErrorKind::Other.into())))
                 }
-                Ok(entry) => entry,
+                Ok(entry) if entry.file_type().is_dir() => continue,
+                Ok(entry) if !entry.file_type().is_file() => {
+                    skipped.push(format!("skipped the {noun} {}: it is not a regular file", entry.path().display()));
+                    continue;
+                }
+                Ok(entry) => (entry.path().to_path_buf(), File::open(entry.path()).and_then(|file| file.metadata())),
             };
-            if entry.file_type().is_file() {
-                let file = File::open(entry.path()).and_then(|file| file.metadata());
-                let len = file.with_context(|| format!("cannot read the {noun} {}", entry.path().display()))?.len();
-                files.push(Input { path: entry.into_path(), len });
-            } else if !entry.file_type().is_dir() {
-                skipped.push(format!("skipped the {noun} {}: it is not a regular file", entry.path().display()));
+            match (file, want) {
+                (Ok(file), _) => files.push(Input { path, len: file.len() }),
+                // One file must not keep thousands of others from being sorted.
+                (Err(error), Want::Failures) => skipped.push(format!("skipped the {noun} {}: {error}", path.display())),
+                (Err(error), Want::Corpus) => {
+                    return Err(error).context(format!("cannot read the {noun} {}", path.display()));
+                }
             }
         }
     }

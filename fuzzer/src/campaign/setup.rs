@@ -3,7 +3,7 @@
 use super::inputs::{self, Want};
 use super::seeds;
 use crate::engine::{self, Seed};
-use crate::model::{Limits, Make, Mode, TargetSpec, Variant};
+use crate::model::{Finding, Limits, Make, Mode, TargetSpec, Variant};
 use crate::store::{Campaign, TargetFolder};
 use crate::target::{self, Build, Launch, Sandbox};
 use anyhow::{Context, Result, bail};
@@ -129,9 +129,20 @@ impl Request {
                     library.display()
                 );
             }
+            let findings = folder.findings()?;
+            let has_other_arguments = |old: &&TargetSpec| old.make == spec.make && old.arguments != spec.arguments;
+            if let Some(old) = old.as_ref().filter(has_other_arguments).filter(|_| findings.all().any(Finding::is_live))
+            {
+                let arguments: Vec<_> = old.arguments.iter().map(|word| word.0.to_string_lossy()).collect();
+                bail!(
+                    "the findings of {} were made with the arguments `{}`, and would be lost with others. Use those, or \
+                     start another campaign with -C",
+                    folder.name(),
+                    arguments.join(" ")
+                );
+            }
             // A finding with no CWE was grouped by older rules, and gets its present key from being replayed.
-            let has_old_keys =
-                folder.findings()?.all().any(|finding| finding.is_live() && finding.diagnosis.cwe.is_none());
+            let has_old_keys = findings.all().any(|finding| finding.is_live() && finding.diagnosis.cwe.is_none());
             let is_rebuilt = has_old_keys || old.is_some_and(|old| old.build != spec.build);
             let launch = Launch { mode: self.mode, ..Launch::new(spec, &folder.builds(), sandbox) };
             Ok(Prepared {

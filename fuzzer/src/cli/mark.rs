@@ -5,7 +5,7 @@ use super::options::Existing;
 use crate::campaign::{self, listing};
 use crate::report::text;
 use crate::store::Request;
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  squall mark 3fa9 known --note 'reported upstream'")]
@@ -33,6 +33,7 @@ impl Mark {
         let campaign = self.campaign.open()?;
         let all = listing::list(&campaign.targets()?)?;
         let listing::Listed { folder, finding, .. } = listing::get(&all, &self.id)?;
+        ensure!(finding.is_live(), "{} is fixed. It comes back by itself if it fails again", finding.id);
         let is_known = self.state == State::Known;
         let is_done =
             campaign::submit(&campaign, folder, &Request::Mark { id: finding.id.clone(), is_known, note: self.note })?;

@@ -58,8 +58,9 @@ impl Minimize {
         let replayed = replay.run(&subject)?;
         let Some(bug) = replayed.same.or(replayed.others.into_iter().next().filter(|_| subject.finding.is_none()))
         else {
+            let how = if subject.finding.is_some() { " as it did" } else { "" };
             bail!(
-                "{} does not fail in that way on this build, so there is nothing to keep. `squall replay` says what it does",
+                "{} does not fail{how} on this build, so there is nothing to keep. `squall replay` says what it does",
                 subject.name
             )
         };

@@ -3,6 +3,7 @@
 use crate::campaign::Event;
 use crate::dashboard::{self, Feed, Role};
 use crate::model::{Finding, Progress, State, name_of};
+use crate::report::finding::headline;
 use crate::report::text::{self, count, number};
 use crate::sys::Stop;
 use anyhow::Result;
@@ -102,7 +103,7 @@ impl Display {
 }
 
 pub fn about(finding: &Finding) -> String {
-    format!("{} {}: {}", name_of(finding.diagnosis.kind), finding.id, finding.diagnosis.title)
+    format!("{} {}: {}", name_of(finding.diagnosis.kind), finding.id, headline(&finding.diagnosis))
 }
 
 pub fn news(finding: &Finding) -> String {

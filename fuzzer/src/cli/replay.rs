@@ -114,7 +114,7 @@ fn describe(subject: &Subject, replayed: &Replayed, in_full: bool) -> String {
         false => finding::headline(bug),
     };
     let bugs: Vec<_> = bugs.map(in_words).collect();
-    let was = subject.finding.as_ref().map_or("", |finding| &finding.diagnosis.title);
+    let was = subject.finding.as_ref().map(|finding| finding::headline(&finding.diagnosis)).unwrap_or_default();
     let verdict = match (word(subject, replayed), replayed.same.as_ref().map(|bug| bug.reproduction), replayed.ending) {
         ("same", ..) => "same, it still fails: ".into(),
         ("different", ..) => format!("different, no longer {was} but "),

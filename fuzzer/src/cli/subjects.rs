@@ -4,7 +4,7 @@ use super::options::{Confinement, Existing, Limits};
 use crate::campaign::inputs::{self, Input, Want};
 use crate::campaign::listing::{self, Listed};
 use crate::campaign::{Replay, Subject};
-use crate::model::Case;
+use crate::model::{Case, Make};
 use crate::report::text;
 use crate::store::{Campaign, TargetFolder};
 use crate::sys::Stop;
@@ -21,7 +21,7 @@ pub struct Against {
     limits: Limits,
     #[command(flatten)]
     confinement: Confinement,
-    /// Another build to try, with its arguments. It need not be Squall's
+    /// Another build to try, which need not be Squall's, and its arguments [default: the finding's]
     #[arg(last = true, value_name = "TARGET")]
     pub command: Vec<OsString>,
 }
@@ -101,9 +101,15 @@ impl<'a> Stage<'a> {
         let replay = match (self.running.take(), self.against.command.split_first()) {
             (Some((running_for, replay)), _) if running_for == key => replay,
             (_, Some((program, arguments))) => {
-                let limits =
-                    folder.map(|folder| folder.spec()).transpose()?.map(|spec| spec.limits).unwrap_or_default();
-                Replay::of_command(program.as_ref(), arguments, bounds.over(limits), self.sandbox, &self.stop)?
+                let spec = folder.map(|folder| folder.spec()).transpose()?;
+                // Without its arguments a finding would only seem to be fixed.
+                let remembered =
+                    spec.iter().filter(|spec| spec.make != Make::LibFuzzer).flat_map(|spec| &spec.arguments);
+                let remembered: Vec<_> = remembered.map(|word| word.0.clone()).collect();
+                let arguments =
+                    if arguments.is_empty() && matches!(item, Item::Finding(_)) { &remembered } else { arguments };
+                let limits = bounds.over(spec.map(|spec| spec.limits).unwrap_or_default());
+                Replay::of_command(program.as_ref(), arguments, limits, self.sandbox, &self.stop)?
             }
             (_, None) => Replay::of_saved(&folder.context("there is no target")?, bounds, self.sandbox, &self.stop)?,
         };

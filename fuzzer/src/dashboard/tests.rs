@@ -44,7 +44,7 @@ fn campaign(findings: u64) -> Snapshot {
         count: number * number * 37 + 1,
         first_seen: now - Duration::from_secs(number * 45),
         headline: format!(
-            "{} in parse_{number} (weather.c:{number})",
+            "{} in parse_{number} (weather.c:{number}, from station.c:12)",
             ["heap-buffer-overflow", "hang"][number as usize % 2]
         ),
     };
@@ -109,7 +109,7 @@ fn keys_act_on_the_finding_that_was_picked_while_others_arrive() {
     assert_eq!(press(&mut view, &snapshot, "jjjk\n"), [Action::Show(id.clone())]);
     snapshot.rows.rotate_right(5000);
     view.arrange(&snapshot);
-    assert!(draw(&snapshot, &mut view, 80, 24).to_string().contains("in parse_2 "));
+    assert!(draw(&snapshot, &mut view, 80, 24).to_string().contains("in parse_2…"));
     let mark = Action::Mark { id: id.clone(), is_known: true, note: Some("dq".into()) };
     assert_eq!(press(&mut view, &snapshot, "dmdq\nq"), [Action::Debug(id), mark, Action::Leave]);
 }

@@ -159,6 +159,9 @@ impl View {
             }
             (KeyCode::Char('m'), Page::Overview | Page::Finding { .. }) => {
                 let Row { id, state, .. } = self.pick(snapshot)?;
+                if *state == State::Fixed {
+                    return None;
+                }
                 if *state == State::Known {
                     return Some(Action::Mark { id: id.clone(), is_known: false, note: None });
                 }

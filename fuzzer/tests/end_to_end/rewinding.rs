@@ -329,3 +329,25 @@ fn the_twin_skips_the_work_before_the_input_too_and_still_sees_errors() {
         ["heap-buffer-overflow in main", "heap-use-after-free in main", "stack-buffer-overflow in main"]
     );
 }
+
+#[test]
+fn any_call_may_be_the_first_to_touch_the_input() {
+    for first in [
+        "read(0, data, 1)",
+        "pread(0, data, 1, 0)",
+        "lseek(0, 0, SEEK_END)",
+        "fstat(0, &status)",
+        "mmap(0, 1, PROT_READ, MAP_PRIVATE, 0, 0)",
+        "isatty(0)",
+        "fcntl(0, F_GETFL)",
+        "syscall(0, 0, data, 1)",
+    ] {
+        let project = Project::program(&format!(
+            "int main() {{ char data[9]; struct stat status; for (int turn = 0; turn < 9000; turn++) sink++;
+            sink = (long){first}; if (read(0, data, 9) > 1 && data[1] == 'x') puts(\"x\"); }}"
+        ));
+        project.seeds(&["seed"]).fuzz(500, "").exits(0).never_says("Note");
+        assert_eq!(project.status()["mode"], "rewind", "{first}");
+        project.squall("corpus audit").exits(0);
+    }
+}

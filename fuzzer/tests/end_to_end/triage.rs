@@ -267,3 +267,18 @@ fn an_export_reproduces_without_squall_and_names_no_home() {
             .says("AddressSanitizer: heap-buffer-overflow");
     }
 }
+
+#[test]
+fn forgotten_arguments_do_not_make_a_finding_fixed_nor_an_odd_file_end_a_triage() {
+    let (project, _) = triaged();
+    project.squall("replay -- ./target").exits(1).says("same");
+    project.squall("run --runs 0 -- ./target").exits(2).says("the arguments `@@`");
+    project
+        .shell("mkdir odd; ln -s nowhere odd/dangling; mkfifo odd/pipe; cp crash odd/$'a \\n\\033[2J\\377'")
+        .exits(0);
+    project
+        .squall("triage odd -- ./target @@")
+        .exits(1)
+        .says("skipped the input odd/dangling")
+        .says("1 of 1 file failed");
+}

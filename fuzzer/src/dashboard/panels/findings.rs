@@ -53,6 +53,8 @@ pub fn draw(frame: &mut Frame, area: Rect, snapshot: &Snapshot, view: &mut View)
         COLUMNS.map(|(name, _, needed)| area.width >= needed && (name != "TARGET" || snapshot.targets.len() > 1));
     let visible =
         |cells: [String; 8]| Row::new(cells.into_iter().zip(fits).filter_map(|(cell, fits)| fits.then_some(cell)));
+    let taken: u16 = COLUMNS.iter().zip(fits).filter(|(_, fits)| *fits).map(|((_, width, _), _)| width + 1).sum();
+    let room = usize::from(area.width.saturating_sub(taken + 1));
     let row = |(place, &index): (usize, &usize)| {
         let feed::Row { id, target, kind, severity, state, count, first_seen, headline } = &snapshot.rows[index];
         let age = snapshot.now.duration_since(*first_seen).unwrap_or_default().as_secs_f64();
@@ -77,7 +79,7 @@ pub fn draw(frame: &mut Frame, area: Rect, snapshot: &Snapshot, view: &mut View)
             state,
             compact(*count as f64),
             age,
-            on_one_line(headline),
+            shortened(&on_one_line(headline), room),
         ];
         visible(cells).style(if place == view.cursor { style.reversed() } else { style })
     };
@@ -89,4 +91,14 @@ pub fn draw(frame: &mut Frame, area: Rect, snapshot: &Snapshot, view: &mut View)
     let rows = view.shown.iter().enumerate().skip(view.top).take(view.height).map(row);
     let header = visible(COLUMNS.map(|(name, ..)| name.into())).style(Style::new().bold());
     frame.render_widget(Table::new(rows, widths).header(header).block(block), area);
+}
+
+/// The end of a headline is what tells two bugs in one function apart, so the middle goes.
+fn shortened(text: &str, room: usize) -> String {
+    let characters: Vec<_> = text.chars().collect();
+    if characters.len() <= room || room < 8 {
+        return text.into();
+    }
+    let end = room * 2 / 5;
+    characters[..room - end - 1].iter().chain(&['…']).chain(&characters[characters.len() - end..]).collect()
 }
