@@ -166,6 +166,8 @@ pub mod batch {
     pub const REWIND: u32 = 256;
     /// Hash the files that runs leave behind.
     pub const HASH_FILES: u32 = 512;
+    /// The slots may run in one process that cannot say how far it has come, since the timeout is for them all.
+    pub const TOGETHER: u32 = 1024;
 }
 
 pub mod escape {

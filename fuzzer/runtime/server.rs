@@ -24,6 +24,10 @@ pub fn serve() {
     }
     // SAFETY: takes no pointer.
     unsafe { syscall!(nr::PRCTL, PR_SET_CHILD_SUBREAPER, 1) };
+    // AddressSanitizer takes a millisecond to make this on first use, which would be in each runner.
+    if let Some(make_fake_stack) = optional!("__asan_get_current_fake_stack" as extern "C" fn() -> usize) {
+        make_fake_stack();
+    }
     scratch::remember();
     counters::clear();
     if session::set_up_with(setup::ONCE) {

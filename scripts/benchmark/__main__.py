@@ -7,7 +7,19 @@ from dataclasses import dataclass
 
 from . import survey, tables, triage
 from .fuzzers import Afl, Fuzzer, Honggfuzz, Job, LibFuzzer, Squall
-from .targets import EMPTY, HARNESS_BUGS, HARNESSES, LIBXML2, LIBYAML, PROGRAM_BUGS, PROGRAMS, UNTUNED, WORK, Bug, Target
+from .targets import (
+    EMPTY,
+    HARNESS_BUGS,
+    HARNESSES,
+    LIBXML2,
+    LIBYAML,
+    PROGRAM_BUGS,
+    PROGRAMS,
+    UNTUNED,
+    WORK,
+    Bug,
+    Target,
+)
 from .trials import Trial, run_all
 
 

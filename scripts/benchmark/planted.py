@@ -17,7 +17,7 @@ EDITS_FOR_A_BUG = 100
 RUNS = 400_000
 RUNS_WITH_BUGS = 60_000
 
-# The file, the line, what is there, and what takes its place. BUG is 1 while the bug is there, and 0 once it is patched.
+# The file, the line, what is there, and what takes its place. BUG is 1, or 0 once the bug is patched.
 Edit = tuple[str, int, str, str]
 
 
@@ -67,7 +67,7 @@ class Parser:
     def crashes(self) -> Path:
         """A folder of files, each named crash-BUG-HASH.
 
-        They come from a corpus of the parser without its bugs, from fuzzing it with them, and from random edits of both.
+        They come from fuzzing the parser without its bugs and with them, and from random edits of those.
         """
         folder, partial, edited = (self.folder / name for name in ("crashes", "partial", "edited"))
         if folder.exists():
@@ -96,14 +96,18 @@ def label(file: str | Path) -> int:
 def fuzz(target: Target, program: Path, folder: Path, runs: int, seeds: Path) -> None:
     folder.mkdir(exist_ok=True)
     options: list[str | Path] = ["-j1", "--rng-seed", "1", "--runs", str(runs), "-i", seeds, "--fail-on", "none"]
-    subprocess.run([SQUALL, "run", *options, "--", program, *target.arguments], cwd=folder, capture_output=True, check=True)
+    subprocess.run(
+        [SQUALL, "run", *options, "--", program, *target.arguments], cwd=folder, capture_output=True, check=True
+    )
 
 
 def corpus(target: Target) -> Path:
     folder = WORK / "planted" / f"corpus-{target.name}"
     if not folder.exists():
         target.write_seeds(folder / "seeds")
-        fuzz(target, Squall().toolchains(target, False)[0].build(target, target.source()), folder, RUNS, folder / "seeds")
+        fuzz(
+            target, Squall().toolchains(target, False)[0].build(target, target.source()), folder, RUNS, folder / "seeds"
+        )
     return folder / "squall-out" / target.name / "corpus"
 
 
@@ -111,7 +115,12 @@ PARSERS = [
     Parser(
         CJSON,
         [
-            ("cJSON.c", 355, "number_string_length + 1", "BUG && number_string_length > 24 ? 24 : number_string_length + 1"),
+            (
+                "cJSON.c",
+                355,
+                "number_string_length + 1",
+                "BUG && number_string_length > 24 ? 24 : number_string_length + 1",
+            ),
             ("cJSON.c", 840, "allocation_length +", "allocation_length - 2 * BUG * (skipped_bytes > 2) +"),
             ("cJSON.c", 983, "output_length +", "output_length - BUG * escape_characters +"),
             ("cJSON.c", 1416, "output_buffer, 6", "output_buffer, 6 - 4 * BUG"),

@@ -36,11 +36,19 @@ PROGRAMS = [
         f"cat {ROOT}/corpus/xml/doctype.xml",
     ),
     Program("libyaml", "C", f"{CMAKE} && make -C built run-dumper", "built/run-dumper @@", f"cat {ROOT}/corpus/yaml/*"),
-    Program("cmark", "C", f"{CMAKE} -DCMARK_TESTS=OFF -DCMARK_SHARED=OFF && make -C built", "built/src/cmark", f"cat {TEXT}"),
+    Program(
+        "cmark", "C", f"{CMAKE} -DCMARK_TESTS=OFF -DCMARK_SHARED=OFF && make -C built", "built/src/cmark", f"cat {TEXT}"
+    ),
     Program("original-awk", "C, an interpreter", "make", "./a.out {print$2,length}", f"cat {TEXT}"),
     Program("jhead", "C", "make", "./jhead -v @@", r"printf '\377\330\377\341\0\20Exif\0\0II*\0\10\0\0\0\377\332\0\2'"),
     Program("giflib", "C", "make giftext", "./giftext -c -r @@", "cat pic/x-trans.gif"),
-    Program("pngcheck", "C", "make -f Makefile.unx pngcheck", "./pngcheck -vt @@", f"cat {WORK}/sources/libpng1.6/contrib/pngsuite/basn0g01.png"),
+    Program(
+        "pngcheck",
+        "C",
+        "make -f Makefile.unx pngcheck",
+        "./pngcheck -vt @@",
+        f"cat {WORK}/sources/libpng1.6/contrib/pngsuite/basn0g01.png",
+    ),
     Program("figlet", "C, loads a font first", "make figlet", "./figlet -d fonts", "echo gale"),
     Program("bzip2", "C, writes a file", "make bzip2", "./bzip2 -dk @@.bz2", f"./bzip2 <{TEXT}"),
     Program("unzip", "C, writes files", "make -f unix/Makefile unzips", "./unzip -o @@.zip", "cat testmake.zip"),

@@ -214,4 +214,6 @@ PROGRAM_BUGS = [
     for bug in HARNESS_BUGS
     for program in PROGRAMS
     if program.package == bug.target.package
-] + [Bug("yaml-deep-stack", RUN_LOADER, "src/yaml_private.h", "(stack).top != (stack).end", "(stack).top <= (stack).end")]
+] + [
+    Bug("yaml-deep-stack", RUN_LOADER, "src/yaml_private.h", "(stack).top != (stack).end", "(stack).top <= (stack).end")
+]

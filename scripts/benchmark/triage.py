@@ -24,7 +24,9 @@ def timed(command: Command, **variables: str) -> tuple[float, str]:
     shutil.rmtree(SCRATCH, ignore_errors=True)
     SCRATCH.mkdir(parents=True)
     start = time.monotonic()
-    ran = subprocess.run(command, cwd=SCRATCH, env=os.environ | variables, capture_output=True, text=True, errors="replace")
+    ran = subprocess.run(
+        command, cwd=SCRATCH, env=os.environ | variables, capture_output=True, text=True, errors="replace"
+    )
     if ran.returncode > 1:
         raise SystemExit(f"{command[0]} failed: {ran.stderr}")
     return time.monotonic() - start, ran.stdout
@@ -52,10 +54,16 @@ def by_squall(program: Path, crashes: Path, bugs: set[int]) -> list[float]:
 
 def by_casr(program: Path, crashes: Path, bugs: set[int]) -> list[float]:
     if not CASR.exists():
-        subprocess.run(["cargo", "install", "--quiet", "--locked", "--root", CASR.parent, "casr@2.13.1"], cwd="/", check=True)
+        subprocess.run(
+            ["cargo", "install", "--quiet", "--locked", "--root", CASR.parent, "casr@2.13.1"], cwd="/", check=True
+        )
     command: Command = [CASR / "casr-libfuzzer", "-j", str(os.cpu_count()), "-i", crashes, "-o", "out", "--", program]
-    seconds, _ = timed(command, PATH=f"{CASR}:{os.environ['PATH']}", ASAN_SYMBOLIZER_PATH="/usr/lib/llvm-19/bin/llvm-symbolizer")
-    return score(seconds, ({label(file) for file in cluster.glob("*.casrep")} for cluster in SCRATCH.glob("out/cl*")), bugs)
+    seconds, _ = timed(
+        command, PATH=f"{CASR}:{os.environ['PATH']}", ASAN_SYMBOLIZER_PATH="/usr/lib/llvm-19/bin/llvm-symbolizer"
+    )
+    return score(
+        seconds, ({label(file) for file in cluster.glob("*.casrep")} for cluster in SCRATCH.glob("out/cl*")), bugs
+    )
 
 
 def grouping(names: list[str] | None) -> str:
@@ -65,12 +73,22 @@ def grouping(names: list[str] | None) -> str:
         own = parser.with_squall()
         labels = [label(file) for file in crashes.iterdir()]
         bugs = set(labels)
-        row = [len(labels), len(bugs), *by_squall(own, crashes, bugs), *by_squall(plain, crashes, bugs), *by_casr(plain, crashes, bugs)]
+        row = [
+            len(labels),
+            len(bugs),
+            *by_squall(own, crashes, bugs),
+            *by_squall(plain, crashes, bugs),
+            *by_casr(plain, crashes, bugs),
+        ]
         totals = [total + figure for total, figure in zip(totals, row, strict=True)]
         rows.append((parser.clean.name, row))
 
     def cells(row: list[float]) -> list[str]:
-        return [f"{row[0]:,.0f}", f"{row[1]:.0f}", *(f"{row[at]:.0f}, {row[at + 1]:.0f}, {row[at + 2]:.1f} s" for at in (2, 5, 8))]
+        return [
+            f"{row[0]:,.0f}",
+            f"{row[1]:.0f}",
+            *(f"{row[at]:.0f}, {row[at + 1]:.0f}, {row[at + 2]:.1f} s" for at in (2, 5, 8)),
+        ]
 
     header = ["Parser", "Inputs", "Bugs", "Squall, own build", "Squall, libFuzzer build", "CASR, libFuzzer build"]
     return table(header, ([name, *cells(row)] for name, row in [*rows, ("all", totals)]))
@@ -82,7 +100,9 @@ def minimizing(names: list[str] | None) -> str:
     for parser in chosen(names or ["cjson", "libyaml"]):
         own = parser.with_squall()
         theirs = Afl().toolchains(parser.target, True)[0].build(parser.target, parser.source())
-        longest = {label(file): file for file in sorted(parser.crashes().iterdir(), key=lambda file: file.stat().st_size)}
+        longest = {
+            label(file): file for file in sorted(parser.crashes().iterdir(), key=lambda file: file.stat().st_size)
+        }
         results = []
         for bug, file in longest.items():
             patched = str((1 << len(parser.edits)) - 1 - (1 << bug))
@@ -113,13 +133,18 @@ def covering(names: list[str] | None) -> str:
     rows = []
     for target in (target for target in PROGRAMS if not names or target.name in names):
         corpus = planted.corpus(target)
-        own, theirs = (fuzzer.toolchains(target, False)[0].build(target, target.source()) for fuzzer in (Squall(), Afl()))
+        own, theirs = (
+            fuzzer.toolchains(target, False)[0].build(target, target.source()) for fuzzer in (Squall(), Afl())
+        )
         commands: list[Command] = [
             [SQUALL, "corpus", "minimize", corpus, "--to", "few", "--", own],
             [PEERS / "AFLplusplus/afl-cmin", "-i", corpus, "-o", "few", "--", theirs],
         ]
         (seconds, files), (their_seconds, their_files) = (
-            (timed([*command, *target.arguments], AFL_PATH=str(PEERS / "AFLplusplus"), AFL_ALLOW_TMP="1")[0], len(os.listdir(SCRATCH / "few")))
+            (
+                timed([*command, *target.arguments], AFL_PATH=str(PEERS / "AFLplusplus"), AFL_ALLOW_TMP="1")[0],
+                len(os.listdir(SCRATCH / "few")),
+            )
             for command in commands
         )
         results = [f"{files:,}, {seconds:.2f} s", f"{their_files:,}, {their_seconds:.2f} s"]

@@ -95,6 +95,8 @@ pub struct Options<'a> {
     pub optional: bool,
     /// End the batch, and its process, at the first [`Incident`].
     pub until_incident: bool,
+    /// A run that times out may be any of the batch.
+    pub together: bool,
     /// Do not clean the scratch folder between runs of a harness.
     pub keep_files: bool,
     pub log_comparisons: bool,

@@ -74,7 +74,8 @@ impl Function {
             .captures(self.last_line())?;
         let (mut pointer, mut end) = (written.iter().skip(1).flatten().next()?.as_str(), self.body.len());
         loop {
-            let assignments = pattern!(r"(?:^|[^\w>.])(\w+)\s*=\s*([^=;][^;]*)").captures_iter(&self.body[..end]);
+            let assignments =
+                pattern!(r"(?:^|[^\w>.*\s]|\w\s*\*+|\w\s)\s*(\w+)\s*=\s*([^=;][^;]*)").captures_iter(&self.body[..end]);
             let value = assignments.filter(|parts| parts[1] == *pointer).last()?.get(2)?;
             end = value.start();
             let Some(call) = pattern!(r"^[\w.>:-]+\s*\(((?s:.)*)\)").captures(value.as_str()) else {
@@ -220,11 +221,11 @@ mod tests {
     fn a_write_is_traced_to_the_size_that_was_worked_out_for_it() {
         let block = |size: &str| {
             let source = format!(
-                "void f() {{\n char *all = (char *)take(pool, {size});\n /* a\n b */\n at = all + 1;\n *at++ = 0;"
+                "void f() {{\n char *all = (char *)take(pool, {size});\n /* a\n b */\n at = all + 1;\n *at = *from;\n *at++ = 0;"
             );
             Function::read("f", &lines(&source)).unwrap().sized_block()
         };
-        assert_eq!(["len + 1", "8", "sizeof(pair)", "MOST"].map(block), [Some(4), None, None, None]);
+        assert_eq!(["len + 1", "8", "sizeof(pair)", "MOST"].map(block), [Some(5), None, None, None]);
     }
 
     #[test]

@@ -9,7 +9,8 @@ use crate::symbols::{Sources, Symbol};
 use std::collections::HashMap;
 
 /// Parts of the names of functions that only allocate, free or give up, for when their source does not show it.
-const ALLOCATORS: &[&str] = &["alloc", "dup", "new", "create"];
+const ALLOCATORS: &[&str] = &["alloc", "dup"];
+const CONSTRUCTORS: &[&str] = &["new", "create"];
 const DESTRUCTORS: &[&str] =
     &["free", "destroy", "delete", "release", "dispose", "unref", "~", "drop_in_place", "realloc", "grow", "resize"];
 const QUITTERS: &[&str] = &["die", "fatal", "panic", "abort", "assert", "throw"];
@@ -87,7 +88,11 @@ impl Failure<'_> {
         match class {
             "stack-overflow" => self.recursion(),
             "heap-use-after-free" | "double-free" if !self.freed.is_empty() => self.dangling_pointer(sources),
-            "memory-leak" => self.up_to(class, helpers(&self.stack, |symbol| is_named(symbol, ALLOCATORS)), ""),
+            "memory-leak" => self.up_to(
+                class,
+                helpers(&self.stack, |symbol| is_named(symbol, ALLOCATORS) || is_named(symbol, CONSTRUCTORS)),
+                "",
+            ),
             "data-race" => {
                 let mut sides: Vec<_> = top.iter().chain(self.other.first()).copied().collect();
                 sides.sort_by_key(|symbol| site(symbol));

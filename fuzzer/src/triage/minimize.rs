@@ -7,7 +7,7 @@ use super::examine::{Examiner, TWIN_SLOWDOWN};
 use super::report;
 use super::shrink::{Judge, shrink};
 use super::signature::signature;
-use crate::model::{Case, Kind, Mode, Reproduction, Variant};
+use crate::model::{Case, Kind, Make, Mode, Reproduction, Variant};
 use crate::store::Evidence;
 use crate::target::{Ending, Options, Target};
 use anyhow::Result;
@@ -70,8 +70,10 @@ pub fn minimize(target: &mut Target, examiner: &mut Examiner, wanted: &Evidence,
         timeout = (start.elapsed() * SLOWDOWN).max(SHORTEST_TIMEOUT).min(limit * TWIN_SLOWDOWN);
         variant = examination.cheapest;
     }
-    let thorough_below =
-        THOROUGH_BELOW[usize::from(matches!(target.mode(), Mode::Harness | Mode::Rewind) && kind != Kind::Leak)];
+    let thorough_below = THOROUGH_BELOW[usize::from(
+        (matches!(target.mode(), Mode::Harness | Mode::Rewind) || target.launch.spec.make == Make::LibFuzzer)
+            && kind != Kind::Leak,
+    )];
     let takes_any_input = !target.fast.has(crate::abi::traits::CUSTOM_MUTATOR);
     let verdicts = Some(FxHashMap::default());
     let mut search = Search {
@@ -122,7 +124,11 @@ impl Search<'_> {
 
     /// Runs candidates until one goes wrong. Returns how many ran, and whether the last shows the bug.
     fn run_to_incident(&mut self, candidates: &[Vec<u8>]) -> Result<(usize, bool)> {
-        let options = Options { until_incident: true, ..Options::within(self.timeout) };
+        let options = Options {
+            until_incident: true,
+            together: !is_slow(self.wanted.diagnosis.kind),
+            ..Options::within(self.timeout)
+        };
         let results = self.target.variant(self.variant).run_inputs(candidates.iter().map(Vec::as_slice), &options)?;
         let Some(incident) = results.incidents.first() else { return Ok((candidates.len(), false)) };
         let (input, ending) = (&candidates[incident.slot], results.outcomes[incident.slot].ending);

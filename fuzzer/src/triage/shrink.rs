@@ -3,7 +3,9 @@
 //! A run that fails costs a process, and one that passes microseconds. So edits are tried in batches, the largest first.
 
 use anyhow::Result;
+use rustc_hash::FxHashSet;
 use std::ops::Range;
+use xxhash_rust::xxh3::xxh3_64;
 
 /// What a byte becomes if its value does not matter.
 const PLAIN: u8 = b'0';
@@ -37,63 +39,77 @@ impl Edit {
 }
 
 /// An input of at most `thorough_below` bytes also gets the edits whose number grows with the square of its length.
-pub fn shrink(mut input: Vec<u8>, thorough_below: usize, judge: &mut dyn Judge) -> Result<Vec<u8>> {
-    let mut is_plain = false;
-    while !judge.is_out_of_time() {
-        let mut changed = by_blocks(&mut input, judge, Edit::Cut)?;
-        while input.len() <= thorough_below && anywhere(&mut input, judge)? {
-            changed = true;
+pub fn shrink(input: Vec<u8>, thorough_below: usize, judge: &mut dyn Judge) -> Result<Vec<u8>> {
+    let mut shrinker = Shrinker { input, judge, passing: FxHashSet::default() };
+    loop {
+        let before = shrinker.input.clone();
+        shrinker.by_blocks(Edit::Cut)?;
+        if shrinker.input.len() <= thorough_below {
+            shrinker.anywhere()?;
         }
-        if is_plain && !changed || !by_blocks(&mut input, judge, Edit::Fill)? && !changed {
-            break;
+        shrinker.by_blocks(Edit::Fill)?;
+        if shrinker.input == before {
+            return Ok(before);
         }
-        is_plain = true;
     }
-    Ok(input)
 }
 
-/// Halves, then quarters, and so on. Each goes from the end, which a parser that has failed never read.
-fn by_blocks(input: &mut Vec<u8>, judge: &mut dyn Judge, edit: fn(Range<usize>) -> Edit) -> Result<bool> {
-    let (mut size, mut changed) = (input.len().next_power_of_two(), false);
-    while size > 0 {
-        let mut end = input.len();
-        loop {
-            let blocks = (0..end).step_by(size).rev().map(|start| edit(start..end.min(start + size)));
-            let Some(Edit::Cut(block) | Edit::Fill(block)) = try_each(input, judge, blocks)? else { break };
-            (end, changed) = (block.start, true);
-        }
-        size /= 2;
-    }
-    Ok(changed)
+struct Shrinker<'a> {
+    input: Vec<u8>,
+    judge: &'a mut dyn Judge,
+    /// Hashes of the candidates that have passed. Edits within a run of equal bytes give the same ones.
+    passing: FxHashSet<u64>,
 }
 
-fn anywhere(input: &mut Vec<u8>, judge: &mut dyn Judge) -> Result<bool> {
-    let len = input.len();
-    let cuts = (1..len.min(MAX_SLIDING))
-        .rev()
-        .flat_map(|size| (0..=len - size).map(move |start| Edit::Cut(start..start + size)));
-    let pairs = (0..len)
-        .flat_map(|first| (first + 2..len.min(first + MAX_SLIDING)).map(move |second| Edit::CutTwo(first, second)));
-    Ok(try_each(input, judge, cuts.chain(pairs))?.is_some())
-}
-
-/// Makes the first of these edits with which the input still fails.
-fn try_each(input: &mut Vec<u8>, judge: &mut dyn Judge, mut edits: impl Iterator<Item = Edit>) -> Result<Option<Edit>> {
-    let mut count = 8;
-    while !judge.is_out_of_time() {
-        let changes = edits.by_ref().map(|edit| (edit.apply(input), edit)).filter(|(candidate, _)| candidate != input);
-        let (mut candidates, mut made): (Vec<_>, Vec<_>) =
-            changes.take(count.min(MAX_BATCH_BYTES / (input.len() + 1) + 1)).unzip();
-        if candidates.is_empty() {
-            break;
+impl Shrinker<'_> {
+    /// Halves, then quarters, and so on. Each goes from the end, which a parser that has failed never read.
+    fn by_blocks(&mut self, edit: fn(Range<usize>) -> Edit) -> Result<()> {
+        let mut size = self.input.len().next_power_of_two();
+        while size > 0 {
+            let blocks = |end: usize| (0..end).step_by(size).rev().map(move |start| edit(start..end.min(start + size)));
+            let mut end = self.input.len();
+            while let Some(Edit::Cut(block) | Edit::Fill(block)) = self.try_each(blocks(end))? {
+                end = block.start;
+            }
+            size /= 2;
         }
-        if let Some(index) = judge.first_failing(&candidates)? {
-            *input = candidates.swap_remove(index);
-            return Ok(Some(made.swap_remove(index)));
-        }
-        count = MAX_BATCH.min(count * 4);
+        Ok(())
     }
-    Ok(None)
+
+    fn anywhere(&mut self) -> Result<()> {
+        for size in (2..self.input.len().min(MAX_SLIDING)).rev() {
+            let cuts = |len: usize| (size..=len).map(move |end| Edit::Cut(end - size..end));
+            while self.try_each(cuts(self.input.len()))?.is_some() {}
+        }
+        let pairs = |len: usize| {
+            (2..len.min(MAX_SLIDING))
+                .flat_map(move |gap| (gap..len).map(move |second| Edit::CutTwo(second - gap, second)))
+        };
+        while self.try_each(pairs(self.input.len()))?.is_some() {}
+        Ok(())
+    }
+
+    /// Makes the first of these edits with which the input still fails.
+    fn try_each(&mut self, mut edits: impl Iterator<Item = Edit>) -> Result<Option<Edit>> {
+        let mut count = 32;
+        while !self.judge.is_out_of_time() {
+            let is_new =
+                |(candidate, _): &(Vec<u8>, Edit)| *candidate != self.input && self.passing.insert(xxh3_64(candidate));
+            let changes = edits.by_ref().map(|edit| (edit.apply(&self.input), edit)).filter(is_new);
+            let (mut candidates, mut made): (Vec<_>, Vec<_>) =
+                changes.take(count.min(MAX_BATCH_BYTES / (self.input.len() + 1) + 1)).unzip();
+            if candidates.is_empty() {
+                break;
+            }
+            if let Some(index) = self.judge.first_failing(&candidates)? {
+                candidates[index..].iter().for_each(|untried| _ = self.passing.remove(&xxh3_64(untried)));
+                self.input = candidates.swap_remove(index);
+                return Ok(Some(made.swap_remove(index)));
+            }
+            count = MAX_BATCH.min(count * 4);
+        }
+        Ok(None)
+    }
 }
 
 #[cfg(test)]

@@ -24,6 +24,7 @@ use walkdir::WalkDir;
 pub const COMMAND: &str = "__foreign";
 /// The sanitizers write to files that start with this, so that nothing which the program prints is taken for a report.
 const LOG: &str = "squall-report";
+const MORE: &str = "squall-more";
 
 /// What a run needs in its scratch folder.
 #[derive(Serialize, Deserialize)]
@@ -72,18 +73,28 @@ pub fn serve(job: &OsStr) -> Result<std::convert::Infallible> {
     loop {
         header.phase.store(phase::IDLE, Relaxed);
         shared.give_back_and_wait();
-        if let Some(request) = shared.requests.get(0).filter(|_| header.end.load(Relaxed) > 0) {
+        let is_together = job.make == Make::LibFuzzer && header.batch.load(Relaxed) & batch::TOGETHER != 0;
+        let input = |slot| {
             let mut input = Vec::new();
-            append(&shared.inputs, request.input.range(), &mut input);
-            shared.results.set(0, job.run(&input, &shared)?);
-            header.next.store(1, Relaxed);
+            append(&shared.inputs, shared.requests.get(slot).unwrap_or_default().input.range(), &mut input);
+            input
+        };
+        let count = (header.end.load(Relaxed) as usize).min(if is_together { abi::MAX_SLOTS } else { 1 });
+        if let [first, more @ ..] = &Vec::from_iter((0..count).map(input))[..] {
+            let (passed, last) = job.run(first, more, &shared)?;
+            (0..passed).for_each(|slot| {
+                shared.results.set(slot, SlotResult { ending: ending::EXITED, ..SlotResult::default() })
+            });
+            shared.results.set(passed, last);
+            header.next.store(passed as u32 + 1, Relaxed);
             job.tidy(&furnished);
         }
     }
 }
 
 impl Job {
-    fn run(&self, input: &[u8], shared: &SharedMemory) -> Result<SlotResult> {
+    /// libFuzzer can run `more` files in the same process. Returns how many passed before the last that ran, and that.
+    fn run(&self, input: &[u8], more: &[Vec<u8>], shared: &SharedMemory) -> Result<(usize, SlotResult)> {
         let has = |flag| shared.header.batch.load(Relaxed) & flag != 0;
         let (name, arguments) = self.plan.arguments.split_first().context("the program has no name")?;
         let mut command = Command::new(&self.plan.program);
@@ -99,6 +110,15 @@ impl Job {
         plan.add_sanitizer_options(&options);
         command.envs(plan.environment).env_remove(abi::DESCRIPTOR_VARIABLE);
         self.files.lay_out(input, &mut command)?;
+        let (stem, said) = (self.plan.scratch.join(MORE), self.plan.scratch.join("squall-said"));
+        for (number, input) in more.iter().enumerate() {
+            let path = stem.with_added_extension(number.to_string());
+            fs::write(&path, input)?;
+            command.arg(path);
+        }
+        if !more.is_empty() {
+            command.stderr(File::create(&said)?);
+        }
 
         shared.header.phase.store(phase::RUNNING, Relaxed);
         let end = tracer::run(command, !checks_leaks, self.make == Make::Rust, shared)?;
@@ -114,7 +134,9 @@ impl Job {
             None if libc::WIFSIGNALED(end.status) => (ending::SIGNALLED, libc::WTERMSIG(end.status)),
             None => (ending::EXITED, libc::WEXITSTATUS(end.status)),
         };
-        Ok(SlotResult { ending, code: code as u8, ..SlotResult::default() })
+        let started = format!("Running: {}", stem.display());
+        let passed = memchr::memmem::find_iter(&fs::read(said).unwrap_or_default(), &started).count().min(more.len());
+        Ok((passed, SlotResult { ending, code: code as u8, ..SlotResult::default() }))
     }
 
     /// What is in the scratch folder, but not in the user's own folders that are mounted there.
