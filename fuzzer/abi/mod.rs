@@ -168,6 +168,8 @@ pub mod batch {
     pub const HASH_FILES: u32 = 512;
     /// The slots may run in one process that cannot say how far it has come, since the timeout is for them all.
     pub const TOGETHER: u32 = 1024;
+    /// A program that Squall did not build runs its whole start-up for each input.
+    pub const ANEW: u32 = 2048;
 }
 
 pub mod escape {

@@ -1,9 +1,11 @@
 """How each fuzzer builds a target, is started, and reports its runs."""
 
 import json
+import math
 import os
 import re
 import subprocess
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -50,8 +52,15 @@ class Fuzzer:
         """At least `runs`."""
         raise NotImplementedError
 
-    def crashed(self, job: Job) -> bool:
+    def crashes(self, job: Job) -> Iterable[Path]:
+        """What it has made for each crash."""
         raise NotImplementedError
+
+    def seconds_to_crash(self, job: Job) -> float:
+        """From the trial's start, which follows the writing of its seeds, until a crash was saved."""
+        births = subprocess.check_output(["stat", "--format=%.9W", job.folder / "seeds", *self.crashes(job)])
+        start, *saved = map(float, births.split())
+        return min(saved, default=math.inf) - start
 
 
 class LibFuzzer(Fuzzer):
@@ -75,8 +84,8 @@ class LibFuzzer(Fuzzer):
             figures["length"] = float(length[1])
         return figures
 
-    def crashed(self, job: Job) -> bool:
-        return any(job.folder.glob("crash-*"))
+    def crashes(self, job: Job) -> Iterable[Path]:
+        return job.folder.glob("crash-*")
 
 
 class Honggfuzz(Fuzzer):
@@ -101,8 +110,8 @@ class Honggfuzz(Fuzzer):
     def statistics(self, job: Job) -> dict[str, float]:
         return {"runs": sum(map(int, re.findall(r"Summary iterations:(\d+)", job.log())))}
 
-    def crashed(self, job: Job) -> bool:
-        return any(job.folder.glob("SIG*"))
+    def crashes(self, job: Job) -> Iterable[Path]:
+        return job.folder.glob("SIG*")
 
 
 class Afl(Fuzzer):
@@ -145,8 +154,8 @@ class Afl(Fuzzer):
         text = (job.folder / "out/default/fuzzer_stats").read_text()
         return {"runs": int(re.findall(r"execs_done +: (\d+)", text)[0])}
 
-    def crashed(self, job: Job) -> bool:
-        return any(job.folder.glob("out/default/crashes/id*"))
+    def crashes(self, job: Job) -> Iterable[Path]:
+        return job.folder.glob("out/default/crashes/id*")
 
 
 class Squall(Fuzzer):
@@ -175,6 +184,6 @@ class Squall(Fuzzer):
         fields = {"runs": "executions", "length": "mean_length", "twin": "twin_share", "twin speed": "twin_speed"}
         return {name: target[field] for name, field in fields.items()}
 
-    def crashed(self, job: Job) -> bool:
+    def crashes(self, job: Job) -> Iterable[Path]:
         findings = json.loads(subprocess.check_output([SQUALL, "findings", "--json"], cwd=job.folder))
-        return any(finding["kind"] == "crash" for finding in findings)
+        return [Path(finding["input"]).parent for finding in findings if finding["kind"] == "crash"]

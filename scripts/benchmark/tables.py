@@ -66,9 +66,8 @@ def coverage(race: Race) -> str:
 
 def bugs(race: Race) -> str:
     def cell(trials: list[Trial]) -> str:
-        results = [trial.result() for trial in trials]
-        seconds = [result.seconds if result.crashed else math.inf for result in results]
-        return f"{sum(result.crashed for result in results)} of {len(results)}: {spread(seconds, 1)}"
+        seconds = [trial.fuzzer.seconds_to_crash(trial.job) for trial in trials]
+        return f"{sum(trial.result().crashed for trial in trials)} of {len(trials)}: {spread(seconds, 2)}"
 
     header = ["Bug", *(f"{trials[0].fuzzer.name}: found, seconds" for trials in next(iter(race.values())))]
     return table(header, ([name, *map(cell, entrants)] for name, entrants in race.items()))

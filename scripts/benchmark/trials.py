@@ -54,10 +54,10 @@ class Trial:
                 raise SystemExit(f"{self.fuzzer.name} failed: see {job.folder}/log")
             peak = max(peak, usage.ru_maxrss)
             seconds = time.time() - start
-            if job.until_crash and self.fuzzer.crashed(job):
+            if job.until_crash and any(self.fuzzer.crashes(job)):
                 break
         saved = [(found, str(path)) for found, path in self.fuzzer.saved(job, start) if found <= self.seconds]
-        result = Result(seconds, self.fuzzer.crashed(job), peak / 1024, self.fuzzer.statistics(job), saved)
+        result = Result(seconds, any(self.fuzzer.crashes(job)), peak / 1024, self.fuzzer.statistics(job), saved)
         (job.folder / "result.json").write_text(json.dumps(asdict(result)))
 
 

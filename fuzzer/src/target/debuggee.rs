@@ -49,7 +49,7 @@ pub fn become_target(file: &std::ffi::OsStr) -> Result<std::convert::Infallible>
 
     let mut command = sandbox::enter(&plan)?;
     if launch.spec.make != Make::Squall {
-        launch.files(&plan.scratch).lay_out(inputs.inputs().last().unwrap_or_default(), &mut command)?;
+        launch.files(&plan.scratch).lay_out(inputs.inputs().last().unwrap_or_default(), &mut None, &mut command)?;
     }
     if let Some(seconds) = debuggee.alarm {
         nix::unistd::alarm::set(seconds);

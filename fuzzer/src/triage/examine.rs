@@ -24,6 +24,8 @@ pub struct Examiner {
     diagnoser: Arc<Diagnoser>,
     /// Leaks that the target's set-up makes, whatever the input.
     setup_leaks: Option<HashSet<String>>,
+    /// The keys of a foreign program's bugs that have shown when it was started anew.
+    confirmed: HashSet<String>,
 }
 
 pub struct Examination {
@@ -103,10 +105,26 @@ impl Run {
 
 impl Examiner {
     pub fn new(diagnoser: Arc<Diagnoser>) -> Self {
-        Self { diagnoser, setup_leaks: None }
+        Self { diagnoser, setup_leaks: None, confirmed: HashSet::new() }
     }
 
+    /// A foreign program never asked to be forked, so each of its bugs has to show without that too.
     pub fn examine(&mut self, target: &mut Target, case: &Case) -> Result<Examination> {
+        let keys = |examination: &Examination| {
+            HashSet::from_iter(examination.bugs.iter().map(|bug| bug.diagnosis.key.clone()))
+        };
+        let first = self.examine_once(target, case)?;
+        if !target.launch.is_foreign() || target.fast.starts_anew || keys(&first).is_subset(&self.confirmed) {
+            return Ok(first);
+        }
+        target.fast.starts_anew = true;
+        let again = self.examine_once(target, case)?;
+        target.fast.starts_anew = keys(&again) != keys(&first);
+        self.confirmed.extend(keys(&again));
+        Ok(again)
+    }
+
+    fn examine_once(&mut self, target: &mut Target, case: &Case) -> Result<Examination> {
         let timeout = target.launch.spec.limits.timeout();
         let on_twin = |target: &mut Target, timeout| {
             let options = Options { check_leaks: can_leak(target), ..Options::within(timeout) };

@@ -91,7 +91,7 @@ impl Shrinker<'_> {
 
     /// Makes the first of these edits with which the input still fails.
     fn try_each(&mut self, mut edits: impl Iterator<Item = Edit>) -> Result<Option<Edit>> {
-        let mut count = 32;
+        let mut count = 8;
         while !self.judge.is_out_of_time() {
             let is_new =
                 |(candidate, _): &(Vec<u8>, Edit)| *candidate != self.input && self.passing.insert(xxh3_64(candidate));

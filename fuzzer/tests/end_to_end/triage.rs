@@ -282,3 +282,24 @@ fn forgotten_arguments_do_not_make_a_finding_fixed_nor_an_odd_file_end_a_triage(
         .says("skipped the input odd/dangling")
         .says("1 of 1 file failed");
 }
+
+#[test]
+fn sharing_a_foreign_programs_start_up_changes_no_result() {
+    for (before, input, arguments) in
+        [("", "stdin", ""), ("", "fopen(argv[1], \"r\")", "@@"), ("font = open(\"/proc/self/exe\", 0);", "stdin", "")]
+    {
+        let project = Project::new();
+        let source = format!(
+            "int main(int argc, char **argv) {{ int first = getpid(), font = -1; char magic = 127; {before}
+            READ({input}); read(font, &magic, 1);
+            if (STARTS(\"forked\") && first != getpid() || magic != 127) abort();
+            assert(!STARTS(\"boom\")); }}"
+        );
+        project.source("target.c", &source).seeds(&["calm", "boom!", "forked", "boom again", "still calm"]);
+        project
+            .shell(&format!("gcc -w target.c -o target; squall triage -j 1 seeds -- ./target {arguments}"))
+            .exits(1)
+            .says("2 of 5");
+        assert_eq!(project.titles(), ["assertion-failure in main"]);
+    }
+}

@@ -25,6 +25,8 @@ pub struct Executor {
     shared: SharedMemory,
     regions: Regions,
     pub(super) rewinding: Rewinding,
+    /// For a program that Squall did not build: see [`batch::ANEW`].
+    pub starts_anew: bool,
     is_ready: bool,
     setup: u32,
     traits: u32,
@@ -50,6 +52,7 @@ impl Executor {
             process: None,
             shared: SharedMemory::new()?,
             regions: Regions::default(),
+            starts_anew: false,
             is_ready: false,
             setup,
             traits: 0,

@@ -87,6 +87,7 @@ impl Executor {
             | flag(rewinds, batch::REWIND)
             | files
             | flag(fresh, batch::FRESH)
+            | flag(self.starts_anew, batch::ANEW)
             | flag(options.together, batch::TOGETHER)
             | flag(options.log_comparisons, batch::LOG_COMPARISONS)
             | flag(options.check_leaks && first + count == batch.len(), batch::CHECK_LEAKS)

@@ -1,6 +1,7 @@
 //! Runs a program that Squall did not build. Squall itself stands in for the runtime, inside the sandbox: it takes the
 //! same turns with the engine, starts the program for each input, and watches it with ptrace.
 
+mod template;
 mod tracer;
 mod unwind;
 
@@ -14,16 +15,21 @@ use serde::{Deserialize, Serialize};
 use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::fs::{self, File};
+use std::io::{Seek, Write};
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::sync::atomic::Ordering::Relaxed;
+use template::Template;
+use tracer::Start;
 use walkdir::WalkDir;
 
 /// The first argument that makes `squall` the stand-in.
 pub const COMMAND: &str = "__foreign";
 /// The sanitizers write to files that start with this, so that nothing which the program prints is taken for a report.
 const LOG: &str = "squall-report";
+/// Starting the program anew costs about as much as this many forks.
+const FORKS_PER_START: usize = 8;
 const MORE: &str = "squall-more";
 
 /// What a run needs in its scratch folder.
@@ -36,16 +42,31 @@ pub struct Files {
 }
 
 impl Files {
-    pub fn lay_out(&self, input: &[u8], command: &mut Command) -> Result<()> {
-        fs::write(&self.input, input).context("cannot write the input file")?;
+    /// `standard_input` is made by the first call, and refilled by later ones, since a template keeps it open.
+    pub fn lay_out(&self, input: &[u8], standard_input: &mut Option<File>, command: &mut Command) -> Result<()> {
         for (copy, original) in &self.copies {
             fs::write(copy, fs::read(original)?)?;
         }
-        if self.is_standard_input {
-            command.stdin(File::open(&self.input)?);
+        if !self.is_standard_input {
+            return fs::write(&self.input, input).context("cannot write the input file");
         }
+        let open = || File::options().read(true).write(true).create(true).truncate(true).open(&self.input);
+        let file = standard_input.take().map_or_else(open, Ok)?;
+        let file = standard_input.insert(file);
+        file.set_len(0)
+            .and_then(|()| file.rewind())
+            .and_then(|()| file.write_all(input))
+            .and_then(|()| file.rewind())?;
+        command.stdin(file.try_clone()?);
         Ok(())
     }
+}
+
+/// What lasts from one run to the next.
+#[derive(Default)]
+struct Kept {
+    template: Option<Template>,
+    standard_input: Option<File>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -70,6 +91,7 @@ pub fn serve(job: &OsStr) -> Result<std::convert::Infallible> {
     header.runtime_version.store(abi::VERSION, Relaxed);
     header.traits.store(if job.make == Make::LibFuzzer { traits::LEAK_SANITIZER } else { 0 }, Relaxed);
     let furnished = job.entries().map(walkdir::DirEntry::into_path).collect();
+    let mut kept = Kept::default();
     loop {
         header.phase.store(phase::IDLE, Relaxed);
         shared.give_back_and_wait();
@@ -79,9 +101,10 @@ pub fn serve(job: &OsStr) -> Result<std::convert::Infallible> {
             append(&shared.inputs, shared.requests.get(slot).unwrap_or_default().input.range(), &mut input);
             input
         };
-        let count = (header.end.load(Relaxed) as usize).min(if is_together { abi::MAX_SLOTS } else { 1 });
+        let slots = (header.end.load(Relaxed) as usize).min(abi::MAX_SLOTS);
+        let count = if is_together && slots > FORKS_PER_START { slots } else { slots.min(1) };
         if let [first, more @ ..] = &Vec::from_iter((0..count).map(input))[..] {
-            let (passed, last) = job.run(first, more, &shared)?;
+            let (passed, last) = job.run(first, more, &mut kept, &shared)?;
             (0..passed).for_each(|slot| {
                 shared.results.set(slot, SlotResult { ending: ending::EXITED, ..SlotResult::default() })
             });
@@ -94,22 +117,24 @@ pub fn serve(job: &OsStr) -> Result<std::convert::Infallible> {
 
 impl Job {
     /// libFuzzer can run `more` files in the same process. Returns how many passed before the last that ran, and that.
-    fn run(&self, input: &[u8], more: &[Vec<u8>], shared: &SharedMemory) -> Result<(usize, SlotResult)> {
-        let has = |flag| shared.header.batch.load(Relaxed) & flag != 0;
+    fn run(
+        &self,
+        input: &[u8],
+        more: &[Vec<u8>],
+        kept: &mut Kept,
+        shared: &SharedMemory,
+    ) -> Result<(usize, SlotResult)> {
         let (name, arguments) = self.plan.arguments.split_first().context("the program has no name")?;
         let mut command = Command::new(&self.plan.program);
         command.arg0(name).args(arguments).process_group(0).stdin(Stdio::null());
-        if !has(batch::CAPTURE) {
-            command.stdout(Stdio::null()).stderr(Stdio::null());
-        }
         // LeakSanitizer cannot run under ptrace.
-        let checks_leaks = has(batch::CHECK_LEAKS);
+        let checks_leaks = shared.header.batch.load(Relaxed) & batch::CHECK_LEAKS != 0;
         let leaks = if checks_leaks { "leak_check_at_exit=1" } else { "detect_leaks=0" };
         let options = format!("log_path='{}':{leaks}", self.plan.scratch.join(LOG).display());
         let mut plan = self.plan.clone();
         plan.add_sanitizer_options(&options);
         command.envs(plan.environment).env_remove(abi::DESCRIPTOR_VARIABLE);
-        self.files.lay_out(input, &mut command)?;
+        self.files.lay_out(input, &mut kept.standard_input, &mut command)?;
         let (stem, said) = (self.plan.scratch.join(MORE), self.plan.scratch.join("squall-said"));
         for (number, input) in more.iter().enumerate() {
             let path = stem.with_added_extension(number.to_string());
@@ -121,7 +146,12 @@ impl Job {
         }
 
         shared.header.phase.store(phase::RUNNING, Relaxed);
-        let end = tracer::run(command, !checks_leaks, self.make == Make::Rust, shared)?;
+        let start = match more {
+            _ if checks_leaks => Start::Untraced,
+            [] if shared.header.batch.load(Relaxed) & batch::ANEW == 0 => Start::Forked,
+            _ => Start::Anew,
+        };
+        let end = tracer::run(command, start, &mut kept.template, self.make, shared)?;
         for log in self.entries().filter(|entry| entry.file_name().as_encoded_bytes().starts_with(LOG.as_bytes())) {
             shared.add_to_report(&fs::read(log.path()).unwrap_or_default());
         }

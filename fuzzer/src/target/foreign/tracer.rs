@@ -1,7 +1,9 @@
 //! Runs a program once, and describes its fatal signal as the runtime would.
 
+use super::template::{self, Template};
 use super::unwind;
 use crate::abi::{FATAL_SIGNALS, SAMPLE_SIGNAL, is_stack_overflow};
+use crate::model::Make;
 use crate::sys::process;
 use crate::sys::shared::SharedMemory;
 use crate::sys::trace::{self, Event};
@@ -25,26 +27,68 @@ pub struct End {
     pub fault: Option<(i32, String)>,
 }
 
+/// How a run may be started.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Start {
+    /// From the template. If there is none, the run may become it.
+    Forked,
+    Anew,
+    Untraced,
+}
+
+/// Ends every process below this one but the template.
+fn end_strays(template: &Option<Template>) {
+    loop {
+        let mut strays = process::descendants(std::process::id() as i32);
+        strays.retain(|&pid| template.as_ref().is_none_or(|template| template.pid.as_raw() != pid));
+        strays.iter().for_each(|&stray| process::signal(stray, libc::SIGKILL));
+        if strays.is_empty() || trace::next().inspect(|(pid, _)| trace::resume(*pid, 0, false)).is_none() {
+            return;
+        }
+    }
+}
+
 /// Samples of the stack go straight into the report, where the watchdog waits for them.
-pub fn run(mut command: Command, is_traced: bool, is_rust: bool, shared: &SharedMemory) -> Result<End> {
-    if is_traced {
+pub fn run(
+    mut command: Command,
+    start: Start,
+    template: &mut Option<Template>,
+    make: Make,
+    shared: &SharedMemory,
+) -> Result<End> {
+    let is_rust = make == Make::Rust;
+    let forked = template.as_ref().filter(|_| start == Start::Forked).and_then(Template::fork);
+    let (mut has_started, mut seeks_template) = (forked.is_some(), start == Start::Forked && forked.is_none());
+    if seeks_template && template.take().is_some() {
+        end_strays(template);
+    }
+    if start != Start::Untraced {
         trace::trace(&mut command);
     }
-    let program = Pid::from_raw(command.spawn().context("cannot run the target")?.id() as i32);
-    let (mut end, mut has_started, mut panic) = (End::default(), false, None);
+    let mut program = match forked {
+        Some(child) => child,
+        None => Pid::from_raw(command.spawn().context("cannot run the target")?.id() as i32),
+    };
+    forked.into_iter().for_each(|child| trace::resume(child, 0, is_rust));
+    let (mut end, mut panic) = (End::default(), None);
     let (mut faulted, mut last_fault, mut repeats) = (None, None, 0);
-    while let Some((pid, event)) = trace::next() {
+    while let Some((mut pid, event)) = trace::next() {
         let mut delivered = 0;
+        seeks_template &= !has_started || matches!(event, Event::Call);
         match event {
             Event::Ended(status, peak_bytes) if pid == program => {
                 (end.status, end.peak_bytes) = (status, peak_bytes);
-                process::descendants(std::process::id() as i32)
-                    .into_iter()
-                    .for_each(|stray| process::signal(stray, libc::SIGKILL));
-                process::signal(-program.as_raw(), libc::SIGKILL);
+                break;
             }
             Event::Ended(..) | Event::Other => {}
             Event::Signal(_) if !std::mem::replace(&mut has_started, true) => trace::follow_children(pid),
+            Event::Call if seeks_template && let Some(call) = getregs(pid).ok().filter(is_entry) => {
+                seeks_template = template::is_harmless(pid, &call, make);
+                if let Some(found) = (!seeks_template).then(|| Template::at(pid, call)).flatten() {
+                    program = found.fork().context("cannot make the target fork")?;
+                    (pid, *template) = (program, Some(found));
+                }
+            }
             Event::Signal(SAMPLE_SIGNAL) => {
                 shared.add_to_report(format!("==squall==SAMPLE\n{}", unwind::stack(pid, false)).as_bytes());
             }
@@ -64,7 +108,7 @@ pub fn run(mut command: Command, is_traced: bool, is_rust: bool, shared: &Shared
             Event::Call => match getregs(pid).map(|registers| (registers.orig_rax as i64, registers)) {
                 Ok((libc::SYS_rt_sigreturn, _)) if faulted == Some(pid) => (end.fault, faulted) = (None, None),
                 // The message is the last thing to happen while a panic's stack is still there.
-                Ok((libc::SYS_write, call)) if call.rdi == 2 && call.rax as i64 == -i64::from(libc::ENOSYS) => {
+                Ok((libc::SYS_write, call)) if call.rdi == 2 && is_entry(&call) => {
                     let text = trace::read(pid, call.rsi, call.rdx.min(256) as usize);
                     if memchr::memmem::find(&text, b"panicked at ").is_some() {
                         panic.get_or_insert_with(|| describe(pid, "ABRT"));
@@ -73,12 +117,19 @@ pub fn run(mut command: Command, is_traced: bool, is_rust: bool, shared: &Shared
                 _ => {}
             },
         }
-        trace::resume(pid, delivered, is_rust || faulted == Some(pid));
+        trace::resume(pid, delivered, is_rust || seeks_template || faulted == Some(pid));
     }
+    process::signal(-program.as_raw(), libc::SIGKILL);
+    end_strays(template);
     if libc::WIFEXITED(end.status) && libc::WEXITSTATUS(end.status) == PANIC_STATUS {
         end.fault = end.fault.or(panic.map(|report| (libc::SIGABRT, report)));
     }
     Ok(end)
+}
+
+/// Whether a thread that has stopped at a system call has yet to make it.
+fn is_entry(registers: &libc::user_regs_struct) -> bool {
+    registers.rax as i64 == -i64::from(libc::ENOSYS)
 }
 
 fn describe(pid: Pid, signal: &str) -> String {
