@@ -2,7 +2,7 @@
 
 use crate::abi::{Span, batch, path, result, setup};
 use crate::sys::{self, AT_FDCWD, File};
-use crate::{counters, rewind, session, slot};
+use crate::{counters, repeatable, rewind, session, slot};
 
 /// Returns when `main` is to be called.
 pub fn prepare() {
@@ -25,9 +25,8 @@ pub fn write_input(input: &[u8]) {
     let Some(file) = File::create(session::path(path::INPUT)).filter(|file| sys::write(file.0, input)) else {
         sys::fail(b"cannot write the input file")
     };
-    if session::batch_has(batch::CHECK_READ) {
-        file.backdate();
-    }
+    // At 0, any later read shows.
+    file.backdate(if session::batch_has(batch::CHECK_READ) { 0 } else { repeatable::EPOCH_SECONDS });
 }
 
 /// What the fork server can tell about the run that just ended.

@@ -10,7 +10,8 @@ use crate::{objects, patch};
 
 const SECOND: u64 = 1_000_000_000;
 /// In the past, so that a deadline which the program hands to the kernel does not make it wait.
-const EPOCH: u64 = 1_600_000_000 * SECOND;
+pub const EPOCH_SECONDS: u64 = 1_600_000_000;
+const EPOCH: u64 = EPOCH_SECONDS * SECOND;
 const STEP: u64 = 10_000;
 /// A page fault can block too, so it takes several waits to show that the program is pacing itself by the clock.
 const WAITS: u32 = 4;

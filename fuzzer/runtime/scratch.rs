@@ -115,7 +115,7 @@ fn restore_copies() -> bool {
         if let (Some(from), Some(to)) = (File::open(AT_FDCWD, original, 0), File::create(copy)) {
             // SAFETY: a null offset is allowed.
             while unsafe { syscall!(nr::SENDFILE, to.0, from.0, 0, 1 << 30) } > 0 {}
-            to.backdate();
+            to.backdate(0);
             restored = true;
         }
     }

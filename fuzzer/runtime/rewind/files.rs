@@ -5,7 +5,7 @@
 use crate::abi::{MAX_INPUT, PAGE, batch, path, setup};
 use crate::intercept::Arguments;
 use crate::sys::{self, AT_FDCWD, File, List, Status, nr};
-use crate::{program, scratch, session, slot};
+use crate::{program, repeatable, scratch, session, slot};
 use core::ffi::CStr;
 
 /// A run that uses a descriptor above this escapes.
@@ -93,7 +93,8 @@ impl Files {
             at_start[0] = Descriptor::Input(0);
         }
         let input_path = session::path(path::INPUT);
-        let input_status = File::create(input_path)?.status()?;
+        let input_status =
+            File::create(input_path).inspect(|file| file.backdate(repeatable::EPOCH_SECONDS))?.status()?;
         sys::unlink(AT_FDCWD, input_path, false);
         let (window, guard) = sys::allocate(MAX_INPUT + PAGE).split_at_mut(MAX_INPUT);
         // SAFETY: the page is the runtime's own.

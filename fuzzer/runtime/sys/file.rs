@@ -73,10 +73,10 @@ impl File {
         unsafe { syscall!(nr::LSEEK, self.0, 0, 2) }.max(0) as usize
     }
 
-    /// Sets both of the file's times to 1970, so that any later read or write shows.
-    pub fn backdate(&self) {
+    /// Sets both of the file's times, in seconds since 1970.
+    pub fn backdate(&self, seconds: u64) {
         // SAFETY: two timespecs are passed.
-        unsafe { syscall!(nr::UTIMENSAT, self.0, 0, [0u64; 4].as_ptr(), 0, crate::abi::OWN_CALL) };
+        unsafe { syscall!(nr::UTIMENSAT, self.0, 0, [seconds, 0, seconds, 0].as_ptr(), 0, crate::abi::OWN_CALL) };
     }
 
     /// Puts the file at each of these descriptors, and nowhere else.

@@ -5,7 +5,7 @@ use crate::model::{Case, Finding, Limits};
 use crate::store::{Evidence, TargetFolder};
 use crate::sys::Stop;
 use crate::target::{self, Launch, Sandbox, Target};
-use crate::triage::{Diagnoser, Examiner, Minimized, Replayed, minimize};
+use crate::triage::{Diagnoser, Examiner, Minimized, Replayed, TRIES, minimize};
 use anyhow::Result;
 use std::ffi::OsString;
 use std::path::Path;
@@ -41,7 +41,7 @@ impl Replay {
         stop: &Stop,
     ) -> Result<Self> {
         let builds = tempfile::Builder::new().prefix("squall-replay-").tempdir()?;
-        let spec = target::install(program, arguments, limits, builds.path())?;
+        let spec = target::install(program, arguments, limits, builds.path(), false)?;
         Self::start(Launch::new(spec, builds.path(), sandbox), Some(builds), stop)
     }
 
@@ -54,8 +54,9 @@ impl Replay {
         self.examiner.replay(&mut self.target, &subject.case, subject.finding.as_ref())
     }
 
-    pub fn minimize(&mut self, bug: &Evidence, time: Duration) -> Result<Minimized> {
-        minimize(&mut self.target, &mut self.examiner, bug, time)
+    /// Only for a finding is it worth measuring how often the result fails.
+    pub fn minimize(&mut self, bug: &Evidence, time: Duration, is_finding: bool) -> Result<Minimized> {
+        minimize(&mut self.target, &mut self.examiner, bug, time, if is_finding { TRIES } else { 2 })
     }
 
     /// Returns when the user leaves gdb.

@@ -104,7 +104,7 @@ impl Request {
                     TargetSpec { limits, ..old.clone() }
                 }
                 (Requested::Command(program, arguments), _) => {
-                    target::install(program, arguments, limits, &folder.builds())?
+                    target::install(program, arguments, limits, &folder.builds(), true)?
                 }
                 (Requested::Names(_), _) => TargetSpec { limits, ..folder.spec()? },
             };

@@ -140,7 +140,7 @@ impl Minimize {
         let limits = bounds.over(saved.as_ref().map(|spec| spec.limits).unwrap_or_default());
         let launch = match (self.command.split_first(), saved.zip(folder)) {
             (Some((program, arguments)), _) => Launch::new(
-                target::install(program.as_ref(), arguments, limits, scratch.path())?,
+                target::install(program.as_ref(), arguments, limits, scratch.path(), false)?,
                 scratch.path(),
                 sandbox,
             ),

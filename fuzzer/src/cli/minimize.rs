@@ -64,7 +64,7 @@ impl Minimize {
                 subject.name
             )
         };
-        let minimized = replay.minimize(&bug, self.time)?;
+        let minimized = replay.minimize(&bug, self.time, subject.finding.is_some())?;
         let smallest = minimized.evidence.unwrap_or(bug);
         spinner.finish_and_clear();
 

@@ -253,12 +253,20 @@ fn write_json(path: &Path, value: &impl Serialize) -> Result<()> {
 
 /// After a crash or power loss the file is either as it was or complete.
 pub fn write_durably(path: &Path, contents: &[u8], mode: u32) -> Result<()> {
+    write_whole(path, contents, mode, true)
+}
+
+/// Unless it `is_durable`, that holds only for a crash.
+pub fn write_whole(path: &Path, contents: &[u8], mode: u32, is_durable: bool) -> Result<()> {
     let folder = path.parent().unwrap_or(Path::new("."));
     let write = || -> Result<()> {
         fs::create_dir_all(folder)?;
         let permissions = fs::Permissions::from_mode(mode);
         let mut file = tempfile::Builder::new().prefix(PARTIAL).permissions(permissions).tempfile_in(folder)?;
         file.write_all(contents)?;
+        if !is_durable {
+            return Ok(file.persist(path).map(drop)?);
+        }
         file.as_file().sync_data()?;
         file.persist(path)?;
         Ok(File::open(folder)?.sync_all()?)

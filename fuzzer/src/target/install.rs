@@ -3,7 +3,7 @@
 use super::placement::{Layout, names_input_file};
 use crate::abi::{TWIN_SECTION, plugin_name};
 use crate::model::{Limits, Make, Recipe, TargetSpec, Variant, name_of};
-use crate::store::write_durably;
+use crate::store::write_whole;
 use crate::sys::elf;
 use anyhow::{Context, Result, bail};
 use std::ffi::{OsStr, OsString};
@@ -98,15 +98,22 @@ impl Build {
         // A plug-in can be rebuilt without the program.
         if !elf::map(&self.plugins(Variant::Fast).join(&copy)).is_ok_and(|old| *old == *contents) {
             // The loader finds one that is asked for by name alone among the libraries.
-            write_object(&self.libraries(Variant::Twin).join(name.file_name().unwrap_or_default()), twin)?;
-            write_variants(&contents, |variant| self.plugins(variant).join(&copy))?;
+            write_object(&self.libraries(Variant::Twin).join(name.file_name().unwrap_or_default()), twin, true)?;
+            write_variants(&contents, true, |variant| self.plugins(variant).join(&copy))?;
         }
         Ok(true)
     }
 }
 
-/// Puts `program` into a folder under `builds`, unless the same build is there already.
-pub fn install(program: &Path, arguments: &[OsString], limits: Limits, builds: &Path) -> Result<TargetSpec> {
+/// Puts `program` into a folder under `builds`, unless the same build is there already. One that
+/// `is_kept` is put on the disk.
+pub fn install(
+    program: &Path,
+    arguments: &[OsString],
+    limits: Limits,
+    builds: &Path,
+    is_kept: bool,
+) -> Result<TargetSpec> {
     let (origin, real, library_path) = locate(program)?;
     let contents = elf::map(&real).with_context(|| format!("cannot read {}", real.display()))?;
     if !contents.starts_with(b"\x7fELF") {
@@ -148,14 +155,14 @@ pub fn install(program: &Path, arguments: &[OsString], limits: Limits, builds: &
     };
     let build = Build::at(builds, &spec);
     if !build.folder.join(COMPLETE).exists() {
-        write_variants(&contents, |variant| build.program(variant))?;
+        write_variants(&contents, is_kept, |variant| build.program(variant))?;
         for (name, contents) in &libraries {
-            write_variants(contents, |variant| build.libraries(variant).join(name))?;
+            write_variants(contents, is_kept, |variant| build.libraries(variant).join(name))?;
         }
         for (name, contents) in files {
-            write_durably(&build.file(name), &contents, 0o600)?;
+            write_whole(&build.file(name), &contents, 0o600, is_kept)?;
         }
-        write_durably(&build.folder.join(COMPLETE), &[], 0o666)?;
+        write_whole(&build.folder.join(COMPLETE), &[], 0o666, is_kept)?;
     }
     Ok(spec)
 }
@@ -172,17 +179,17 @@ fn make_of(contents: &[u8]) -> Make {
 }
 
 /// A library that has no twin serves both variants.
-fn write_variants(contents: &[u8], path: impl Fn(Variant) -> PathBuf) -> Result<()> {
+fn write_variants(contents: &[u8], is_kept: bool, path: impl Fn(Variant) -> PathBuf) -> Result<()> {
     if path(Variant::Twin) != path(Variant::Fast) {
-        write_object(&path(Variant::Twin), elf::section(contents, TWIN_SECTION).unwrap_or(contents))?;
+        write_object(&path(Variant::Twin), elf::section(contents, TWIN_SECTION).unwrap_or(contents), is_kept)?;
     }
-    write_object(&path(Variant::Fast), contents)
+    write_object(&path(Variant::Fast), contents, is_kept)
 }
 
-fn write_object(path: &Path, contents: &[u8]) -> Result<()> {
+fn write_object(path: &Path, contents: &[u8], is_kept: bool) -> Result<()> {
     let mut contents = contents.to_vec();
     elf::prefer_library_path(&mut contents);
-    write_durably(path, &contents, 0o777)
+    write_whole(path, &contents, 0o777, is_kept)
 }
 
 /// The program's absolute path, the ELF file behind it, and folders that it expects on the library path.

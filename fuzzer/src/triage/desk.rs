@@ -2,7 +2,7 @@
 
 use super::Diagnoser;
 use super::examine::Examiner;
-use super::minimize::{measure, minimize};
+use super::minimize::{TRIES, measure, minimize};
 use crate::model::Finding;
 use crate::store::{Evidence, Findings};
 use crate::target::Target;
@@ -53,7 +53,7 @@ impl Desk {
     pub fn file(&self, target: &mut Target, examiner: &mut Examiner, mut bug: Evidence) -> Result<String> {
         // A case has to prove itself before it replaces one that has been measured.
         if self.findings().would_replace(&bug) {
-            match measure(target, examiner, &bug)? {
+            match measure(target, examiner, &bug, TRIES)? {
                 Some(measured) => bug = measured,
                 None => bug.reproduction.tries += 1,
             }
@@ -78,7 +78,7 @@ impl Desk {
             return Ok(true);
         }
         let evidence = self.findings().evidence(&id)?;
-        let minimized = minimize(target, examiner, &evidence, MINIMIZING_TIME)?;
+        let minimized = minimize(target, examiner, &evidence, MINIMIZING_TIME, TRIES)?;
         self.findings().finish(&id, minimized.evidence)?;
         for other in minimized.others {
             if !self.findings().with_key(&other.diagnosis.key).is_some_and(Finding::is_live) {

@@ -14,12 +14,14 @@ use anyhow::Result;
 use rustc_hash::FxHashMap;
 use std::time::{Duration, Instant};
 
-const TRIES: u32 = 10;
+/// How often a finding's case is run, to measure how often it fails.
+pub const TRIES: u32 = 10;
 /// A candidate gets this many times what the original took. One for a hang has to last this share of the timeout.
 const SLOWDOWN: u32 = 20;
 const SHORTEST_TIMEOUT: Duration = Duration::from_millis(100);
 /// Each step towards a shorter hang takes a timeout, so there are only so many: the quick ones, and the examined ones.
 const SLOW_STEPS: [u32; 2] = [24, 3];
+const QUIET_RUNS: usize = 8;
 /// See [`shrink`]: with a process for each run, and without.
 const THOROUGH_BELOW: [usize; 2] = [16, 256];
 
@@ -40,6 +42,8 @@ struct Search<'a> {
     verdicts: Option<FxHashMap<u64, bool>>,
     /// A harness with a mutator of its own may rely on getting nothing else, so its other failures prove nothing.
     takes_any_input: bool,
+    /// The last batch got far before anything went wrong, so the next is worth a process of its own.
+    is_quiet: bool,
     steps_left: u32,
     deadline: Instant,
     others: Vec<Evidence>,
@@ -50,8 +54,13 @@ fn is_slow(kind: Kind) -> bool {
 }
 
 /// Runs the evidence's case several times. None if it never shows the bug.
-pub fn measure(target: &mut Target, examiner: &mut Examiner, wanted: &Evidence) -> Result<Option<Evidence>> {
-    let tries = if is_slow(wanted.diagnosis.kind) { 1 } else { TRIES };
+pub fn measure(
+    target: &mut Target,
+    examiner: &mut Examiner,
+    wanted: &Evidence,
+    tries: u32,
+) -> Result<Option<Evidence>> {
+    let tries = if is_slow(wanted.diagnosis.kind) { 1 } else { tries };
     let mut shown = Vec::new();
     for _ in 0..tries {
         let bugs = examiner.examine(target, &wanted.case)?.bugs;
@@ -61,7 +70,13 @@ pub fn measure(target: &mut Target, examiner: &mut Examiner, wanted: &Evidence) 
     Ok(shown.pop().map(|evidence| Evidence { reproduction, ..evidence }))
 }
 
-pub fn minimize(target: &mut Target, examiner: &mut Examiner, wanted: &Evidence, time: Duration) -> Result<Minimized> {
+pub fn minimize(
+    target: &mut Target,
+    examiner: &mut Examiner,
+    wanted: &Evidence,
+    time: Duration,
+    tries: u32,
+) -> Result<Minimized> {
     let (kind, limit, deadline) = (wanted.diagnosis.kind, target.launch.spec.limits.timeout(), Instant::now() + time);
     let (mut variant, mut timeout) = (Variant::Fast, (limit / SLOWDOWN).max(SHORTEST_TIMEOUT).min(limit));
     if !is_slow(kind) {
@@ -84,6 +99,7 @@ pub fn minimize(target: &mut Target, examiner: &mut Examiner, wanted: &Evidence,
         timeout,
         verdicts,
         takes_any_input,
+        is_quiet: false,
         steps_left: 0,
         deadline,
         others: Vec::new(),
@@ -96,14 +112,16 @@ pub fn minimize(target: &mut Target, examiner: &mut Examiner, wanted: &Evidence,
         }
         let smaller = Evidence { case: Case { input, ..wanted.case.clone() }, ..wanted.clone() };
         // A smaller case that fails only now and then is no gain.
-        if let Some(evidence) = measure(search.target, search.examiner, &smaller)?.filter(Evidence::is_reproducible) {
+        if let Some(evidence) =
+            measure(search.target, search.examiner, &smaller, tries)?.filter(Evidence::is_reproducible)
+        {
             return Ok(Minimized { evidence: Some(evidence), others: search.others });
         }
         search.verdicts = None;
     }
     let evidence = match is_slow(kind) {
         true => Some(wanted.clone()),
-        false => measure(search.target, search.examiner, wanted)?,
+        false => measure(search.target, search.examiner, wanted, tries)?,
     };
     Ok(Minimized { evidence, others: search.others })
 }
@@ -126,10 +144,11 @@ impl Search<'_> {
     fn run_to_incident(&mut self, candidates: &[Vec<u8>]) -> Result<(usize, bool)> {
         let options = Options {
             until_incident: true,
-            together: !is_slow(self.wanted.diagnosis.kind),
+            together: self.is_quiet && !is_slow(self.wanted.diagnosis.kind),
             ..Options::within(self.timeout)
         };
         let results = self.target.variant(self.variant).run_inputs(candidates.iter().map(Vec::as_slice), &options)?;
+        self.is_quiet = results.incidents.first().is_none_or(|incident| incident.slot >= QUIET_RUNS);
         let Some(incident) = results.incidents.first() else { return Ok((candidates.len(), false)) };
         let (input, ending) = (&candidates[incident.slot], results.outcomes[incident.slot].ending);
         let was_stopped = matches!(ending, Ending::TimedOut | Ending::OverMemory);

@@ -17,5 +17,5 @@ mod stack;
 pub use desk::{Desk, News};
 pub use diagnose::Diagnoser;
 pub use examine::{Examiner, Replayed, TWIN_SLOWDOWN};
-pub use minimize::{Minimized, minimize};
+pub use minimize::{Minimized, TRIES, minimize};
 pub use sifter::Sifter;

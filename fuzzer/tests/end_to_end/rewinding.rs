@@ -285,6 +285,7 @@ fn an_audit_compares_edges_output_files_and_exit_status() {
             fputs("before the input\n", stderr);
             READ(stdin); int again = *shared == getpid(); *shared = getpid();
             FILE *file = fopen("result", "w"); fwrite(data, 1, size, file); fwrite(data, 1, size, stdout);
+            struct stat input; fstat(0, &input); printf("%ld.%ld", input.st_mtim.tv_sec, input.st_mtim.tv_nsec);
             if (STARTS("output")) printf("%d", again);
             if (STARTS("files")) fprintf(file, "%d", again);
             if (STARTS("edges") && again) sink = 1;
