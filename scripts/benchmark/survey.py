@@ -82,7 +82,7 @@ def row(program: Program) -> list[str]:
     audit = json.loads(squall("corpus", "audit", "--json", "-C", "chosen"))[0]
     same = audit["reused"] - audit["varying"] - len(audit["differences"])
     return [
-        f"`{program.command.split('/')[-1]}`",
+        f"`{program.command.split('/')[-1].replace('a.out', 'awk')}`",
         program.nature,
         f"{chosen['mode']}" + (f": {chosen['mode_reason']}" if chosen["mode_reason"] else ""),
         *(f"{status['executions_per_second']:,.0f}" for status in (chosen, forked)),

@@ -70,7 +70,7 @@ impl Screen {
         if watched[0].revents().is_some_and(|events| events.intersects(PollFlags::POLLHUP | PollFlags::POLLERR)) {
             return vec![Input::Gone];
         }
-        let events = std::iter::from_fn(|| event::poll(Duration::ZERO).ok()?.then(event::read)?.ok());
+        let events = std::iter::from_fn(|| event::poll(Duration::from_millis(1)).ok()?.then(event::read)?.ok());
         events.map(|event| if let Event::Key(key) = event { Input::Key(key) } else { Input::Resized }).collect()
     }
 
