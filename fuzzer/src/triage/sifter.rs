@@ -16,6 +16,8 @@ use std::sync::Arc;
 
 /// A failure that depends on threads or chance gets this many tries.
 const ATTEMPTS: usize = 3;
+/// When a crash has come this often, it is looked into even if something before it has corrupted memory.
+const PERSISTENT: u64 = 16;
 /// How often a known failure is examined again only because its input is shorter.
 const MAX_SHRINKS: u32 = 16;
 
@@ -78,10 +80,14 @@ impl Sifter {
             return Ok(());
         }
         drop(findings);
+        let is_persistent = seen.times == PERSISTENT;
 
         let case = Case::of(input);
         let mut bugs = self.examiner.examine(target, &case)?.bugs;
         let shows_crash = |bugs: &[Evidence]| bugs.iter().any(|bug| bug.diagnosis.kind < Kind::Leak);
+        if is_fatal && variant == Variant::Fast && !shows_crash(&bugs) && !is_persistent {
+            bugs.extend(self.earlier_corruption(target, &incident.history)?);
+        }
         let is_twins_limit = variant == Variant::Twin && is_limit(&incident.report, &reports);
         if is_fatal && !is_twins_limit && !shows_crash(&bugs) {
             bugs.extend(self.try_harder(target, variant, case, &incident.history, signature)?);
@@ -89,6 +95,23 @@ impl Sifter {
         let ids = bugs.into_iter().map(|bug| self.file(target, bug)).collect::<Result<_>>()?;
         self.seen.entry(signature).or_default().ids = ids;
         Ok(())
+    }
+
+    /// Most crashes that need earlier inputs are symptoms of one that corrupted memory. The twin names that input in one
+    /// pass, where searching the history takes seconds.
+    fn earlier_corruption(&mut self, target: &mut Target, history: &Batch) -> Result<Vec<Evidence>> {
+        if !target.twin.has(crate::abi::traits::SANITIZER) {
+            return Ok(Vec::new());
+        }
+        let timeout = target.launch.spec.limits.timeout() * TWIN_SLOWDOWN;
+        let results =
+            target.twin.run_inputs(history.inputs(), &Options { until_incident: true, ..Options::within(timeout) })?;
+        let is_corruption =
+            |incident: &&Incident| report::parse(&incident.report).iter().any(|report| report.source == Source::Memory);
+        match results.incidents.iter().find(is_corruption) {
+            Some(incident) => Ok(self.examiner.examine(target, &Case::of(history.input(incident.slot)))?.bugs),
+            None => Ok(Vec::new()),
+        }
     }
 
     /// For a crash that did not happen again: tries the input a few more times, and then after the earlier inputs.
