@@ -19,7 +19,7 @@ pub use calls::{ends_run, serve};
 pub use early::stop_watching;
 pub use heap::note_allocation;
 
-use crate::abi::{Hit, SlotResult, Span, batch, ending, escape, result};
+use crate::abi::{Hit, SlotResult, Span, batch, ending, escape, phase, result};
 use crate::session::{self, header};
 use crate::sys::{self, Global, List};
 use crate::{IS_TWIN, counters, intercept, objects, patch, server, slot};
@@ -137,6 +137,8 @@ extern "C" fn __ubsan_on_report() {
 extern "C" fn checkpoint(_: *mut State) {
     extern "C" fn save() -> ! {
         intercept::switch(false);
+        // Saving a large image can take longer than a run may.
+        header().phase.store(phase::STARTING, Relaxed);
         let state = state();
         if !IS_TWIN {
             counters::scan();
@@ -146,6 +148,7 @@ extern "C" fn checkpoint(_: *mut State) {
         state.settings.keep();
         heap::keep();
         let saved = state.memory.take(state.saved_stack, !state.may_move_checkpoint) && !state.early_hits.is_full();
+        header().phase.store(phase::RUNNING, Relaxed);
         intercept::switch(true);
         if !saved {
             escape(escape::MEMORY);

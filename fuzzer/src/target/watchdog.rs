@@ -49,6 +49,8 @@ pub struct Watchdog<'a> {
 struct Charge {
     slot_and_phase: Option<(u32, u32)>,
     time: Duration,
+    /// Set-up, which a rewound run may go back to for its checkpoint.
+    starting: Duration,
     excused: Duration,
     is_sampled: bool,
     last: Option<Activity>,
@@ -85,7 +87,7 @@ impl Watchdog<'_> {
             let in_run = matches!(phase, phase::RUNNING | phase::MUTATING) && matches!(verdict, Verdict::Done);
             let runner = self.process.runner();
             let activity = runner.or(self.process.server()).map(Activity::of).unwrap_or_default();
-            charge.add(activity, start.elapsed(), self.options.examine);
+            charge.add(activity, start.elapsed(), phase == phase::STARTING, self.options.examine);
             match runner.filter(|_| in_run) {
                 Some(runner) => {
                     // By the time that it is stopped, a slow run may be in the kernel, on its way out.
@@ -107,7 +109,7 @@ impl Watchdog<'_> {
                 None => {
                     let limit =
                         if matches!(phase, phase::STARTING | phase::CHECKING_LEAKS) { SETUP_LIMIT } else { IDLE_LIMIT };
-                    if charge.time > limit {
+                    if charge.time > limit || charge.starting > SETUP_LIMIT {
                         return Ok(Verdict::Lost);
                     }
                 }
@@ -140,7 +142,7 @@ impl Watchdog<'_> {
 }
 
 impl Charge {
-    fn add(&mut self, now: Activity, elapsed: Duration, excuse_growth: bool) {
+    fn add(&mut self, now: Activity, elapsed: Duration, is_starting: bool, excuse_growth: bool) {
         let Some(last) = self.last.replace(now) else { return };
         let time = match now.runnable || last.runnable {
             // The kernel counts processor time in ticks as long as ours, so one of ours may see two of them.
@@ -148,7 +150,11 @@ impl Charge {
             false => elapsed.min(LONGEST_TICK),
         };
         let is_growing = now.resident_bytes > last.resident_bytes + FAST_GROWTH;
-        *if excuse_growth && is_growing && self.excused < MAX_EXCUSED { &mut self.excused } else { &mut self.time } +=
-            time;
+        let account = match () {
+            _ if is_starting => &mut self.starting,
+            _ if excuse_growth && is_growing && self.excused < MAX_EXCUSED => &mut self.excused,
+            _ => &mut self.time,
+        };
+        *account += time;
     }
 }

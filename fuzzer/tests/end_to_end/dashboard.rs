@@ -84,3 +84,10 @@ fn a_finding_can_be_read_marked_and_debugged_and_the_terminal_comes_back() {
     running.after("", "See one with");
     running.ends_restored(0);
 }
+
+#[test]
+fn long_work_shows_a_progress_bar() {
+    let project = Project::harness("HARNESS { while (size < 9) sink++; return 0; }");
+    project.seeds(&["one", "two", "three"]);
+    Terminal::run(&project, "triage -j 1 --timeout 1h seeds -- ./target").after("", "0/3");
+}

@@ -352,3 +352,13 @@ fn any_call_may_be_the_first_to_touch_the_input() {
         project.squall("corpus audit").exits(0);
     }
 }
+
+#[test]
+fn saving_a_large_image_is_not_charged_to_the_run() {
+    let source =
+        "char table[256 << 20]; __attribute__((constructor)) void fill(void) { memset(table, 1, sizeof table); }
+        int main() { READ(stdin); table[size << 12] = 2; }";
+    let project = Project::new().with_target(source, "-fno-sanitize=all");
+    project.seeds(&["seed"]).fuzz(30, "--timeout 100ms").exits(0).never_says("cut short");
+    assert_eq!(project.corpus(), [b"seed"]);
+}
