@@ -8,7 +8,7 @@ use crate::model::{Case, Finding, Make, Mode, Progress, name_of};
 use crate::store::{Campaign, TargetFolder};
 use crate::sys::Stop;
 use crate::target::{Ending, Sandbox, Target};
-use crate::triage::{Desk, Diagnoser, Examiner, News};
+use crate::triage::{Desk, Diagnoser, Examiner, HANG_MARGIN, News};
 use anyhow::{Context, Result};
 use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -164,8 +164,10 @@ fn advise(target: &Target, passing: &[&Input], ending: Ending, output: &[u8]) ->
     let has_sanitizer = target.twin.has(traits::SANITIZER) || launch.is_foreign() && launch.build.mentions_sanitizer();
     let output = String::from_utf8_lossy(output);
     let quoted: String = output.lines().take(QUOTED_LINES).map(|line| format!("\n    | {line:.200}")).collect();
-    let (timeout, memory) =
-        (humantime::format_duration(launch.spec.limits.timeout() * 2), bytesize::ByteSize(launch.spec.limits.memory));
+    let (timeout, memory) = (
+        humantime::format_duration(launch.spec.limits.timeout() * HANG_MARGIN),
+        bytesize::ByteSize(launch.spec.limits.memory),
+    );
     let advice = [
         (!is_harness && launch.reads_standard_input(), "The input was on standard input. If the target takes a file, put @@ in its arguments.".into()),
         (!has_sanitizer, "The target has no sanitizer, and most memory errors do not crash without one. Build it with -fsanitize=address.".into()),

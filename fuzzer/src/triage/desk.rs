@@ -1,8 +1,8 @@
 //! What all of a target's workers file their findings with.
 
 use super::Diagnoser;
-use super::examine::Examiner;
-use super::minimize::{TRIES, measure, minimize};
+use super::examine::{Examiner, TRIES};
+use super::minimize::{measure, minimize};
 use crate::model::Finding;
 use crate::store::{Evidence, Findings};
 use crate::target::Target;

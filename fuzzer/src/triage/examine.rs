@@ -12,12 +12,13 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 /// A hang has to last this many times the timeout, so that an input near the limit is not one.
-const HANG_MARGIN: u32 = 2;
+pub const HANG_MARGIN: u32 = 2;
 /// Sanitizers slow the twin by about this much.
 pub const TWIN_SLOWDOWN: u32 = 5;
 
-/// A finding that does not fail at once gets this many tries, and a file this many.
-const FINDING_TRIES: u32 = 10;
+/// How often a finding's case is run, to measure how often it fails.
+pub const TRIES: u32 = 10;
+/// How often a file is run before it is said to pass.
 const FILE_TRIES: u32 = 3;
 
 pub struct Examiner {
@@ -234,7 +235,7 @@ impl Examiner {
                 (same, failures) = (Some(bugs.remove(index)), failures + 1);
             }
             let is_settled = finding.reproducible && tries == 1 && (failures == 1 || !bugs.is_empty());
-            if is_settled || tries == FINDING_TRIES || matches!(ending, Ending::TimedOut | Ending::OverMemory) {
+            if is_settled || tries == TRIES || matches!(ending, Ending::TimedOut | Ending::OverMemory) {
                 let same = same.map(|evidence| Evidence { reproduction: Reproduction { tries, failures }, ..evidence });
                 return Ok(Replayed { same, others: bugs, ending, output });
             }

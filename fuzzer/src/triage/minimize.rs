@@ -14,8 +14,6 @@ use anyhow::Result;
 use rustc_hash::FxHashMap;
 use std::time::{Duration, Instant};
 
-/// How often a finding's case is run, to measure how often it fails.
-pub const TRIES: u32 = 10;
 /// A candidate gets this many times what the original took. One for a hang has to last this share of the timeout.
 const SLOWDOWN: u32 = 20;
 const SHORTEST_TIMEOUT: Duration = Duration::from_millis(100);

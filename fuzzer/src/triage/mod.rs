@@ -16,6 +16,6 @@ mod stack;
 
 pub use desk::{Desk, News};
 pub use diagnose::Diagnoser;
-pub use examine::{Examiner, Replayed, TWIN_SLOWDOWN};
-pub use minimize::{Minimized, TRIES, minimize};
+pub use examine::{Examiner, HANG_MARGIN, Replayed, TRIES, TWIN_SLOWDOWN};
+pub use minimize::{Minimized, minimize};
 pub use sifter::Sifter;

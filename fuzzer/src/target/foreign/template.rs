@@ -24,13 +24,15 @@ pub struct Template {
     registers: user_regs_struct,
 }
 
+/// None if it is too long to be read at once.
+fn path(pid: Pid, address: u64) -> Option<String> {
+    Some(std::ffi::CStr::from_bytes_until_nul(&trace::read(pid, address, 256)).ok()?.to_string_lossy().into())
+}
+
 /// For a call that a program is about to make.
 pub fn is_harmless(pid: Pid, call: &user_regs_struct, make: Make) -> bool {
-    let is_other_file = |path: u64| {
-        let bytes = trace::read(pid, path, 256);
-        let path = bytes.split(|&byte| byte == 0).next().unwrap_or_default();
-        let has = |part: &str| memchr::memmem::find(path, part.as_bytes()).is_some();
-        path.len() < bytes.len() && !has(INPUT_NAME) && !has("/fd") && !has("/std")
+    let is_other_file = |address| {
+        path(pid, address).is_some_and(|path| ![INPUT_NAME, "/fd", "/std"].iter().any(|part| path.contains(part)))
     };
     let only_reads = |flags: u64| flags as i32 & (O_ACCMODE | O_CREAT | O_TRUNC | O_DIRECTORY) == 0;
     #[allow(non_upper_case_globals, reason = "libc's names")]
@@ -48,13 +50,7 @@ pub fn is_harmless(pid: Pid, call: &user_regs_struct, make: Make) -> bool {
 }
 
 fn touches_input(pid: Pid, call: &user_regs_struct) -> bool {
-    let names_it = |path| {
-        memchr::memmem::find(
-            trace::read(pid, path, 256).split(|&byte| byte == 0).next().unwrap_or_default(),
-            INPUT_NAME.as_bytes(),
-        )
-        .is_some()
-    };
+    let names_it = |address| path(pid, address).is_some_and(|path| path.contains(INPUT_NAME));
     #[allow(non_upper_case_globals, reason = "libc's names")]
     match call.orig_rax as i64 {
         SYS_read | SYS_pread64 | SYS_lseek | SYS_fstat | SYS_ioctl | SYS_newfstatat if call.rdi as i32 == 0 => true,
