@@ -186,10 +186,17 @@ fn what_cannot_be_undone_is_forked_and_status_says_why() {
 
 #[test]
 fn a_rare_escape_costs_only_its_own_process() {
+    // Only the one seed has this hash, so the search cannot make escapes common. The child's edge always counts.
     let project = Project::program(
-        r#"int main() { READ(stdin); if (STARTS("fork now") && size % 8 == 0 && fork() == 0) _exit(0); }"#,
+        r#"static uint64_t hash(const void *data, size_t size) {
+            uint64_t hash = 1;
+            for (size_t at = 0; at < size; at++) hash = (hash ^ ((const uint8_t *)data)[at]) * 0x100000001b3;
+            return hash;
+        }
+        int main() { READ(stdin); if (hash(data, size) == hash("fork now", 8)) { if (fork() == 0) _exit(0); wait(0); } }"#,
     );
     project.seeds(&["fork now", "other"]).fuzz(20_000, "").exits(0);
+    assert!(project.corpus().contains(&b"fork now".to_vec()));
     assert_eq!(project.status()["mode"], "rewind");
 }
 
