@@ -6,9 +6,10 @@
 //!
 //! A wild write in the target may land anywhere here. So every type is valid for any bits, and every access is checked.
 
-#![allow(dead_code, reason = "each side uses its own half of the interface")]
+#![allow(dead_code, unused_imports, reason = "each side uses its own half of the interface")]
 
 mod area;
+pub mod faults;
 
 pub use area::Area;
 use core::sync::atomic::{AtomicU32, AtomicU64};
@@ -69,6 +70,7 @@ pub struct Shared {
     pub inputs: Area<u8, { 3 * MAX_INPUT }>,
     /// Inputs that the target's own mutator made.
     pub mutants: Area<u8, { 2 * MAX_INPUT }>,
+    pub faults: faults::Memory,
 }
 
 #[repr(C, align(4096))]
@@ -145,6 +147,8 @@ pub mod traits {
     pub const CUSTOM_CROSSOVER: u32 = 8;
     pub const SANITIZER: u32 = 16;
     pub const LEAK_SANITIZER: u32 = 32;
+    /// It can inject faults.
+    pub const FAULTS: u32 = 64;
 }
 
 pub mod batch {
@@ -170,6 +174,8 @@ pub mod batch {
     pub const TOGETHER: u32 = 1024;
     /// A program that Squall did not build runs its whole start-up for each input.
     pub const ANEW: u32 = 2048;
+    /// Hook the functions that can fail, and keep a trace of each run. It takes a new runner to change this.
+    pub const FAULTS: u32 = 4096;
 }
 
 pub mod escape {
@@ -199,6 +205,9 @@ pub mod path {
     /// A file in the scratch folder that is restored from the [`ORIGINAL`] that follows it.
     pub const COPY: u8 = b'c';
     pub const ORIGINAL: u8 = b'o';
+    /// Patterns for the only files that get faults, and for those that get none.
+    pub const FAULTED: u8 = b'f';
+    pub const SPARED: u8 = b'n';
 }
 
 /// Whether a fault on this address means that the stack has run out.
@@ -243,7 +252,7 @@ impl Span {
 #[derive(Clone, Copy, Default, Debug)]
 pub struct Request {
     pub input: Span,
-    /// The second parent of a crossover.
+    /// The second parent of a crossover, or the part of the plans that holds its faults.
     pub other: Span,
     pub seed: u32,
     /// [`request`] flags.
@@ -257,6 +266,17 @@ pub mod request {
     pub const MUTATE: u32 = 2;
     /// Run what the target's own crossover makes of the two inputs.
     pub const CROSS_OVER: u32 = 4;
+    /// Follow its calls, and inject the faults in `other`. The flags below need this one.
+    pub const FAULTS: u32 = 8;
+    /// The faults go by their fingerprints, and not by their contexts.
+    pub const BY_FINGERPRINT: u32 = 16;
+    /// List the contexts that it reaches.
+    pub const SURVEY: u32 = 32;
+    /// Only find out where the faults fire, and end there.
+    pub const BIND: u32 = 64;
+    pub const BUDGET: u32 = 128;
+    /// With another clock, other random values and other addresses.
+    pub const VARY: u32 = 256;
 }
 
 #[repr(C)]

@@ -59,7 +59,7 @@ fn replay_file(file: &File, [input, copy]: &mut [&mut [u8]; 2]) {
     if len > MAX_INPUT {
         sys::fail(b"an input can be at most 64 MiB");
     }
-    harness::test_one_input(&input[..len], copy);
+    harness::test_one_input(&input[..len], copy, false);
 }
 
 /// Unpacks the twins of this program and its libraries into a temporary folder, and runs them.

@@ -2,7 +2,7 @@
 
 use crate::abi::{setup, traits};
 use crate::session::{self, header};
-use crate::{by_hand, harness, program, redirect, repeatable, rewind, server, signals, sys, twin};
+use crate::{by_hand, faults, harness, program, redirect, repeatable, rewind, server, signals, sys, twin};
 use core::ffi::c_char;
 use core::sync::atomic::Ordering::Relaxed;
 
@@ -21,7 +21,7 @@ unsafe extern "C" fn before_constructors(_: i32, _: Strings, environment: String
     if !unsafe { session::attach(environment) } {
         return;
     }
-    header().traits.store(harness::traits() | twin::traits(), Relaxed);
+    header().traits.store(harness::traits() | twin::traits() | faults::traits(), Relaxed);
     signals::install();
     if !session::has_trait(traits::HARNESS) {
         rewind::watch();

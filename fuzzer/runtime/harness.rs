@@ -6,7 +6,7 @@ use crate::entry::{self, Strings};
 use crate::mutate::Mutator;
 use crate::session::{self, header, shared};
 use crate::sys::{self, Global, nr};
-use crate::{IS_TWIN, counters, scratch, server, slot, twin};
+use crate::{IS_TWIN, counters, faults, scratch, server, slot, twin};
 use core::sync::atomic::Ordering::Relaxed;
 
 type TestOneInput = unsafe extern "C" fn(*const u8, usize) -> i32;
@@ -48,7 +48,7 @@ pub unsafe fn initialize(argc: &mut i32, argv: &mut Strings) {
 /// Calls the harness on a copy of `input`. In the twin the copy is a block of exactly that size, so that the sanitizer
 /// sees a read past its end; otherwise it is in `buffer`.
 #[inline]
-pub fn test_one_input(input: &[u8], buffer: &mut [u8]) -> i32 {
+pub fn test_one_input(input: &[u8], buffer: &mut [u8], is_slot: bool) -> i32 {
     // SAFETY: the copy has room for the input, and lives until the harness returns.
     unsafe {
         // The sanitizer's `malloc(0)` has one usable byte, so the empty input points just past that.
@@ -56,7 +56,11 @@ pub fn test_one_input(input: &[u8], buffer: &mut [u8]) -> i32 {
         let copy = block.add(usize::from(IS_TWIN && input.is_empty()));
         copy.copy_from_nonoverlapping(input.as_ptr(), input.len());
         twin::define(copy, input.len());
+        if is_slot {
+            faults::arm();
+        }
         let verdict = harness().map_or(0, |test| test(copy, input.len()));
+        faults::disarm();
         if IS_TWIN {
             sys::free(block);
         }
@@ -67,7 +71,7 @@ pub fn test_one_input(input: &[u8], buffer: &mut [u8]) -> i32 {
 pub fn run() -> ! {
     let buffer = sys::allocate(MAX_INPUT + PAGE);
     if session::set_up_with(setup::WARM_UP) {
-        test_one_input(WARM_UP_INPUT, buffer);
+        test_one_input(WARM_UP_INPUT, buffer, false);
     }
     entry::after_setup();
     if session::set_up_with(setup::FORK_EARLY) {
@@ -110,7 +114,7 @@ fn run_slot(buffer: &mut [u8], is_runner: *const u8) -> bool {
         _ => mutate(&request, buffer),
     };
     slot::begin(mutant);
-    let mut ending = if test_one_input(input, buffer) == -1 { ending::REJECTED } else { ending::RETURNED };
+    let mut ending = if test_one_input(input, buffer, true) == -1 { ending::REJECTED } else { ending::RETURNED };
     // SAFETY: the page is never unmapped.
     if unsafe { is_runner.read_volatile() } == 0 {
         sys::exit(0);
@@ -121,7 +125,7 @@ fn run_slot(buffer: &mut [u8], is_runner: *const u8) -> bool {
     if session::batch_has(batch::TIDY) && scratch::tidy() {
         session::notify(notice::LEFT_FILES);
     }
-    slot::finish(SlotResult { ending, mutant, ..SlotResult::default() })
+    slot::finish(SlotResult { ending, mutant, flags: faults::take_flags(), ..SlotResult::default() })
 }
 
 /// Lets the target's own mutator or crossover make the input, and keeps that where the engine can read it.

@@ -4,6 +4,7 @@
 //! comes from a familiar sequence in libc, that place is patched to call the runtime directly from then on.
 
 use crate::abi::PAGE;
+use crate::prologue::jump;
 use crate::signals::{self, Context, Information, SIGSYS, register};
 use crate::sys::{self, Global, List, nr};
 use crate::{objects, patch, redirect, rewind};
@@ -115,7 +116,6 @@ extern "C" fn on_trap(_: i32, information: &Information, context: &mut Context) 
 
 /// Patches the call at `site` to go through a trampoline to `entry`. Returns where the code after the call now is.
 fn shortcut(state: &mut State, site: usize, number: usize, entry: usize) -> Option<usize> {
-    const JUMP: u8 = 0xe9;
     const CLEAR_EAX: [u8; 2] = [0x31, 0xc0];
     const COMPARE_RESULT: [u8; 6] = [0x48, 0x3d, 0x00, 0xf0, 0xff, 0xff];
     let [a, b, c, d] = (number as u32).to_le_bytes();
@@ -128,10 +128,6 @@ fn shortcut(state: &mut State, site: usize, number: usize, entry: usize) -> Opti
         _ if before == load_number => (site - 5, &[]),
         _ if number == nr::READ && before[3..] == CLEAR_EAX && after == COMPARE_RESULT => (site - 2, &COMPARE_RESULT),
         _ => return None,
-    };
-    let jump = |from: usize, to: usize| {
-        let [a, b, c, d] = i32::try_from(to.wrapping_sub(from + 5) as isize).ok()?.to_le_bytes();
-        Some([JUMP, a, b, c, d])
     };
     let call: [&[u8]; 6] = [
         &[0x48, 0x8d, 0x64, 0x24, 0x80], // lea rsp, [rsp - 128], to spare the red zone
@@ -152,15 +148,19 @@ fn shortcut(state: &mut State, site: usize, number: usize, entry: usize) -> Opti
     unsafe { patch::write(start, &jump(start, address)?) }.then_some(address + call_len)
 }
 
-/// Takes a call in the kernel's registers and, like the kernel, changes only `rax`, `rcx` and `r11`.
+/// Makes a system call for the target, and serves it if the run is being rewound.
+///
+/// # Safety
+/// The arguments must be valid for the call, and it must not be one like `clone`, which has to be made where it stands.
+pub unsafe extern "C" fn call(number: usize, arguments: &Arguments) -> isize {
+    let served = if is_on() { rewind::serve(number, arguments) } else { None };
+    // SAFETY: passed on to the caller.
+    served.unwrap_or_else(|| unsafe { redirect::call(number, arguments) })
+}
+
+/// Only calls that have been served are patched to come here. Takes a call in the kernel's registers and, like the kernel, changes only `rax`, `rcx` and `r11`.
 #[unsafe(naked)]
 extern "C" fn enter() {
-    extern "C" fn serve(number: usize, arguments: &Arguments) -> isize {
-        let served = if is_on() { rewind::serve(number, arguments) } else { None };
-        // SAFETY: the target's own call. Only calls that have been served are patched, so it is not one like `clone`,
-        // which has to be made where it stands.
-        served.unwrap_or_else(|| unsafe { redirect::call(number, arguments) })
-    }
     naked_asm!(
         "push rbp; mov rbp, rsp",
         "push r9; push r8; push r10; push rdx; push rsi; push rdi",
@@ -172,6 +172,6 @@ extern "C" fn enter() {
         "lea rsp, [rbp - 48]",
         "pop rdi; pop rsi; pop rdx; pop r10; pop r8; pop r9; pop rbp",
         "ret",
-        serve = sym serve,
+        serve = sym call,
     )
 }

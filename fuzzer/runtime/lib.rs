@@ -13,6 +13,7 @@
 #[path = "../abi/mod.rs"]
 mod abi;
 mod mutate;
+mod prologue;
 mod scan;
 
 macro_rules! in_targets_only {
@@ -25,6 +26,7 @@ in_targets_only! {
     mod by_hand;
     mod counters;
     mod entry;
+    mod faults;
     mod harness;
     mod intercept;
     mod objects;

@@ -79,6 +79,13 @@ pub fn named(start: &[u8]) -> Option<Object> {
     found
 }
 
+/// The function that the loader would give for this name.
+pub fn defining(name: &CStr) -> Option<usize> {
+    let mut found = None;
+    each(&mut |object| found = found.or_else(|| object.symbol(name)));
+    found
+}
+
 /// In a static program, the program itself.
 pub fn libc() -> Option<Object> {
     named(b"libc.so").or_else(|| containing(libc as *const () as usize))

@@ -2,7 +2,7 @@
 
 use crate::abi::{Span, batch, path, result, setup};
 use crate::sys::{self, AT_FDCWD, File};
-use crate::{counters, repeatable, rewind, session, slot};
+use crate::{counters, faults, repeatable, rewind, session, slot};
 
 /// Returns when `main` is to be called.
 pub fn prepare() {
@@ -19,6 +19,7 @@ pub fn prepare() {
         counters::clear();
     }
     slot::begin(Span::default());
+    faults::arm();
 }
 
 pub fn write_input(input: &[u8]) {

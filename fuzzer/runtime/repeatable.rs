@@ -7,6 +7,7 @@
 use crate::mutate::Mutator;
 use crate::sys::{Global, Usage, nr};
 use crate::{objects, patch};
+use core::time::Duration;
 
 const SECOND: u64 = 1_000_000_000;
 /// In the past, so that a deadline which the program hands to the kernel does not make it wait.
@@ -63,7 +64,24 @@ pub fn install() {
     }
 }
 
-fn has_threads() -> bool {
+/// Changes whatever a program's output may depend on beside its input: the time, the random values and the addresses.
+pub fn vary() {
+    const OVER_A_YEAR: Duration = Duration::new(400 * 86_400 + 3661, 123_456_789);
+    skip(OVER_A_YEAR);
+    state().draws = [1 << 16; _];
+    // SAFETY: takes no pointer. Only a whole program is varied, so the block is no leak.
+    core::hint::black_box(unsafe { crate::sys::malloc(1000) });
+}
+
+/// Moves the clock on, and returns whether that is the one that the program reads.
+pub fn skip(time: Duration) -> bool {
+    let state = state();
+    state.elapsed = state.elapsed.saturating_add(time.as_nanos() as u64);
+    !state.is_real && !has_threads() && !crate::session::has_trait(crate::abi::traits::HARNESS)
+}
+
+#[inline]
+pub fn has_threads() -> bool {
     // SAFETY: glibc's flag is one byte.
     optional!("__libc_single_threaded" as core::ptr::NonNull<u8>)
         .is_none_or(|flag| unsafe { flag.read_volatile() } == 0)
@@ -151,12 +169,15 @@ extern "C" fn clock_nanosleep(clock: i32, flags: i32, time: *const Time, left: *
 /// Whether a child or an alarm may be what the program is waiting for.
 fn may_be_woken() -> bool {
     const EXITED_NOHANG_NOWAIT: usize = 0x0100_0005;
-    let (mut information, mut timer) = ([0u64; 16], [0u64; 4]);
-    // SAFETY: the arrays have room for a `siginfo_t` and an `itimerval`.
-    unsafe {
-        syscall!(nr::GETITIMER, 0, timer.as_mut_ptr());
-        syscall!(nr::WAITID, 0, 0, information.as_mut_ptr(), EXITED_NOHANG_NOWAIT) == 0 || timer != [0; 4]
-    }
+    // SAFETY: the array has room for a `siginfo_t`.
+    has_alarm() || unsafe { syscall!(nr::WAITID, 0, 0, [0u64; 16].as_mut_ptr(), EXITED_NOHANG_NOWAIT) } == 0
+}
+
+pub fn has_alarm() -> bool {
+    let mut timer = [0u64; 4];
+    // SAFETY: the array has room for an `itimerval`.
+    unsafe { syscall!(nr::GETITIMER, 0, timer.as_mut_ptr()) };
+    timer != [0; 4]
 }
 
 extern "C" fn fill(bytes: *mut u8, len: usize) -> usize {

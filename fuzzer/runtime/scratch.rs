@@ -1,8 +1,8 @@
 //! Puts the scratch folder back as it was when the target finished its set-up.
 
 use crate::abi::{batch, path};
-use crate::sys::{self, AT_FDCWD, File, Global, List, O_DIRECTORY, O_NOFOLLOW, nr};
-use crate::{session, text};
+use crate::sys::{self, AT_FDCWD, File, Global, List, O_DIRECTORY, O_NOFOLLOW, O_NONBLOCK, nr};
+use crate::{faults, session, text};
 use core::ffi::CStr;
 use core::sync::atomic::Ordering::Relaxed;
 
@@ -26,11 +26,12 @@ fn identity(name: &CStr, inode: u64) -> u64 {
 
 /// Adds something that a run made, other than its input, to the hash that the engine may have asked for.
 fn note_file(folder: i32, name: &CStr) {
-    const O_NONBLOCK: usize = 0o4000;
-    if session::attached().is_none()
-        || !session::batch_has(batch::HASH_FILES)
-        || name.to_bytes() == text::folder_and_name(session::path(path::INPUT).to_bytes()).1
-    {
+    if session::attached().is_none() {
+        return;
+    }
+    let is_input = name.to_bytes() == text::folder_and_name(session::path(path::INPUT).to_bytes()).1;
+    faults::note_file(folder, name, is_input);
+    if is_input || !session::batch_has(batch::HASH_FILES) {
         return;
     }
     let (mut hash, mut buffer) = (identity(name, 1), [0; 256]);

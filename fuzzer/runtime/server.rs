@@ -3,7 +3,7 @@
 use crate::abi::{SlotResult, batch, ending, notice, phase, setup, traits};
 use crate::session::{self, header};
 use crate::sys::{self, AT_FDCWD, File, O_WRONLY, Usage, nr};
-use crate::{counters, program, scratch, slot};
+use crate::{counters, faults, program, scratch, slot};
 use core::sync::atomic::Ordering::Relaxed;
 
 unsafe extern "C" {
@@ -31,13 +31,14 @@ pub fn serve() {
     scratch::remember();
     counters::clear();
     if session::set_up_with(setup::ONCE) {
-        return;
+        return prepare_faults();
     }
     session::hand_over();
     loop {
         session::await_turn();
         header().batch.fetch_and(!batch::FRESH, Relaxed);
         header().phase.store(phase::STARTING, Relaxed);
+        prepare_faults();
         match fork_runner() {
             0 => return become_runner(),
             ..0 => sys::fail(b"cannot fork the target"),
@@ -53,6 +54,12 @@ pub fn serve() {
                 }
             }
         }
+    }
+}
+
+fn prepare_faults() {
+    if session::batch_has(batch::FAULTS) {
+        faults::install();
     }
 }
 

@@ -8,7 +8,7 @@ use crate::abi::{FATAL_SIGNALS, SAMPLE_SIGNAL, escape, is_stack_overflow, phase}
 use crate::session::{self, header};
 use crate::sys::{self, Global, nr};
 use crate::text::Text;
-use crate::{intercept, report, rewind};
+use crate::{faults, intercept, report, rewind};
 use core::sync::atomic::Ordering::Relaxed;
 
 const SIGBUS: i32 = 7;
@@ -116,6 +116,7 @@ pub fn install() {
 
 extern "C" fn on_sample(_: i32, _: &Information, context: &mut Context) {
     if header().phase.load(Relaxed) == phase::RUNNING {
+        faults::note_sample();
         report::append(b"==squall==SAMPLE\n");
         report::append_stack(context.registers[register::RIP]);
     }

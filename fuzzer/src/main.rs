@@ -1,7 +1,7 @@
 //! Squall: a coverage-guided fuzzer. `docs/architecture.md` describes the parts.
 //!
-//! Imports point one way: `cli`, `dashboard`, `report`, `campaign`, `engine`, `triage`, `target` and `toolchain`, `store` and `symbols`,
-//! `model`, `sys`.
+//! Imports point one way: `cli`, `dashboard`, `report`, `campaign`, `engine`, `triage`, `target` and `toolchain`, `fault`,
+//! `store` and `symbols`, `model`, `sys`.
 
 #[path = "../abi/mod.rs"]
 mod abi;
@@ -9,6 +9,7 @@ mod campaign;
 mod cli;
 mod dashboard;
 mod engine;
+mod fault;
 mod model;
 mod report;
 mod store;

@@ -68,6 +68,8 @@ static void add_sensor(struct station *station, struct chunk chunk) {
     if (!sensor) return;
     sensor->scale = chunk.bytes[1];
     sensor->label = copy_text(chunk.bytes + 2, chunk.size - 2);
+    /* BUG: when memory runs out, there is no label. No input alone shows this. */
+    if (sensor->label[0] == '-') sensor->scale = 0;
     station->sensors[chunk.bytes[0]] = station->latest = sensor;
 }
 

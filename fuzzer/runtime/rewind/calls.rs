@@ -9,7 +9,7 @@ use crate::intercept::Arguments;
 use crate::signals::SIGSYS;
 use crate::sys::{self, AT_FDCWD, Status, nr};
 use crate::{objects, redirect};
-use core::ffi::{CStr, c_char};
+use core::ffi::CStr;
 
 const EMPTY_PATH: usize = 0x1000;
 /// `O_WRONLY`, `O_RDWR`, `O_CREAT`, `O_TRUNC`, `O_DIRECTORY` and `O_PATH`.
@@ -46,7 +46,7 @@ fn try_serve(number: usize, arguments: &Arguments) -> Option<isize> {
         nr::CREAT => open(number, arguments, AT_FDCWD as usize, a, MORE_THAN_READING),
         nr::OPENAT => open(number, arguments, a, b, c),
         nr::FSTAT => status(number, arguments, a, b),
-        nr::NEWFSTATAT if arguments[3] & EMPTY_PATH != 0 && path(b)?.is_empty() => status(number, arguments, a, c),
+        nr::NEWFSTATAT if arguments[3] & EMPTY_PATH != 0 && sys::string_at(b)?.is_empty() => status(number, arguments, a, c),
         nr::STAT | nr::LSTAT => look_up(number, arguments, AT_FDCWD as usize, a, Some(b)),
         nr::NEWFSTATAT => look_up(number, arguments, a, b, Some(c)),
         // access, readlink, statfs
@@ -138,11 +138,6 @@ fn try_serve(number: usize, arguments: &Arguments) -> Option<isize> {
     }
 }
 
-fn path(address: usize) -> Option<&'static CStr> {
-    // SAFETY: the target passed a C string. One that is plainly not is left to the kernel.
-    (PAGE..1 << 47).contains(&address).then(|| unsafe { CStr::from_ptr(address as *const c_char) })
-}
-
 /// Whether the kernel's answer for this path might depend on the input file being there.
 fn may_be_input(folder: usize, path: &CStr) -> bool {
     let path = path.to_bytes();
@@ -154,7 +149,7 @@ fn may_be_input(folder: usize, path: &CStr) -> bool {
 }
 
 fn open(number: usize, arguments: &Arguments, folder: usize, name: usize, flags: usize) -> Option<isize> {
-    let (name, only_reads) = (path(name)?, flags & MORE_THAN_READING == 0);
+    let (name, only_reads) = (sys::string_at(name)?, flags & MORE_THAN_READING == 0);
     if only_reads && state().files.is_input(name) {
         before_input();
         if let Some(descriptor) = state().files.open_input() {
@@ -206,7 +201,7 @@ fn status(number: usize, arguments: &Arguments, descriptor: usize, into: usize) 
 
 fn look_up(number: usize, arguments: &Arguments, folder: usize, name: usize, into: Option<usize>) -> Option<isize> {
     const ACCESS: usize = 21;
-    let name = path(name)?;
+    let name = sys::string_at(name)?;
     match into {
         Some(into) if state().files.is_input(name) => {
             before_input();

@@ -22,7 +22,7 @@ pub use heap::note_allocation;
 use crate::abi::{Hit, SlotResult, Span, batch, ending, escape, phase, result};
 use crate::session::{self, header};
 use crate::sys::{self, Global, List};
-use crate::{IS_TWIN, counters, intercept, objects, patch, server, slot};
+use crate::{IS_TWIN, counters, faults, intercept, objects, patch, server, slot};
 use core::arch::naked_asm;
 use core::sync::atomic::Ordering::Relaxed;
 
@@ -43,6 +43,8 @@ struct State {
     /// The edges that were taken before the checkpoint. Each run counts them, as a new process would.
     early_hits: List<Hit>,
     may_move_checkpoint: bool,
+    /// The checkpoint has moved.
+    is_inside_main: bool,
 }
 
 static STATE: Global<*mut State> = Global::new(core::ptr::null_mut());
@@ -82,12 +84,15 @@ pub fn begin() -> bool {
             files,
             settings: calls::Settings::new(),
             early_hits: List::new(MAX_EARLY_HITS),
-            may_move_checkpoint: true,
+            // What comes before the input can fail too.
+            may_move_checkpoint: !session::batch_has(batch::FAULTS),
+            is_inside_main: false,
         });
     }
     slot::begin(Span::default());
     state().files.begin_run();
     checkpoint(state());
+    faults::arm();
     true
 }
 
@@ -99,6 +104,7 @@ fn before_input() {
         && heap::can_move_checkpoint()
         && state.files.keep()
     {
+        state.is_inside_main = true;
         checkpoint(state);
     }
 }
@@ -109,6 +115,13 @@ pub fn escape(reason: u32) {
         intercept::switch(false);
         state().files.release();
         header().escape.store(reason, Relaxed);
+    }
+}
+
+/// For when the runtime itself is about to look at the run's files.
+pub fn make_files_real() {
+    if intercept::is_on() {
+        state().files.make_real();
     }
 }
 
@@ -147,7 +160,7 @@ extern "C" fn checkpoint(_: *mut State) {
         state.mappings.keep();
         state.settings.keep();
         heap::keep();
-        let saved = state.memory.take(state.saved_stack, !state.may_move_checkpoint) && !state.early_hits.is_full();
+        let saved = state.memory.take(state.saved_stack, state.is_inside_main) && !state.early_hits.is_full();
         header().phase.store(phase::RUNNING, Relaxed);
         intercept::switch(true);
         if !saved {
@@ -180,6 +193,7 @@ fn end_run(status: i32) -> ! {
         naked_asm!("mov rsp, rsi; xor ebp, ebp", "call {}", sym between_runs)
     }
     intercept::switch(false);
+    faults::disarm();
     // The program's frames are gone without having returned.
     if let Some(unpoison_stack) = optional!("__asan_handle_no_return" as extern "C" fn()) {
         unpoison_stack();

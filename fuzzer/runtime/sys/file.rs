@@ -7,6 +7,7 @@ pub const AT_FDCWD: i32 = -100;
 pub const O_WRONLY: usize = 1;
 pub const O_CREAT: usize = 0o100;
 pub const O_EXCL: usize = 0o200;
+pub const O_NONBLOCK: usize = 0o4000;
 pub const O_DIRECTORY: usize = 0o200000;
 pub const O_NOFOLLOW: usize = 0o400000;
 
@@ -22,7 +23,7 @@ pub struct Status {
     pub mode: u32,
     owners: [u32; 3],
     special_device: u64,
-    size: usize,
+    pub size: usize,
     block_size: usize,
     blocks: usize,
     pub accessed: [u64; 2],
@@ -31,6 +32,14 @@ pub struct Status {
 }
 
 impl Status {
+    pub fn is_file(&self) -> bool {
+        self.mode & 0o170000 == 0o100000
+    }
+
+    pub fn is_folder(&self) -> bool {
+        self.mode & 0o170000 == 0o040000
+    }
+
     pub fn with_size(self, size: usize) -> Self {
         Self { size, blocks: size.next_multiple_of(crate::abi::PAGE) / 512, ..self }
     }
@@ -145,4 +154,10 @@ pub fn write(descriptor: i32, mut bytes: &[u8]) -> bool {
         }
     }
     true
+}
+
+/// A C string that the target has passed. One that plainly is none is left to the kernel.
+pub fn string_at(address: usize) -> Option<&'static CStr> {
+    // SAFETY: the target vouches for it.
+    (crate::abi::PAGE..1 << 47).contains(&address).then(|| unsafe { CStr::from_ptr(address as *const _) })
 }

@@ -18,7 +18,7 @@ const SETTINGS: [&str; 8] = [
     "set startup-with-shell on",
 ];
 
-pub(super) fn debug(launch: &Launch, case: &Case, diagnosis: Option<&Diagnosis>) -> Result<()> {
+pub(super) fn debug(launch: &Launch, case: &Case, sites: Vec<[u64; 2]>, diagnosis: Option<&Diagnosis>) -> Result<()> {
     let gdb = which::which("gdb").ok().context("gdb is not on the path. Install it: sudo apt-get install gdb")?;
     let (kind, variant) =
         diagnosis.map_or((Kind::Crash, Variant::Twin), |diagnosis| (diagnosis.kind, diagnosis.variant));
@@ -29,7 +29,8 @@ pub(super) fn debug(launch: &Launch, case: &Case, diagnosis: Option<&Diagnosis>)
         sandbox: launch.sandbox,
         scratch: launch.sandbox.scratch_folder()?.into(),
         variant,
-        inputs: case.inputs().map(Vec::from).collect(),
+        case: case.clone(),
+        sites,
         sanitizer_options: format!("abort_on_error=1:detect_leaks=0{halts}"),
         alarm: matches!(kind, Kind::Hang | Kind::OutOfMemory)
             .then(|| launch.spec.limits.timeout_ms.div_ceil(1000) as u32),
@@ -41,10 +42,11 @@ pub(super) fn debug(launch: &Launch, case: &Case, diagnosis: Option<&Diagnosis>)
     let wrapper = format!("set exec-wrapper \"$SQUALL_PROGRAM\" {} \"$SQUALL_DEBUGGEE\"", debuggee::COMMAND);
     let mut commands: Vec<String> = SETTINGS.iter().map(|&setting| setting.into()).chain([wrapper]).collect();
     let frame = diagnosis.and_then(Diagnosis::frame).filter(|frame| !frame.function.contains(char::is_control));
-    // A leak has no moment of failure, so the nearest thing is its allocation. A panic may end in an ordinary exit.
+    let has_no_moment = matches!(kind, Kind::Leak | Kind::DataLoss) || diagnosis.is_some_and(|diagnosis| diagnosis.class() == "double-close");
+    // Where nothing stops the program, the nearest thing is the line to blame. A panic may end in an ordinary exit.
     let place = frame.and_then(|frame| Some((frame.file.as_ref()?.rsplit('/').next()?, frame.line?)));
     match place.filter(|(file, _)| {
-        kind == Kind::Leak && !file.contains(|character: char| character.is_control() || character == '\'')
+        has_no_moment && !file.contains(|character: char| character.is_control() || character == '\'')
     }) {
         Some((file, line)) => commands.push(format!("break '{file}':{line}")),
         None if diagnosis.is_some_and(|diagnosis| diagnosis.title.starts_with("panic")) => {

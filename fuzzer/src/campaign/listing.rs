@@ -1,6 +1,6 @@
 //! The findings of all of a campaign's targets, as commands name and show them.
 
-use crate::model::{Case, Finding, Kind, Severity};
+use crate::model::{Case, Fault, Finding, Kind, Severity};
 use crate::store::{Findings, TargetFolder};
 use anyhow::{Context, Result, bail};
 use serde_json::{Value, json};
@@ -12,6 +12,7 @@ pub struct Listed {
     pub finding: Finding,
     /// The failing input is last.
     pub files: Vec<PathBuf>,
+    pub faults: Vec<Fault>,
 }
 
 /// The worst first.
@@ -47,11 +48,11 @@ pub fn get<'a>(listed: &'a [Listed], id: &str) -> Result<&'a Listed> {
 
 impl Listed {
     pub fn new(folder: &TargetFolder, findings: &Findings, finding: &Finding) -> Self {
-        Self { folder: folder.clone(), finding: finding.clone(), files: findings.case_files(&finding.id) }
+        Self { folder: folder.clone(), finding: finding.clone(), files: findings.case_files(&finding.id), faults: findings.faults(&finding.id).into() }
     }
 
     pub fn case(&self) -> Result<Case> {
-        crate::store::read_case(&self.files)
+        crate::store::read_case(&self.files, &self.faults)
     }
 
     pub fn json(&self) -> Value {
@@ -60,9 +61,8 @@ impl Listed {
         value["input"] = json!(files.pop());
         value["earlier_inputs"] = json!(files);
         value["target"] = json!(self.folder.name());
-        // No fault is injected in any case that this version records.
-        value["faults"] = json!([]);
-        value.as_object_mut().and_then(|fields| fields.remove("key"));
+        value["faults"] = json!(self.faults);
+        value.as_object_mut().into_iter().for_each(|fields| fields.retain(|name, _| name != "key" && name != "injected"));
         value
     }
 }

@@ -1,7 +1,7 @@
 //! Runs findings and files again, and changes nothing that the campaign remembers.
 
 use super::Bounds;
-use crate::model::{Case, Finding, Limits};
+use crate::model::{Case, FaultSettings, Finding, Limits, TargetSpec, Variant};
 use crate::store::{Evidence, TargetFolder};
 use crate::sys::Stop;
 use crate::target::{self, Launch, Sandbox, Target};
@@ -37,11 +37,12 @@ impl Replay {
         program: &Path,
         arguments: &[OsString],
         limits: Limits,
+        faults: FaultSettings,
         sandbox: Sandbox,
         stop: &Stop,
     ) -> Result<Self> {
         let builds = tempfile::Builder::new().prefix("squall-replay-").tempdir()?;
-        let spec = target::install(program, arguments, limits, builds.path(), false)?;
+        let spec = TargetSpec { faults, ..target::install(program, arguments, limits, builds.path(), false)? };
         Self::start(Launch::new(spec, builds.path(), sandbox), Some(builds), stop)
     }
 
@@ -64,6 +65,9 @@ impl Replay {
         let Replayed { same, others, .. } = self.run(subject)?;
         let shown = same.iter().chain(&others).map(|bug| &bug.diagnosis);
         let diagnosis = shown.chain(subject.finding.iter().map(|finding| &finding.diagnosis)).next();
-        super::debug::debug(&self.target.launch, &subject.case, diagnosis)
+        let variant = diagnosis.map_or(Variant::Twin, |diagnosis| diagnosis.variant);
+        let sites = self.target.variant(variant).sites.all();
+        // Its faults are where they fired on this build.
+        super::debug::debug(&self.target.launch, same.as_ref().map_or(&subject.case, |bug| &bug.case), sites, diagnosis)
     }
 }

@@ -2,13 +2,14 @@
 
 use super::requests::carry_out;
 use super::setup::{Prepared, Request};
-use crate::engine::{self, Assignment, Budget, Exchange};
-use crate::model::{Finding, Progress, name_of};
-use crate::store::{Campaign, Corpus, TargetFolder};
+use crate::engine::{self, Assignment, Budget, Exchange, Find};
+use crate::model::{FaultProgress, Finding, Progress, Remark, name_of};
+use crate::store::{Campaign, Corpus, FaultCorpus, TargetFolder};
 use crate::sys::{Stop, Stopped, process};
 use crate::target::{Launch, Sandbox};
 use crate::triage::{Desk, Diagnoser, News};
 use anyhow::Result;
+use std::collections::HashSet;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::sync::{Arc, Mutex, OnceLock};
@@ -20,6 +21,7 @@ const TICK: Duration = Duration::from_millis(20);
 const GRACE: Duration = Duration::from_secs(3);
 const SYNC_INTERVAL: Duration = Duration::from_secs(2);
 const MAX_NOTES: usize = 50;
+const MAX_REMARKS: usize = 500;
 
 /// Whether a finding that has been seen in this run ends it, given whether it is new.
 type Counts = dyn Fn(&Finding, bool) -> bool;
@@ -40,6 +42,7 @@ pub enum Event<'a> {
     Progress(&'a Progress),
     Ended(&'a Progress),
     Note(&'a str),
+    Remark(&'a Remark),
     Finding(&'a Finding),
     Fixed(&'a Finding),
 }
@@ -66,6 +69,8 @@ struct Watcher<'a> {
     news: Receiver<News>,
     before: Progress,
     now: Progress,
+    /// The keys of those that have been logged.
+    remarks: HashSet<String>,
     is_announced: bool,
     logged: Instant,
 }
@@ -94,8 +99,12 @@ fn fuzz(prepared: Vec<Prepared>, plan: &Plan, stop: &Stop, tell: &mut dyn FnMut(
         let ((to_desk, news), (to_store, inputs)) = (mpsc::channel(), mpsc::channel());
         let workers = ((plan.workers + count - 1 - index) / count).max(1);
         let desk = Arc::new(Desk::new(Diagnoser::new(launch.build.clone()), folder.findings()?, to_desk));
-        channels.push((news, inputs, folder.progress()?));
-        let exchange = Exchange::new(seeds, workers, to_store);
+        let remarks: HashSet<_> = folder.remarks().read()?.into_iter().map(|remark| remark.key).collect();
+        channels.push((news, inputs, folder.progress()?, remarks));
+        let exchange = match launch.spec.faults.is_on() {
+            true => Exchange::new(seeds, folder.fault_cases()?, 2 * workers, to_store),
+            false => Exchange::new(seeds, Vec::new(), workers, to_store),
+        };
         let (started, starting, corpus_size) = Default::default();
         targets.push(Fuzzing {
             folder,
@@ -121,7 +130,7 @@ fn fuzz(prepared: Vec<Prepared>, plan: &Plan, stop: &Stop, tell: &mut dyn FnMut(
     thread::scope(|scope| {
         let (mut workers, mut writers, mut watchers) = (Vec::new(), Vec::new(), Vec::new());
         let (budget, done) = (&budget, &workers_are_done);
-        for (fuzzing, (news, inputs, before)) in targets.iter().zip(channels) {
+        for (fuzzing, (news, inputs, before, remarks)) in targets.iter().zip(channels) {
             for index in 0..fuzzing.workers {
                 let core = cores.next();
                 workers.push(scope.spawn(move || {
@@ -131,7 +140,7 @@ fn fuzz(prepared: Vec<Prepared>, plan: &Plan, stop: &Stop, tell: &mut dyn FnMut(
             }
             writers.push(scope.spawn(move || stopping_on_error(stop, || fuzzing.write_corpus(&inputs, done, stop))));
             let now = Progress { sandbox: name_of(plan.sandbox), workers: fuzzing.workers, ..Progress::default() };
-            watchers.push(Watcher { fuzzing, news, before, now, is_announced: false, logged: Instant::now() });
+            watchers.push(Watcher { fuzzing, news, before, now, remarks, is_announced: false, logged: Instant::now() });
         }
 
         let watched = stopping_on_error(stop, || {
@@ -176,6 +185,7 @@ impl Fuzzing {
     fn work(&self, index: usize, rng_seed: u64, budget: &Budget, stop: &Stop) -> Result<()> {
         let assignment = Assignment {
             index,
+            partner: self.launch.spec.faults.is_on().then_some(self.workers + index),
             rng_seed: rng_seed.wrapping_add((index as u64) << 32),
             launch: self.launch.clone(),
             desk: &self.desk,
@@ -200,8 +210,8 @@ impl Fuzzing {
     }
 
     /// Saves what the workers find, off their threads.
-    fn write_corpus(&self, inputs: &Receiver<Arc<[u8]>>, workers_are_done: &AtomicBool, stop: &Stop) -> Result<()> {
-        let (mut corpus, mut synced) = (None::<Corpus>, Instant::now());
+    fn write_corpus(&self, inputs: &Receiver<Find>, workers_are_done: &AtomicBool, stop: &Stop) -> Result<()> {
+        let (mut corpus, mut faulted, mut synced) = (None::<Corpus>, None::<FaultCorpus>, Instant::now());
         loop {
             let is_last = workers_are_done.load(Relaxed);
             let first = if is_last { Err(RecvTimeoutError::Timeout) } else { inputs.recv_timeout(TICK) };
@@ -209,12 +219,20 @@ impl Fuzzing {
                 corpus = Some(self.folder.corpus()?);
             }
             if let Some(corpus) = &mut corpus {
-                first.into_iter().chain(inputs.try_iter()).try_for_each(|input| corpus.add(&input))?;
+                for Find(input, faults) in first.into_iter().chain(inputs.try_iter()) {
+                    match &mut faulted {
+                        _ if faults.is_empty() => corpus.add(&input)?,
+                        Some(faulted) => faulted.add(&input, faults)?,
+                        None => faulted.insert(self.folder.fault_corpus()?).add(&input, faults)?,
+                    }
+                }
                 self.corpus_size.store(corpus.len(), Relaxed);
                 if is_last || synced.elapsed() > SYNC_INTERVAL {
                     // A slow disk must hold up neither new entries nor Ctrl-C.
                     let start = Instant::now();
-                    corpus.sync(|| start.elapsed() < SYNC_INTERVAL / 8 || is_last && stop.check().is_ok())?;
+                    for files in [corpus].into_iter().chain(faulted.as_mut().map(|faulted| &mut faulted.inputs)) {
+                        files.sync(|| start.elapsed() < SYNC_INTERVAL / 8 || is_last && stop.check().is_ok())?;
+                    }
                     synced = Instant::now();
                 }
             }
@@ -246,13 +264,15 @@ impl Watcher<'_> {
             true => self.before.elapsed_seconds + seconds,
             false => self.now.last_edge_seconds.max(self.before.last_edge_seconds),
         };
+        let ((reached, tried), workers) = (self.fuzzing.exchange.tried.counts(), self.fuzzing.workers);
         self.now = Progress {
             mode,
             mode_reason,
             executions: self.before.executions + executions,
             elapsed_seconds: self.before.elapsed_seconds + seconds,
             last_edge_seconds,
-            worker_executions: tallies.iter().map(|tally| tally.executions).collect(),
+            worker_executions: (0..workers).map(|first| tallies.iter().skip(first).step_by(workers).map(|tally| tally.executions).sum()).collect(),
+            fault_sites: self.fuzzing.launch.spec.faults.is_on().then_some(FaultProgress { reached, tried }),
             corpus: self.fuzzing.corpus_size.load(Relaxed),
             edges: best.edges.max(known_edges),
             total_edges: best.total_edges,
@@ -260,7 +280,7 @@ impl Watcher<'_> {
             mean_length: tallies.iter().map(|tally| tally.input_bytes).sum::<u64>() as f64 / executions.max(1) as f64,
             cut_short: tallies.iter().map(|tally| tally.cut_short).sum(),
             stability: 1.0 - best.unstable_edges as f64 / best.edges.max(1) as f64,
-            twin_share: twin_seconds / seconds / tallies.len() as f64,
+            twin_share: twin_seconds / seconds / workers as f64,
             twin_speed: tallies.iter().map(|tally| tally.twin_runs).sum::<u64>() as f64 / twin_seconds.max(1e-9),
             ..std::mem::take(&mut self.now)
         };
@@ -274,6 +294,12 @@ impl Watcher<'_> {
                 News::Note(note) => {
                     tell(&name, Event::Note(&note));
                     self.now.notes.push(note);
+                }
+                News::Remark(remark) => {
+                    if self.remarks.len() < MAX_REMARKS && self.remarks.insert(remark.key.clone()) {
+                        self.fuzzing.folder.remarks().append(std::slice::from_ref(&remark), false)?;
+                        tell(&name, Event::Remark(&remark));
+                    }
                 }
                 News::Fixed(finding) => tell(&name, Event::Fixed(&finding)),
                 News::Finding(finding) => tell(&name, Event::Finding(&finding)),

@@ -3,7 +3,7 @@
 use super::inputs::{self, Want};
 use super::seeds;
 use crate::engine::{self, Seed};
-use crate::model::{Finding, Limits, Make, Mode, TargetSpec, Variant};
+use crate::model::{FaultSettings, Finding, Limits, Make, Mode, TargetSpec, Variant};
 use crate::store::{Campaign, TargetFolder};
 use crate::target::{self, Build, Launch, Sandbox};
 use anyhow::{Context, Result, bail};
@@ -25,6 +25,8 @@ pub struct Request {
     pub dictionaries: Vec<PathBuf>,
     pub bounds: Bounds,
     pub mode: Option<Mode>,
+    /// Without any, only a target that is resumed by its name keeps its own.
+    pub faults: Option<FaultSettings>,
     /// One that Squall did not build will do.
     pub takes_any_program: bool,
 }
@@ -65,6 +67,7 @@ impl Request {
             dictionaries: Vec::new(),
             bounds: Bounds::default(),
             mode: None,
+            faults: None,
             takes_any_program: false,
         }
     }
@@ -92,7 +95,7 @@ impl Request {
         let prepare = |folder: TargetFolder| {
             let old = folder.exists().then(|| folder.spec()).transpose()?;
             let limits = self.bounds.over(old.as_ref().map(|spec| spec.limits).unwrap_or_default());
-            let spec = match (&self.targets, &old) {
+            let mut spec = match (&self.targets, &old) {
                 // The same command resumes even if the build folder has gone.
                 (Requested::Command(program, _), Some(old))
                     if !program.exists() && *old.origin == *std::path::absolute(program)? =>
@@ -108,6 +111,9 @@ impl Request {
                 }
                 (Requested::Names(_), _) => TargetSpec { limits, ..folder.spec()? },
             };
+            let remembered = old.as_ref().map(|old| old.faults.clone()).unwrap_or_default();
+            let keeps_faults = matches!(self.targets, Requested::Names(_)) || self.takes_any_program;
+            spec.faults = self.faults.clone().unwrap_or(if keeps_faults { remembered } else { remembered.turned_off() });
             if spec.make != Make::Squall && !self.takes_any_program {
                 bail!(
                     "{} was not built by Squall. Rebuild it with CC=\"squall cc\", or under `squall build -- COMMAND`",

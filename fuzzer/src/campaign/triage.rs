@@ -68,6 +68,7 @@ fn sort(Prepared { folder, launch, is_rebuilt, .. }: Prepared, plan: &Plan, stop
                 News::Finding(finding) => tell(Event::Finding(&finding)),
                 News::Fixed(finding) => tell(Event::Fixed(&finding)),
                 News::Note(note) => tell(Event::Note(&note)),
+                News::Remark(_) => {}
             }
         }
     };

@@ -3,6 +3,7 @@
 use super::Exit;
 use super::run::Session;
 use crate::campaign::{Bounds, Request, Requested};
+use crate::model::{FaultKind, FaultSettings};
 use crate::report::text;
 use crate::toolchain::{self, Language};
 use anyhow::Result;
@@ -39,6 +40,7 @@ impl Demo {
             self.session.time.get_or_insert(DEFAULT_TIME);
         }
         let bounds = Bounds { timeout_ms: Some(250), memory: Some(256 << 20), max_len: None };
-        self.session.fuzz(Request { seeds: vec![seed], bounds, ..Request::of(Requested::Command(program, Vec::new())) })
+        let faults = Some(FaultSettings { kinds: [FaultKind::Memory].into(), ..FaultSettings::default() });
+        self.session.fuzz(Request { seeds: vec![seed], bounds, faults, ..Request::of(Requested::Command(program, Vec::new())) })
     }
 }

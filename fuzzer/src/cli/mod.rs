@@ -5,6 +5,7 @@ mod corpus;
 mod demo;
 mod doctor;
 mod export;
+mod faults;
 mod findings;
 mod mark;
 mod minimize;

@@ -1,5 +1,6 @@
 //! Shows a run as it goes: in the dashboard, or as plain lines that come ever more rarely.
 
+use super::faults;
 use crate::campaign::Event;
 use crate::dashboard::{self, Feed, Role};
 use crate::model::{Finding, Progress, State, name_of};
@@ -11,6 +12,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::thread::JoinHandle;
 use std::time::Instant;
 
+/// `status` has the rest.
+const SHOWN_REMARKS: usize = 5;
+
 pub struct Display {
     rng_seed: u64,
     stop: Stop,
@@ -18,6 +22,7 @@ pub struct Display {
     /// For each target, when its line is next due, in seconds from the start.
     due: BTreeMap<String, f64>,
     new: BTreeSet<String>,
+    remarks: usize,
     /// The dashboard opens once a target has started, so that a failure to start is told plainly.
     feed: Option<Feed>,
     dashboard: Option<(JoinHandle<Result<()>>, Stop)>,
@@ -33,6 +38,7 @@ impl Display {
             start: Instant::now(),
             due: BTreeMap::new(),
             new: BTreeSet::new(),
+            remarks: 0,
             feed,
             dashboard: None,
             held: Vec::new(),
@@ -68,6 +74,14 @@ impl Display {
                 format!("{target}: {}", line(progress))
             }
             Event::Note(note) => format!("Note: {note}"),
+            Event::Remark(remark) => {
+                self.remarks += 1;
+                match self.remarks.cmp(&(SHOWN_REMARKS + 1)) {
+                    std::cmp::Ordering::Less => faults::remark(remark),
+                    std::cmp::Ordering::Equal => "There are more like these, which `squall status` lists".into(),
+                    std::cmp::Ordering::Greater => return,
+                }
+            }
             Event::Finding(finding) => {
                 self.new.insert(finding.id.clone());
                 format!("[{seconds:.1}s] {}", news(finding))
@@ -125,8 +139,9 @@ pub fn line(progress: &Progress) -> String {
     } else {
         String::new()
     };
+    let sites = progress.fault_sites.map(|sites| format!(", {}", faults::sites(sites))).unwrap_or_default();
     format!(
-        "{}, {} runs ({}/s), {}, corpus {}{stability}{slow}",
+        "{}, {} runs ({}/s), {}, corpus {}{sites}{stability}{slow}",
         text::time(progress.elapsed_seconds),
         number(progress.executions),
         number(progress.executions_per_second as u64),

@@ -95,6 +95,7 @@ fn word(subject: &Subject, replayed: &Replayed) -> &'static str {
     match (&subject.finding, &replayed.same, replayed.others.is_empty()) {
         (_, Some(bug), _) if bug.is_reproducible() => "same",
         (_, Some(_), _) => "flaky",
+        (Some(_), None, _) if !replayed.is_tested => "not tested",
         (Some(_), None, false) => "different",
         (Some(finding), None, true) if !finding.reproducible => "flaky",
         (Some(_), None, true) => "fixed",
@@ -120,6 +121,10 @@ fn describe(subject: &Subject, replayed: &Replayed, in_full: bool) -> String {
         ("different", ..) => format!("different, no longer {was} but "),
         ("flaky", Some(measured), _) => format!("flaky, it failed {} of {} times: ", measured.failures, measured.tries),
         ("flaky", None, _) => format!("flaky, it did not fail now but never did every time: {was}"),
+        ("not tested", ..) => {
+            let now = if bugs.is_empty() { "" } else { ". Without it: " };
+            format!("not tested, because the fault cannot be injected here, or its call was never made: {was}{now}")
+        }
         ("fixed", ..) => format!("fixed: {was}"),
         ("fails", ..) => "fails: ".into(),
         (_, _, Ending::Exited(status @ 1..)) => format!("passes, with exit status {status}"),
@@ -129,7 +134,7 @@ fn describe(subject: &Subject, replayed: &Replayed, in_full: bool) -> String {
 }
 
 fn as_json(subject: &Subject, replayed: &Replayed) -> serde_json::Value {
-    let failure = |Evidence { diagnosis: bug, reproduction, .. }: &Evidence| json!({"kind": bug.kind, "title": bug.title, "message": bug.message, "frames": bug.frames, "reproduction": reproduction});
+    let failure = |Evidence { diagnosis: bug, reproduction, .. }: &Evidence| json!({"kind": bug.kind, "title": bug.title, "message": bug.message, "story": bug.story, "frames": bug.frames, "reproduction": reproduction});
     let failures: Vec<_> = replayed.same.iter().chain(&replayed.others).map(failure).collect();
     let id = subject.finding.as_ref().map(|finding| &finding.id);
     json!({"id": id, "file": id.is_none().then_some(&subject.name), "verdict": word(subject, replayed), "failures": failures})

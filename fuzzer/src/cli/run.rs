@@ -1,5 +1,6 @@
 //! `squall run`
 
+use super::faults::Faults;
 use super::options::{self, Confinement, Destination, Existing, FailOn, Limits};
 use super::progress::Display;
 use super::{Exit, findings};
@@ -18,9 +19,11 @@ const AFTER_HELP: &str = "\
 Examples:
   squall run -i seeds -- ./harness              a libFuzzer harness
   squall run -i seeds -- ./convert @@.png out   a program that reads a file
+  squall run --faults memory -- ./harness       its error handling too
   squall run --time 10m                         resume
 
-The timeout, the memory and length limits and the dictionary are remembered for each target.";
+The timeout, the memory and length limits and the dictionary are remembered for each target. So are the faults, for
+a run that names no command.";
 
 #[derive(clap::Args)]
 #[command(after_help = AFTER_HELP)]
@@ -47,6 +50,8 @@ pub struct Run {
     /// The target and its arguments. @@ stands for the input file; without it the input is standard input
     #[arg(last = true, value_name = "TARGET")]
     pub command: Vec<OsString>,
+    #[command(flatten)]
+    pub faults: Faults,
 }
 
 /// What `run` and `demo` have in common.
@@ -96,6 +101,7 @@ impl Run {
             dictionaries: self.dictionaries,
             bounds,
             mode: self.mode,
+            faults: self.faults.settings()?,
             ..Request::of(targets)
         })
     }

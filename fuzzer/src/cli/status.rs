@@ -1,9 +1,9 @@
 //! `squall status`
 
-use super::Exit;
+use super::{Exit, faults};
 use super::options::Existing;
 use crate::campaign::health;
-use crate::model::{Progress, State, name_of};
+use crate::model::{Progress, Remark, State, name_of};
 use crate::report::text::{self, count, number};
 use anyhow::Result;
 use serde::Serialize;
@@ -34,6 +34,8 @@ struct TargetStatus {
     open_findings: usize,
     known_findings: usize,
     warnings: Vec<String>,
+    /// What faults have led to that is no finding.
+    listed: Vec<Remark>,
     #[serde(flatten)]
     progress: Progress,
 }
@@ -50,6 +52,7 @@ impl Status {
                 open_findings: findings.all().filter(|finding| finding.is_open()).count(),
                 known_findings: findings.all().filter(|finding| finding.state == State::Known).count(),
                 warnings: health::warnings(&progress),
+                listed: folder.remarks().read()?,
                 progress,
             });
         }
@@ -106,7 +109,9 @@ fn describe(target: &TargetStatus) -> String {
             ),
         ),
     ];
-    let notes = target.warnings.iter().map(|note| ("note", note.clone()));
+    let sites = progress.fault_sites.map(|sites| ("faults", faults::sites(sites)));
+    let listed = target.listed.iter().map(|remark| ("listed", faults::remark(remark)));
+    let notes = sites.into_iter().chain(listed).chain(target.warnings.iter().map(|note| ("note", note.clone())));
     let rows: Vec<_> = rows.into_iter().chain(notes).map(|(name, value)| vec![format!("  {name}"), value]).collect();
     format!("{}\n{}", target.name, text::table(&rows))
 }

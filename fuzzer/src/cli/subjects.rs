@@ -108,8 +108,8 @@ impl<'a> Stage<'a> {
                 let remembered: Vec<_> = remembered.map(|word| word.0.clone()).collect();
                 let arguments =
                     if arguments.is_empty() && matches!(item, Item::Finding(_)) { &remembered } else { arguments };
-                let limits = bounds.over(spec.map(|spec| spec.limits).unwrap_or_default());
-                Replay::of_command(program.as_ref(), arguments, limits, self.sandbox, &self.stop)?
+                let (limits, faults) = spec.map(|spec| (spec.limits, spec.faults)).unwrap_or_default();
+                Replay::of_command(program.as_ref(), arguments, bounds.over(limits), faults, self.sandbox, &self.stop)?
             }
             (_, None) => Replay::of_saved(&folder.context("there is no target")?, bounds, self.sandbox, &self.stop)?,
         };

@@ -1,5 +1,8 @@
 //! What a target's workers share with each other and with the campaign.
 
+use super::faults::Tried;
+use crate::abi::faults;
+use crate::model::Fault;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::mpsc::Sender;
@@ -10,6 +13,11 @@ pub struct Seed {
     /// It is in the campaign's corpus already.
     pub is_saved: bool,
 }
+
+/// An input to save. One with faults is kept apart from the corpus.
+pub struct Find(pub Arc<[u8]>, pub Vec<Fault>);
+
+type Published = (usize, Arc<[u8]>, Vec<faults::Fault>);
 
 /// The runs that `--runs` has left, for all of a campaign's targets.
 pub struct Budget {
@@ -56,21 +64,27 @@ pub struct Tally {
 pub struct Exchange {
     pub(super) seeds: Vec<Seed>,
     pub(super) next_seed: AtomicUsize,
+    /// The saved cases with faults that have yet to be run.
+    pub(super) fault_seeds: Mutex<Vec<(PathBuf, Vec<Fault>)>>,
+    pub tried: Tried,
     /// How many of the user's seeds have run, and how many of those the target turned down.
     pub(super) verdicts: Mutex<(usize, usize)>,
     /// Each corpus entry, with the worker that found it.
-    found: Mutex<Vec<(usize, Arc<[u8]>)>>,
+    found: Mutex<Vec<Published>>,
     /// Inputs that the user has added while it runs.
     offers: Mutex<Vec<Arc<[u8]>>>,
-    to_store: Sender<Arc<[u8]>>,
+    to_store: Sender<Find>,
     tallies: Vec<Mutex<Tally>>,
 }
 
 impl Exchange {
-    pub fn new(seeds: Vec<Seed>, workers: usize, to_store: Sender<Arc<[u8]>>) -> Self {
+    /// `workers` counts those that search over faults too.
+    pub fn new(seeds: Vec<Seed>, fault_seeds: Vec<(PathBuf, Vec<Fault>)>, workers: usize, to_store: Sender<Find>) -> Self {
         let tallies = (0..workers).map(|_| Mutex::default()).collect();
         Self {
             seeds,
+            fault_seeds: Mutex::new(fault_seeds.into_iter().rev().collect()),
+            tried: Tried::default(),
             next_seed: AtomicUsize::new(0),
             verdicts: Mutex::default(),
             found: Mutex::default(),
@@ -86,7 +100,7 @@ impl Exchange {
 
     /// Adds an input to the corpus, and has a worker run it.
     pub fn offer(&self, input: Arc<[u8]>) {
-        let _ = self.to_store.send(input.clone());
+        let _ = self.to_store.send(Find(input.clone(), Vec::new()));
         self.offers.lock().unwrap().push(input);
     }
 
@@ -98,20 +112,21 @@ impl Exchange {
         self.tallies[worker].lock().unwrap().clone_from(tally);
     }
 
-    pub(super) fn publish(&self, worker: usize, input: &[u8], store: bool) {
+    /// `saved` is the plan as it is to be stored, unless the case has been.
+    pub(super) fn publish(&self, worker: usize, input: &[u8], plan: &[faults::Fault], saved: Option<Vec<Fault>>) {
         let input = Arc::<[u8]>::from(input);
         if self.tallies.len() > 1 {
-            self.found.lock().unwrap().push((worker, input.clone()));
+            self.found.lock().unwrap().push((worker, input.clone(), plan.into()));
         }
-        if store {
-            let _ = self.to_store.send(input);
+        if let Some(faults) = saved {
+            let _ = self.to_store.send(Find(input, faults));
         }
     }
 
     /// At most `limit` of the other workers' entries, from `cursor` on.
-    pub(super) fn collect(&self, worker: usize, cursor: &mut usize, limit: usize) -> Vec<Arc<[u8]>> {
+    pub(super) fn collect(&self, worker: usize, takes_faults: bool, cursor: &mut usize, limit: usize) -> Vec<Published> {
         let found = self.found.lock().unwrap();
-        let others = found[*cursor..].iter().inspect(|_| *cursor += 1).filter(|(finder, _)| *finder != worker);
-        others.take(limit).map(|(_, input)| input.clone()).collect()
+        let is_wanted = |(finder, _, plan): &&Published| *finder != worker && (takes_faults || plan.is_empty());
+        found[*cursor..].iter().inspect(|_| *cursor += 1).filter(is_wanted).take(limit).cloned().collect()
     }
 }

@@ -1,9 +1,11 @@
 //! Runs a batch on the fast variant, and takes in everything that comes of it.
 
 use super::coverage::{Feature, count_in};
+use super::faults::ARMED;
 use super::pool;
 use super::random::Choices;
 use super::worker::Worker;
+use crate::abi::faults::{Fault, trace};
 use crate::abi::{Hit, MAX_WATCHED, traits};
 use crate::model::Variant;
 use crate::target::{Batch, Ending, Incident, Options, Results, Watch};
@@ -35,6 +37,8 @@ pub enum Origin {
     Retry,
     /// Mutants of this entry.
     Entry(usize),
+    /// One case that took this long, with each fault that has not been tried.
+    Sweep(Duration),
 }
 
 impl Origin {
@@ -48,6 +52,14 @@ impl Worker<'_> {
         let (mut batch, mut results) = (std::mem::take(&mut self.batch), std::mem::take(&mut self.results));
         let allowed = if origin.has_run_before() { 0 } else { self.assignment.budget.take(batch.len()) };
         let (mut options, mut watched) = (Options::within(self.limits().timeout()), Vec::new());
+        if self.faults.is_some() {
+            batch.arm(if let Origin::Entry(index) = origin { &self.pool.entries[index].faults } else { &[] }, ARMED);
+            options.settle = !matches!(origin, Origin::Entry(_));
+        }
+        if let Origin::Sweep(time) = origin {
+            batch.truncate(allowed);
+            options = Options { optional: true, ..Options::within(self.pace.timeout(time, options.timeout)) };
+        }
         // Seeds all run, however small the budget, and get the whole timeout.
         if let Origin::Entry(index) = origin {
             batch.truncate(allowed);
@@ -79,13 +91,16 @@ impl Worker<'_> {
         let timed_out = |incident: &mut Incident| results.outcomes[incident.slot].ending == Ending::TimedOut;
         if options.timeout < self.limits().timeout() {
             for Incident { slot, report, .. } in results.incidents.extract_if(.., timed_out).collect::<Vec<_>>() {
-                self.pace.defer(batch.input(slot), self.coverage.note_cut_short(results.hits(slot)), &report);
+                self.pace.defer(batch.input(slot), batch.faults(slot), self.coverage.note_cut_short(results.hits(slot)), &report);
                 self.tally.cut_short += 1;
             }
         } else if results.incidents.iter_mut().any(timed_out) {
             self.pace.note_timeout();
         }
         self.sift(Variant::Fast, &batch, &results)?;
+        if self.faults.is_some() && origin != Origin::OtherWorker {
+            self.check_quiet_runs(&batch, &results)?;
+        }
         self.recipes.clear();
         (self.batch, self.results) = (batch, results);
         self.after_batch(cost)
@@ -93,9 +108,10 @@ impl Worker<'_> {
 
     /// Gives the whole timeout to a mutant that was cut short, if it is time to. Returns whether it was.
     pub fn retry(&mut self, is_last_chance: bool) -> Result<bool> {
-        let Some(input) = self.pace.take_retry(is_last_chance) else { return Ok(false) };
+        let Some((input, plan)) = self.pace.take_retry(is_last_chance) else { return Ok(false) };
         let start = Instant::now();
         self.batch = Batch::from_iter([&input[..]]);
+        self.plan_last(&plan);
         self.run_batch(Origin::Retry)?;
         self.run_twin(true)?;
         self.pace.note_retry(start.elapsed());
@@ -117,6 +133,7 @@ impl Worker<'_> {
             self.coverage.publish(&self.target.fast);
         }
         if (past.batches.is_power_of_two() || past.batches.is_multiple_of(AUDIT_INTERVAL))
+            && self.faults.is_none()
             && let Some(slot) = self.results.outcomes.iter().rposition(|outcome| outcome.uneventful)
         {
             self.target.audit_rewinding(self.batch.input(slot))?;
@@ -137,8 +154,15 @@ impl Worker<'_> {
             if batch.wants_hits(slot) {
                 self.coverage.note_sample(results.hits(slot));
             }
+            let fired = results.fired(slot);
+            let plan = if fired.is_empty() { &[] } else { batch.faults(slot) };
             let (features, time) = match outcome.is_new() && outcome.is_accepted() {
-                true => self.features(input, results.hits(slot))?,
+                true => {
+                    if !plan.is_empty() && matches!(origin, Origin::Entry(_)) && self.coverage.is_new(results.hits(slot)) {
+                        self.try_without_faults(input, cost, origin, slot)?;
+                    }
+                    self.features(input, plan, results.hits(slot))?
+                }
                 false => Default::default(),
             };
             let is_kept = !features.is_empty();
@@ -146,14 +170,21 @@ impl Worker<'_> {
             let is_failed_seed =
                 origin == Origin::Seed && !outcome.is_accepted() && self.pool.entries.len() < MAX_FAILED_SEEDS;
             if is_kept || is_failed_seed || origin == Origin::MadeUp {
-                let index = self.add_entry(input, features, self.pace.cost(cost, time), origin, slot)?;
+                let index = self.add_entry((input, plan), features, self.pace.cost(cost, time), origin, slot)?;
                 self.pool.entries[index].time = time;
             }
+            if let Some(search) = &mut self.faults {
+                search.charge(fired, cost);
+                let is_entry = is_kept || origin == Origin::OtherWorker || is_seed;
+                if outcome.uneventful && (is_entry || results.trace(slot).flags & trace::NEW_SITE != 0) {
+                    search.queue(input, plan, is_entry);
+                }
+            }
             if needs_twin && outcome.uneventful {
-                if is_kept || is_seed {
-                    self.twin.require(input, cost);
+                if is_kept || is_seed || matches!(origin, Origin::Sweep(_)) {
+                    self.twin.require(input, fired, cost);
                 } else if self.twin.has_credit() {
-                    self.twin.offer(input, outcome, cost);
+                    self.twin.offer(input, fired, outcome, cost);
                 }
             }
         }
@@ -165,13 +196,32 @@ impl Worker<'_> {
         Ok(total)
     }
 
+    /// What a mutant reaches by itself belongs in the corpus, whatever faults it had when that was found.
+    fn try_without_faults(&mut self, input: &[u8], cost: u64, origin: Origin, slot: usize) -> Result<()> {
+        let (mut alone, mut results) = (Batch::from_iter([input]), Results::default());
+        self.target.fast.run(&mut alone, &Options::within(self.limits().timeout()), &mut results)?;
+        if results.outcomes[0].is_accepted()
+            && let (features, time) = self.features(input, &[], results.hits(0))?
+            && !features.is_empty()
+        {
+            let index = self.add_entry((input, &[]), features, cost, origin, slot)?;
+            self.pool.entries[index].time = time;
+            self.twin.require(input, &[], cost);
+            self.faults.iter_mut().for_each(|search| search.queue(input, &[], true));
+        }
+        self.sift(Variant::Fast, &alone, &results)
+    }
+
     /// What was new about a run, and happens twice more. And how long a run takes.
-    fn features(&mut self, input: &[u8], hits: &[Hit]) -> Result<(Vec<Feature>, Duration)> {
+    fn features(&mut self, input: &[u8], plan: &[Fault], hits: &[Hit]) -> Result<(Vec<Feature>, Duration)> {
         if !self.coverage.is_new(hits) {
             return Ok(Default::default());
         }
         let (mut twice, mut again) = (Batch::from_iter([input; 2]), Results::default());
         (0..2).for_each(|slot| twice.want_hits(slot));
+        if self.faults.is_some() {
+            twice.arm(plan, ARMED);
+        }
         let start = Instant::now();
         self.target.fast.run(&mut twice, &Options::within(self.limits().timeout()), &mut again)?;
         if !again.outcomes.iter().all(|outcome| outcome.is_accepted()) {
@@ -183,7 +233,7 @@ impl Worker<'_> {
 
     fn add_entry(
         &mut self,
-        input: &[u8],
+        (input, plan): (&[u8], &[Fault]),
         features: Vec<Feature>,
         cost: u64,
         origin: Origin,
@@ -195,7 +245,8 @@ impl Worker<'_> {
             self.pace.note_new_edge();
         }
         if !features.is_empty() && origin != Origin::OtherWorker {
-            self.assignment.exchange.publish(self.assignment.index, input, origin != Origin::Corpus);
+            let saved = || plan.iter().map(|fault| self.target.fast.sites.describe(fault)).collect::<Option<Vec<_>>>();
+            self.assignment.exchange.publish(self.assignment.index, input, plan, (origin != Origin::Corpus).then(saved).flatten());
         }
         let changed = match origin {
             Origin::Entry(parent) => self.credit(parent, input, has_new_edge, slot),
@@ -203,6 +254,7 @@ impl Worker<'_> {
         };
         self.vocabulary.records.examine(input, !matches!(origin, Origin::Entry(_)));
         let index = self.pool.add(input, features, changed, cost)?;
+        self.pool.entries[index].faults = plan.into();
         self.schedule.weigh(index, &self.pool.entries, &self.coverage);
         Ok(index)
     }
@@ -229,6 +281,7 @@ impl Worker<'_> {
             // The runtime checks only the first few.
             let mut rest = watched.iter().skip(MAX_WATCHED);
             outcome.kept_watched()
+                && batch.faults(slot) == entry.faults
                 && outcome.is_accepted()
                 && rest.all(|hit| count_in(results.hits(slot), hit.edge()) >= hit.count())
         };

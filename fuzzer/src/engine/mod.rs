@@ -11,6 +11,7 @@ pub mod dictionary;
 mod edits;
 mod encodings;
 mod exchange;
+mod faults;
 mod framing;
 mod havoc;
 mod intake;
@@ -26,6 +27,6 @@ mod twin;
 mod worker;
 
 pub use coverage::class as count_class;
-pub use exchange::{Budget, Exchange, Seed};
+pub use exchange::{Budget, Exchange, Find, Seed};
 pub use tokens::words_in;
 pub use worker::{Assignment, work};

@@ -3,6 +3,7 @@
 //! Counted cost misses time in uninstrumented libraries and the kernel, which for an image decoder is most of it. But a
 //! campaign with `--runs` has to be repeatable, so that goes by the count alone until the target has timed out.
 
+use crate::abi::faults::Fault;
 use rustc_hash::{FxBuildHasher, FxHashSet};
 use std::collections::VecDeque;
 use std::hash::BuildHasher;
@@ -31,7 +32,7 @@ pub struct Pace {
     polishing: Duration,
     /// How long the search had been going when it last found an edge.
     last_edge: Duration,
-    waiting: VecDeque<Vec<u8>>,
+    waiting: VecDeque<(Vec<u8>, Vec<Fault>)>,
     places: FxHashSet<u64>,
 }
 
@@ -73,18 +74,18 @@ impl Pace {
 
     /// Takes a mutant that was cut short with this stack. An endless loop may have no counter at all, so a new stack
     /// counts as somewhere new too.
-    pub fn defer(&mut self, input: &[u8], has_new_edge: bool, stack: &str) {
+    pub fn defer(&mut self, input: &[u8], plan: &[Fault], has_new_edge: bool, stack: &str) {
         let is_new_place = self.places.len() < MAX_PLACES && self.places.insert(FxBuildHasher.hash_one(stack));
         if has_new_edge {
-            self.waiting.push_front(input.into());
+            self.waiting.push_front((input.into(), plan.into()));
         } else if is_new_place || self.waiting.is_empty() && self.retrying * OTHER_SHARE < self.searching() {
-            self.waiting.push_back(input.into());
+            self.waiting.push_back((input.into(), plan.into()));
         }
         self.waiting.truncate(MAX_WAITING);
     }
 
     /// A mutant to give the whole timeout, if there is time for one or this is the last chance.
-    pub fn take_retry(&mut self, is_last_chance: bool) -> Option<Vec<u8>> {
+    pub fn take_retry(&mut self, is_last_chance: bool) -> Option<(Vec<u8>, Vec<Fault>)> {
         self.waiting.front()?;
         let allowance =
             if is_last_chance || self.searching() > self.last_edge + LULL { LULL_ALLOWANCE } else { Duration::ZERO };

@@ -1,6 +1,7 @@
 //! A worker's corpus: the inputs in LibAFL's state, and what the search knows about each.
 
 use super::coverage::Feature;
+use crate::abi::faults::Fault;
 use anyhow::Result;
 use libafl::corpus::{Corpus, CorpusId, InMemoryCorpus, Testcase};
 use libafl::inputs::BytesInput;
@@ -14,6 +15,7 @@ pub type State = StdState<InMemoryCorpus<BytesInput>, BytesInput, StdRand, InMem
 pub struct Entry {
     /// Why it is here.
     pub features: Vec<Feature>,
+    pub faults: Vec<Fault>,
     /// The shortest input that has them all. It runs faster and each mutation is more likely to matter, but the input
     /// as it was found has more for mutations to work with. The search uses both.
     pub shortest: Vec<u8>,
@@ -66,6 +68,7 @@ impl Pool {
         let (shortest, changed_in_shortest) = (input.into(), changed.clone());
         self.entries.push(Entry {
             features,
+            faults: Vec::new(),
             shortest,
             changed,
             changed_in_shortest,

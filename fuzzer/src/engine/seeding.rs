@@ -4,7 +4,7 @@ use super::intake::Origin;
 use super::worker::{MAX_BATCH_BYTES, Worker};
 use crate::abi::traits;
 use crate::model::Mode;
-use crate::target::{Ending, Options};
+use crate::target::{Batch, Ending, Options};
 use anyhow::Result;
 use std::io::Read;
 use std::sync::atomic::Ordering::Relaxed;
@@ -44,6 +44,26 @@ impl Worker<'_> {
             self.note_unread_input()?;
             self.note_misplaced_options();
         }
+        self.import_or_make_up()
+    }
+
+    /// For the worker that searches over faults: the corpus so far, and then the saved cases with faults.
+    pub(super) fn run_fault_seeds(&mut self) -> Result<()> {
+        self.import_or_make_up()?;
+        let (exchange, stop) = (self.assignment.exchange, self.assignment.stop);
+        let next = || exchange.fault_seeds.lock().unwrap().pop().filter(|_| !stop.is_requested());
+        while let Some((path, faults)) = next() {
+            if let Ok(input) = std::fs::read(path) {
+                self.batch = Batch::from_iter([&input[..input.len().min(self.limits().max_len)]]);
+                self.plan_last(&Vec::from_iter(faults.iter().map(crate::fault::encode)));
+                self.run_batch(Origin::Corpus)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn import_or_make_up(&mut self) -> Result<()> {
+        let max_len = self.limits().max_len;
         while self.import()? {}
         if self.pool.entries.is_empty() {
             // A harness with a mutator of its own expects only what libFuzzer would start it on.

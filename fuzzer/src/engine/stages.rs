@@ -35,14 +35,19 @@ impl Worker<'_> {
         let turns = entry.turns;
         // A harness with a mutator of its own may rely on getting nothing else.
         let has_own_mutator = self.target.fast.has(traits::CUSTOM_MUTATOR);
-        if turns == 0 && !has_own_mutator && entry.features.iter().any(|feature| feature.is_new_edge) {
+        // The ordinary worker does the rest for an entry without faults.
+        let is_own = self.faults.is_none() || !entry.faults.is_empty();
+        if turns == 0 && is_own && !has_own_mutator && entry.features.iter().any(|feature| feature.is_new_edge) {
             self.shorten(index)?;
         }
         let is_short = turns > 0 && self.pool.state.rand_mut().one_in(3);
         self.parent = self.pool.form(index, is_short);
+        if self.faults.is_some() {
+            self.survey_parent(index)?;
+        }
         if has_own_mutator {
             self.hint_own_mutator(index)?;
-        } else if turns == 0 || turns >= FIRST_RETRACE && turns.is_power_of_two() {
+        } else if is_own && (turns == 0 || turns >= FIRST_RETRACE && turns.is_power_of_two()) {
             self.try_operands(index)?;
         }
         self.mutate(index, has_own_mutator)?;
@@ -88,6 +93,7 @@ impl Worker<'_> {
         if mends {
             self.mend_batch()?;
         }
+        self.mutate_plans(index);
         let known = self.pool.entries.len();
         self.run_batch(Origin::Entry(index))?;
         if has_checksum {
@@ -142,7 +148,7 @@ impl Worker<'_> {
         let (limit, max_len) = (self.runs_in(OPERAND_SLICES, index).max(MIN_OPERAND_RUNS), self.limits().max_len);
         let has_checksum = self.has_checksum(&comparisons, limit)?;
         self.pool.entries[index].has_checksum = has_checksum;
-        if self.pool.entries[index].turns == 0 {
+        if self.pool.entries[index].turns == 0 && self.faults.is_none() {
             self.climber.note(index, &self.parent.0, &comparisons);
         }
         let ((parent, focus), random) = (&self.parent, self.pool.state.rand_mut());

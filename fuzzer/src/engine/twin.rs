@@ -4,6 +4,7 @@
 //! of edges that it has not seen, and half for a steady sample, since an overflow need not open any new edge.
 
 use super::cost::{Costs, MILLISECOND};
+use crate::abi::faults::Fault;
 use crate::target::{Batch, Outcome};
 
 /// The twin's share while new edges keep coming, and once they have stopped.
@@ -63,8 +64,8 @@ impl TwinQueue {
         self.since_leak_check += cost;
     }
 
-    pub fn require(&mut self, input: &[u8], fast_cost: u64) {
-        self.push(input, Costs::in_twin(fast_cost), true);
+    pub fn require(&mut self, input: &[u8], fired: &[Fault], fast_cost: u64) {
+        self.push(input, fired, Costs::in_twin(fast_cost), true);
     }
 
     pub fn has_credit(&self) -> bool {
@@ -72,11 +73,12 @@ impl TwinQueue {
     }
 
     #[inline]
-    pub fn offer(&mut self, input: &[u8], outcome: &Outcome, fast_cost: u64) {
+    pub fn offer(&mut self, input: &[u8], fired: &[Fault], outcome: &Outcome, fast_cost: u64) {
         let cost = Costs::in_twin(fast_cost);
         // An overflow often needs nothing but a longer input.
-        let pattern =
-            outcome.pattern.wrapping_add((input.len() + 1).ilog2().wrapping_mul(0x9e37_79b9)) as usize % PATTERN_BITS;
+        let length = (input.len() + 1).ilog2().wrapping_mul(0x9e37_79b9);
+        let pattern = fired.iter().fold(outcome.pattern.wrapping_add(length), |pattern, fault| pattern ^ fault.context as u32);
+        let pattern = pattern as usize % PATTERN_BITS;
         if self.for_patterns > 0 && self.patterns[pattern / 64] & (1 << (pattern % 64)) == 0 {
             self.patterns[pattern / 64] |= 1 << (pattern % 64);
             self.pattern_count += 1;
@@ -86,11 +88,11 @@ impl TwinQueue {
         } else {
             return;
         }
-        self.push(input, cost, false);
+        self.push(input, fired, cost, false);
     }
 
-    fn push(&mut self, input: &[u8], cost: u64, is_required: bool) {
-        self.batch.push(input);
+    fn push(&mut self, input: &[u8], fired: &[Fault], cost: u64, is_required: bool) {
+        self.batch.push_fired(input, fired);
         self.slots.push((cost, is_required));
         self.queued_cost += if is_required { cost.max(WORTH_WAKING / 4) } else { cost };
     }
@@ -108,7 +110,8 @@ impl TwinQueue {
             self.for_samples -= surcharge / 2;
             let has_room = self.suspects.len() < MAX_SUSPECTS && self.suspect_bytes < MAX_SUSPECT_BYTES;
             let is_spare = self.suspects.len() < MAX_SUSPECTS / 8 && has_room;
-            if outcome.may_leak() && outcome.ending.ran_to_its_end() && (is_required || is_spare) {
+            // The fast variant has shown which runs with faults may leak.
+            if outcome.may_leak() && self.batch.faults(slot).is_empty() && outcome.ending.ran_to_its_end() && (is_required || is_spare) {
                 self.suspects.push(self.batch.input(slot).into());
                 self.suspect_bytes += self.batch.input(slot).len();
             }

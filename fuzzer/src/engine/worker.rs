@@ -5,6 +5,7 @@ use super::climb::Climber;
 use super::cost::Costs;
 use super::coverage::Coverage;
 use super::exchange::{Budget, Exchange, Tally};
+use super::faults::{ARMED, FaultSearch};
 use super::havoc::{Havoc, Recipe};
 use super::intake::Origin;
 use super::operands::Operands;
@@ -13,6 +14,8 @@ use super::pool::Pool;
 use super::schedule::Schedule;
 use super::tokens::Vocabulary;
 use super::twin::TwinQueue;
+use crate::abi::faults::Fault;
+use crate::abi::request;
 use crate::model::{Limits, Variant};
 use crate::sys::Stop;
 use crate::target::{Batch, Launch, Options, Results, Target};
@@ -26,9 +29,14 @@ use std::time::Instant;
 
 /// A batch takes no more inputs once it holds this much.
 pub const MAX_BATCH_BYTES: usize = 4 << 20;
+/// The share of a thread's time that goes to faults. Their runs are slower, and the rest keeps half of the speed.
+const FAULT_SHARE: f64 = 0.42;
 
+#[derive(Clone)]
 pub struct Assignment<'a> {
     pub index: usize,
+    /// The index of the worker that searches over faults beside this one, if one does.
+    pub partner: Option<usize>,
     pub rng_seed: u64,
     pub launch: Arc<Launch>,
     pub desk: &'a Arc<Desk>,
@@ -57,6 +65,8 @@ pub(super) struct Worker<'a> {
     pub climber: Climber,
     pub vocabulary: Vocabulary,
     pub twin: TwinQueue,
+    /// Only in the worker that searches over faults.
+    pub faults: Option<FaultSearch>,
 
     pub batch: Batch,
     /// The input that the batch was made from, and where that last changed.
@@ -80,8 +90,42 @@ pub(super) struct Past {
 
 /// Fuzzes until the budget is spent or a stop is requested. `on_start` is called once the target has started.
 pub fn work(assignment: Assignment, on_start: impl FnOnce() -> Result<()>) -> Result<()> {
-    let target = Target::start(assignment.launch.clone(), assignment.stop)?;
+    let (launch, stop, budget) = (assignment.launch.clone(), assignment.stop, assignment.budget);
+    let target = Target::start(launch.clone(), stop)?;
+    let start_partner = |index| -> Result<_> {
+        let assignment = Assignment { index, rng_seed: !assignment.rng_seed, ..assignment.clone() };
+        Worker::new(assignment, Target::start_for_faults(launch, stop)?, Some(FaultSearch::default()))
+    };
+    let partner = assignment.partner.map(start_partner).transpose()?;
     on_start()?;
+    let mut worker = Worker::new(assignment, target, None)?;
+    if worker.assignment.recheck {
+        worker.sifter.recheck(&mut worker.target)?;
+    }
+    worker.run_seeds()?;
+    worker.run_twin(true)?;
+    let mut workers = Vec::from_iter([worker].into_iter().chain(partner));
+    workers.iter_mut().skip(1).try_for_each(Worker::run_fault_seeds)?;
+    let mut spent = [0.0; 2];
+    while !stop.is_requested() && !budget.is_spent() {
+        let turn = usize::from(workers.len() > 1 && spent[1] <= FAULT_SHARE * (spent[0] + spent[1]));
+        let (worker, start) = (&mut workers[turn], Instant::now());
+        let before = worker.past.cost;
+        worker.step()?;
+        // A campaign with a number of runs has to be repeatable.
+        spent[turn] += if budget.is_limited { (worker.past.cost - before + 1) as f64 } else { start.elapsed().as_secs_f64() };
+    }
+    for worker in &mut workers {
+        while !stop.is_requested() && worker.retry(true)? {}
+        worker.run_twin(true)?;
+    }
+    let Worker { sifter, target, .. } = &mut workers[0];
+    while sifter.polish(target)? {}
+    Ok(())
+}
+
+impl<'a> Worker<'a> {
+    fn new(assignment: Assignment<'a>, target: Target, faults: Option<FaultSearch>) -> Result<Self> {
     let mut worker = Worker {
         sifter: Sifter::new(assignment.desk.clone()),
         costs: Costs::new(target.mode(), target.fast.total_edges()),
@@ -101,35 +145,36 @@ pub fn work(assignment: Assignment, on_start: impl FnOnce() -> Result<()>) -> Re
         results: Results::default(),
         past: Past::default(),
         tally: Tally::default(),
+        faults,
         target,
         assignment,
     };
-    worker.pool.state.add_metadata(Tokens::from(worker.assignment.dictionary));
-    worker.report();
-    if worker.assignment.recheck {
-        worker.sifter.recheck(&mut worker.target)?;
+        worker.pool.state.add_metadata(Tokens::from(worker.assignment.dictionary));
+        worker.report();
+        Ok(worker)
     }
-    worker.run_seeds()?;
-    worker.run_twin(true)?;
-    while !worker.assignment.stop.is_requested() && !worker.assignment.budget.is_spent() {
-        if let Some(input) = worker.assignment.exchange.take_offer() {
-            worker.batch = Batch::from_iter([&input[..input.len().min(worker.limits().max_len)]]);
-            worker.run_batch(Origin::Corpus)?;
-            continue;
-        }
-        worker.import()?;
-        worker.fuzz_one_entry()?;
-        worker.climb()?;
-        worker.retry(false)?;
-        worker.polish()?;
-    }
-    while !worker.assignment.stop.is_requested() && worker.retry(true)? {}
-    worker.run_twin(true)?;
-    while worker.sifter.polish(&mut worker.target)? {}
-    Ok(())
-}
 
-impl Worker<'_> {
+    fn step(&mut self) -> Result<()> {
+        if let Some(input) = self.faults.is_none().then(|| self.assignment.exchange.take_offer()).flatten() {
+            self.batch = Batch::from_iter([&input[..input.len().min(self.limits().max_len)]]);
+            return self.run_batch(Origin::Corpus);
+        }
+        self.import()?;
+        if !self.sweep()? {
+            self.fuzz_one_entry()?;
+        }
+        self.climb()?;
+        self.retry(false)?;
+        self.polish()
+    }
+
+    /// Gives the batch's last input these faults.
+    pub fn plan_last(&mut self, plan: &[Fault]) {
+        if !plan.is_empty() {
+            self.batch.set_faults(self.batch.len() - 1, plan, ARMED);
+        }
+    }
+
     pub fn limits(&self) -> Limits {
         self.target.launch.spec.limits
     }
@@ -144,7 +189,7 @@ impl Worker<'_> {
 
     /// Minimises a finding, if there is time for it.
     fn polish(&mut self) -> Result<()> {
-        if self.assignment.desk.waiting() > 0 && self.pace.may_polish() {
+        if self.faults.is_none() && self.assignment.desk.waiting() > 0 && self.pace.may_polish() {
             let start = Instant::now();
             self.sifter.polish(&mut self.target)?;
             self.pace.note_polishing(start.elapsed());
@@ -155,11 +200,15 @@ impl Worker<'_> {
     /// Runs some of what other workers have found. Returns whether there was any.
     pub fn import(&mut self) -> Result<bool> {
         let limit = 8 * MAX_BATCH_BYTES / self.limits().max_len.max(1 << 17) + 1;
-        let inputs = self.assignment.exchange.collect(self.assignment.index, &mut self.past.imported, limit);
+        let inputs = self.assignment.exchange.collect(self.assignment.index, self.faults.is_some(), &mut self.past.imported, limit);
         if inputs.is_empty() {
             return Ok(false);
         }
-        self.batch = inputs.iter().map(|input| &**input).collect();
+        self.batch.clear();
+        for (_, input, plan) in inputs {
+            self.batch.push(&input);
+            self.plan_last(&plan);
+        }
         self.run_batch(Origin::OtherWorker)?;
         Ok(true)
     }
@@ -182,6 +231,9 @@ impl Worker<'_> {
     /// Runs a batch on the twin, and logs the comparisons at these sites, or at all if there are none. With sites, the
     /// batch may be cut short.
     pub fn trace(&mut self, batch: &mut Batch, sites: &[u32]) -> Result<Results> {
+        if let Some(search) = self.faults.as_ref().filter(|search| !search.fired.is_empty()) {
+            batch.arm(&search.fired, request::BY_FINGERPRINT);
+        }
         self.on_twin(batch, Options { log_comparisons: true, sites, optional: !sites.is_empty(), ..Options::default() })
     }
 
@@ -200,7 +252,8 @@ impl Worker<'_> {
         results.incidents.iter().try_for_each(|incident| {
             let (input, ending) = (batch.input(incident.slot), results.outcomes[incident.slot].ending);
             let has_new_edge = self.coverage.note_failure(results.hits(incident.slot));
-            self.sifter.sift(&mut self.target, variant, input, ending, incident, has_new_edge)
+            let fired = if variant == Variant::Fast { results.fired(incident.slot) } else { batch.faults(incident.slot) };
+            self.sifter.sift(&mut self.target, variant, (input, fired), ending, incident, has_new_edge)
         })
     }
 }

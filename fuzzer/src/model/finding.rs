@@ -11,6 +11,7 @@ pub enum Kind {
     Hang,
     OutOfMemory,
     Leak,
+    DataLoss,
     Undefined,
 }
 
@@ -45,6 +46,11 @@ impl Frame {
     pub fn place(&self) -> Option<String> {
         let file = self.file.as_ref()?;
         Some(self.line.map_or(file.clone(), |line| format!("{file}:{line}")))
+    }
+
+    /// Such as `parse.c:12`.
+    pub fn short_place(&self) -> Option<String> {
+        self.place().map(|place| place.rsplit('/').next().unwrap_or_default().into())
     }
 
     /// The function without its parameters.
@@ -112,11 +118,21 @@ pub struct Diagnosis {
     /// The target's own, innermost first.
     pub frames: Vec<Frame>,
     pub stacks: Vec<Stack>,
+    /// The calls that were made to fail, and what came of that in a sentence.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub injected: Vec<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub story: Option<String>,
     /// Which variant showed it.
     pub variant: Variant,
 }
 
 impl Diagnosis {
+    /// Such as `heap-use-after-free`.
+    pub fn class(&self) -> &str {
+        self.title.split(' ').next().unwrap_or_default()
+    }
+
     /// The frame that the title names.
     pub fn frame(&self) -> Option<&Frame> {
         let function = self.title.split_once(" in ")?.1;

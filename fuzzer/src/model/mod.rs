@@ -1,13 +1,15 @@
 //! The nouns of a campaign, as plain data.
 
+mod fault;
 mod finding;
 mod progress;
 mod recipe;
 mod spec;
 mod word;
 
+pub use fault::{Fault, FaultKind, FaultSettings, Remark, Stream, Verdict};
 pub use finding::{Diagnosis, Excerpt, Finding, Frame, Kind, Reproduction, Severity, Stack, State};
-pub use progress::{Mode, Progress};
+pub use progress::{FaultProgress, Mode, Progress};
 pub use recipe::Recipe;
 pub use spec::{Limits, Make, Placed, Placement, TargetSpec};
 pub use word::Word;
@@ -20,11 +22,23 @@ pub struct Case {
     pub input: Vec<u8>,
     /// Inputs that the same process has to run first.
     pub earlier: Vec<Vec<u8>>,
+    #[serde(default)]
+    pub faults: Vec<Fault>,
 }
 
 impl Case {
     pub fn of(input: &[u8]) -> Self {
-        Self { input: input.into(), earlier: Vec::new() }
+        Self { input: input.into(), ..Self::default() }
+    }
+
+    /// Which of its inputs has the faults.
+    pub fn faulted_slot(&self) -> usize {
+        self.earlier.len().saturating_sub(self.faults.iter().any(|fault| fault.earlier).into())
+    }
+
+    /// Of two cases of one bug, the lighter is kept.
+    pub fn weight(&self) -> (usize, usize, usize) {
+        (self.faults.len(), self.earlier.len(), self.input.len())
     }
 
     pub fn inputs(&self) -> impl Iterator<Item = &[u8]> {

@@ -47,4 +47,13 @@ pub struct Progress {
     pub worker_executions: Vec<u64>,
     /// What the user should know about the target's behaviour.
     pub notes: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fault_sites: Option<FaultProgress>,
+}
+
+/// Counts the contexts from which a call could be made to fail.
+#[derive(Clone, Copy, PartialEq, Debug, Default, Serialize, Deserialize)]
+pub struct FaultProgress {
+    pub reached: usize,
+    pub tried: usize,
 }

@@ -1,6 +1,6 @@
 //! What a campaign remembers about a target, so that later commands need no arguments.
 
-use super::Word;
+use super::{FaultSettings, Word};
 use serde::{Deserialize, Serialize};
 use std::time::Duration;
 
@@ -18,6 +18,8 @@ pub struct TargetSpec {
     pub limits: Limits,
     #[serde(default)]
     pub make: Make,
+    #[serde(default)]
+    pub faults: FaultSettings,
 }
 
 /// How a program was built. Only Squall's own builds have a twin and can be fuzzed.

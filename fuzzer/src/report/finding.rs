@@ -2,7 +2,7 @@
 
 use super::text;
 use crate::campaign::listing::Listed;
-use crate::model::{Diagnosis, Excerpt, Finding, Frame, Reproduction, name_of};
+use crate::model::{Diagnosis, Excerpt, Finding, Frame, Kind, Reproduction, name_of};
 use crate::store::Evidence;
 use regex_lite::Regex;
 
@@ -13,11 +13,16 @@ const SHOWN_LINES: usize = 20;
 
 /// The title, with where it is and where the cause is.
 pub fn headline(diagnosis: &Diagnosis) -> String {
-    let short = |frame: &Frame| frame.place().map(|place| place.rsplit('/').next().unwrap_or_default().to_string());
     let cause = diagnosis.cause.as_ref().filter(|cause| Some(*cause) != diagnosis.frame());
-    let cause = cause.map(|cause| format!("from {}", short(cause).unwrap_or_else(|| cause.name().into())));
-    let places: Vec<_> = diagnosis.frame().and_then(short).into_iter().chain(cause).collect();
-    if places.is_empty() { diagnosis.title.clone() } else { format!("{} ({})", diagnosis.title, places.join(", ")) }
+    let cause = cause.map(|cause| format!("from {}", cause.short_place().unwrap_or_else(|| cause.name().into())));
+    let places: Vec<_> = diagnosis.frame().and_then(Frame::short_place).into_iter().chain(cause).collect();
+    let places = if places.is_empty() { String::new() } else { format!(" ({})", places.join(", ")) };
+    let faults = match &diagnosis.injected[..] {
+        [] => String::new(),
+        [call] => format!(" after a fault in {call}"),
+        calls => format!(" after faults in {}", calls.join(", ")),
+    };
+    format!("{}{places}{faults}", diagnosis.title)
 }
 
 pub fn table(listed: &[Listed]) -> String {
@@ -44,7 +49,7 @@ pub fn table(listed: &[Listed]) -> String {
 }
 
 /// All that `show` prints. `option` is what another command needs to find the same campaign.
-pub fn story(Listed { folder, finding, files }: &Listed, evidence: &Evidence, option: &str) -> String {
+pub fn story(Listed { folder, finding, files, .. }: &Listed, evidence: &Evidence, option: &str) -> String {
     let mut facts = vec![("finding", format!("{} in {}, {}", finding.id, folder.name(), name_of(finding.state)))];
     facts.extend(self::facts(finding));
     facts.push((
@@ -101,12 +106,20 @@ pub(super) fn facts(finding: &Finding) -> [(&'static str, String); 3] {
 }
 
 pub fn what_happened(diagnosis: &Diagnosis) -> String {
-    format!("{}\n  {}", diagnosis.title, diagnosis.message).trim_end().into()
+    let story = diagnosis.story.as_deref().unwrap_or_default();
+    let message = Some(&*diagnosis.message).filter(|message| !story.contains(message));
+    let lines = [story].into_iter().chain(message).filter(|line| !line.is_empty());
+    lines.fold(diagnosis.title.clone(), |text, line| format!("{text}\n  {line}"))
 }
 
 pub fn stacks(diagnosis: &Diagnosis) -> String {
+    let first = match diagnosis.kind {
+        Kind::DataLoss => "the fault went in",
+        Kind::Leak if diagnosis.story.is_some() => "allocated",
+        _ => "happened",
+    };
     let others = diagnosis.stacks.iter().map(|other| (&*other.label, &other.frames));
-    let all = [("happened", &diagnosis.frames)].into_iter().chain(others).filter(|(_, frames)| !frames.is_empty());
+    let all = [(first, &diagnosis.frames)].into_iter().chain(others).filter(|(_, frames)| !frames.is_empty());
     all.map(|(label, frames)| format!("  {label} at:\n{}", stack(frames))).collect::<Vec<_>>().join("\n")
 }
 

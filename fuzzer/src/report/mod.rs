@@ -3,6 +3,7 @@
 mod export;
 pub mod finding;
 mod script;
+mod shim;
 pub mod text;
 
 pub use export::export;

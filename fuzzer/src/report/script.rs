@@ -1,6 +1,7 @@
 //! A shell script that shows a finding without Squall. It can build the target from the commands recorded in it.
 
 use super::export::homes;
+use super::shim;
 use super::text::quoted;
 use crate::model::{Kind, Make, Placed, Recipe, TargetSpec, Variant};
 use crate::store::Evidence;
@@ -41,8 +42,9 @@ pub fn script(spec: &TargetSpec, build: &Build, evidence: &Evidence) -> Result<(
     let mut words = Words([(SCRATCH.into(), "scratch")].into_iter().chain(variables).collect());
     let is_harness =
         spec.make == Make::Squall && elf::defines(&elf::map(&build.program(Variant::Fast))?, "__squall_harness_main");
+    let has_faults = !evidence.case.faults.is_empty();
     let (alone, default) = match spec.make {
-        Make::Squall => ("builds one with clang, from the sources in $SOURCE", compile(build, is_harness, &mut words)),
+        Make::Squall => ("builds one with clang, from the sources in $SOURCE", compile(build, is_harness, has_faults, &mut words)),
         _ => ("runs the one that the bug was found in", format!("    program={}\n", words.one(&spec.origin))),
     };
 
@@ -50,6 +52,7 @@ pub fn script(spec: &TargetSpec, build: &Build, evidence: &Evidence) -> Result<(
         evidence.case.earlier.iter().zip(1..).map(|(input, number)| (format!("earlier-{number}"), input.clone()));
     let mut files: Files = earlier.chain([("input".into(), evidence.case.input.clone())]).collect();
     let inputs: String = files.iter().map(|(name, _)| format!(" \"$here\"/{name}")).collect();
+    files.extend(has_faults.then(|| (shim::FILE.into(), shim::source(&evidence.case, is_harness).into())));
     let (input, arguments) = target::with_input_file(&spec.arguments, Path::new(SCRATCH));
     let mut furnish = format!("cp \"$here\"/input {}\n", words.one(&input));
     for placement in &spec.placements {
@@ -72,10 +75,30 @@ pub fn script(spec: &TargetSpec, build: &Build, evidence: &Evidence) -> Result<(
         _ if spec.arguments.iter().any(|argument| target::names_input_file(&argument.0)) => words.all(&arguments),
         _ => format!("{} <{}", words.all(&arguments), words.one(&input)),
     };
+    let (about_faults, preload) = match (has_faults, is_harness) {
+        (false, _) => ("", String::new()),
+        (true, true) => ("\n# The bug needs the faults that fault.c causes, so PROGRAM has to be linked with that.", String::new()),
+        (true, false) => (
+            "\n# The bug needs the faults that fault.c causes. That is preloaded into PROGRAM, which does not reach the allocations of\n\
+             # one with a static sanitizer: link it in there.",
+            "    preload=$scratch/fault.so\n    \"${CC:-cc}\" -w -shared -fPIC \"$here\"/fault.c -o \"$preload\"\n".into(),
+        ),
+    };
+    let run = format!("{limit}{}\"$program\"{feed}", if has_faults { "env ${preload:+\"LD_PRELOAD=$preload\"} " } else { "" });
+    let run = match kind {
+        Kind::DataLoss => format!(
+            "status=0\n{run} >standard-output || status=$?\n\
+             echo \"It exited with $status, and left these bytes. NO_FAULTS=1 shows what they should be.\"\n\
+             find \"$scratch\"/{} \"$scratch\"/{}* -type f -exec cksum {{}} + 2>/dev/null || true",
+            sandbox::WORK,
+            crate::abi::INPUT_NAME
+        ),
+        _ => run,
+    };
     let script = format!(
         "#!/usr/bin/env bash
 # usage: reproduce.sh [PROGRAM]
-# Runs PROGRAM on the input, in a temporary folder. Without PROGRAM, it {alone}.
+# Runs PROGRAM on the input, in a temporary folder. Without PROGRAM, it {alone}.{about_faults}
 set -eu
 here=$(cd \"$(dirname \"$0\")\" && pwd)
 scratch=$(mktemp -d)
@@ -83,14 +106,14 @@ trap 'rm -rf \"$scratch\"' EXIT
 
 if [ $# -gt 0 ]; then
     program=$(realpath \"$(command -v \"$1\" || echo \"$1\")\")
-else
+{preload}else
 {default}fi
 
 mkdir \"$scratch\"/{work}
 cd \"$scratch\"/{work}
-{furnish}export ASAN_OPTIONS=allocator_may_return_null=1:handle_abort=1:handle_sigill=1:detect_leaks={leaks}:hard_rss_limit_mb={memory}
+{furnish}export ASAN_OPTIONS=verify_asan_link_order=0:allocator_may_return_null=1:handle_abort=1:handle_sigill=1:detect_leaks={leaks}:hard_rss_limit_mb={memory}
 export UBSAN_OPTIONS=print_stacktrace=1:halt_on_error={halts}
-{limit}\"$program\"{feed}
+{run}
 ",
         work = sandbox::WORK,
         leaks = u8::from(kind == Kind::Leak),
@@ -101,7 +124,7 @@ export UBSAN_OPTIONS=print_stacktrace=1:halt_on_error={halts}
 }
 
 /// Lines that compile the objects of the program and its libraries, and link them into one `program`.
-fn compile(build: &Build, is_harness: bool, words: &mut Words) -> String {
+fn compile(build: &Build, is_harness: bool, has_faults: bool, words: &mut Words) -> String {
     let (mut objects, mut links) = (Vec::new(), Vec::new());
     for file in build
         .objects(Variant::Fast)
@@ -123,7 +146,8 @@ fn compile(build: &Build, is_harness: bool, words: &mut Words) -> String {
         words.0.insert(0, (root.to_string_lossy().into(), "SOURCE"));
     }
     let sanitize = |recipe: &Recipe| {
-        recipe.sanitizers.iter().map(|name| format!(" {}", quoted(format!("-fsanitize={name}")))).collect::<String>()
+        let flags = recipe.sanitizers.iter().map(|name| format!(" {}", quoted(format!("-fsanitize={name}"))));
+        flags.chain(has_faults.then(|| " -fno-sanitize=vptr".into())).collect::<String>()
     };
     for (number, recipe) in objects.iter().enumerate() {
         let (folder, arguments) = (words.one(&recipe.folder), words.all(&recipe.arguments));
@@ -132,6 +156,9 @@ fn compile(build: &Build, is_harness: bool, words: &mut Words) -> String {
             sanitize(recipe)
         );
     }
+    if has_faults {
+        lines += "    \"$CC\" -w -g -c \"$here\"/fault.c -o \"$scratch\"/fault.o\n";
+    }
     for link in links.iter().take(1) {
         let is_library = |word: &&crate::model::Word| {
             [&b"-l"[..], b"-L", b"-pthread"]
@@ -139,7 +166,8 @@ fn compile(build: &Build, is_harness: bool, words: &mut Words) -> String {
                 .any(|start| word.0.as_bytes().starts_with(start) && word.0.len() > 2)
         };
         let libraries = words.all(links.iter().flat_map(|link| &link.arguments).filter(is_library));
-        let fuzzer = if is_harness { " -fsanitize=fuzzer" } else { "" };
+        let extras = [(is_harness, "-fsanitize=fuzzer"), (has_faults, shim::LINK_FLAGS), (has_faults && is_harness, shim::HARNESS_FLAGS)];
+        let fuzzer = words.all(extras.into_iter().filter_map(|(is_needed, flag)| is_needed.then_some(flag)));
         lines += &format!(
             "    program=$scratch/program\n    (cd {} && \"$CC\" --driver-mode=g++ \"$scratch\"/*.o -Wl,--as-needed,-z,muldefs{libraries}{}{fuzzer} -o \"$program\")\n",
             words.one(&link.folder),

@@ -2,7 +2,7 @@
 
 use super::log::Log;
 use super::write_durably;
-use crate::model::{Case, Diagnosis, Finding, Reproduction, State, content_name};
+use crate::model::{Case, Diagnosis, Fault, Finding, Reproduction, State, content_name};
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet, HashMap};
@@ -28,6 +28,10 @@ pub struct Evidence {
 }
 
 impl Evidence {
+    pub fn of_one_run(diagnosis: Diagnosis, case: Case, output: Vec<u8>, log: String) -> Self {
+        Self { diagnosis, case, output, log, reproduction: Reproduction { tries: 1, failures: 1 } }
+    }
+
     pub fn is_reproducible(&self) -> bool {
         self.reproduction.failures == self.reproduction.tries
     }
@@ -56,6 +60,8 @@ struct StoredCase {
     parts: Vec<Part>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     earlier: Vec<StoredCase>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    faults: Vec<Fault>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -67,7 +73,12 @@ enum Part {
 
 impl StoredCase {
     fn of(input: &[u8], earlier: Vec<Self>) -> Self {
-        Self { parts: vec![Part::Input { file: content_name(input), len: input.len() }], earlier }
+        Self { parts: vec![Part::Input { file: content_name(input), len: input.len() }], earlier, faults: Vec::new() }
+    }
+
+    /// As [`Case::weight`].
+    fn weight(&self) -> (usize, usize, usize) {
+        (self.faults.len(), self.earlier.len(), self.input().1)
     }
 
     fn input(&self) -> (&str, usize) {
@@ -96,10 +107,10 @@ pub struct Findings {
 }
 
 /// From [`Findings::case_files`].
-pub fn read_case(files: &[PathBuf]) -> Result<Case> {
+pub fn read_case(files: &[PathBuf], faults: &[Fault]) -> Result<Case> {
     let read = |path: &PathBuf| fs::read(path).with_context(|| format!("cannot read {}", path.display()));
     let mut earlier = files.iter().map(read).collect::<Result<Vec<_>>>()?;
-    Ok(Case { input: earlier.pop().unwrap_or_default(), earlier })
+    Ok(Case { input: earlier.pop().unwrap_or_default(), earlier, faults: faults.into() })
 }
 
 fn now() -> String {
@@ -179,13 +190,17 @@ impl Findings {
         files.map(|file| self.folder.join(id).join(file)).collect()
     }
 
-    pub fn case(&self, id: &str) -> Result<Case> {
-        read_case(&self.case_files(id))
+    pub fn faults(&self, id: &str) -> &[Fault] {
+        self.entries.get(id).map_or(&[], |entry| &entry.case.faults)
     }
 
-    /// Whether a case of this many earlier inputs and this length would be an improvement.
-    pub fn would_shrink(&self, id: &str, earlier: usize, len: usize) -> bool {
-        self.entries.get(id).is_some_and(|Entry { case, .. }| (earlier, len) < (case.earlier.len(), case.input().1))
+    pub fn case(&self, id: &str) -> Result<Case> {
+        read_case(&self.case_files(id), self.faults(id))
+    }
+
+    /// Whether a case of this [`weight`](Case::weight) would be an improvement.
+    pub fn would_shrink(&self, id: &str, weight: (usize, usize, usize)) -> bool {
+        self.entries.get(id).is_some_and(|entry| weight < entry.case.weight())
     }
 
     pub fn evidence(&self, id: &str) -> Result<Evidence> {
@@ -205,7 +220,7 @@ impl Findings {
     pub fn would_replace(&self, Evidence { diagnosis, case, .. }: &Evidence) -> bool {
         self.with_key(&diagnosis.key).is_some_and(|finding| {
             finding.is_live()
-                && (!finding.reproducible || self.would_shrink(&finding.id, case.earlier.len(), case.input.len()))
+                && (!finding.reproducible || self.would_shrink(&finding.id, case.weight()))
         })
     }
 
@@ -236,7 +251,7 @@ impl Findings {
         let id = finding.id.clone();
         self.recorded.insert(id.clone());
         self.news.extend(is_news.then(|| id.clone()));
-        let is_smaller = self.would_shrink(&id, evidence.case.earlier.len(), evidence.case.input.len());
+        let is_smaller = self.would_shrink(&id, evidence.case.weight());
         if is_news || (evidence.is_reproducible(), is_smaller) > (finding.reproducible, false) {
             self.save(Finding { count: finding.count + 1, last_seen: now(), ..finding }, evidence)?;
         } else {
@@ -251,7 +266,7 @@ impl Findings {
         let finding = Finding { minimized: true, ..finding };
         match evidence {
             Some(evidence)
-                if (evidence.case.earlier.len(), evidence.case.input.len()) <= (case.earlier.len(), case.input().1) =>
+                if evidence.case.weight() <= case.weight() =>
             {
                 self.save(finding, evidence)
             }
@@ -282,7 +297,7 @@ impl Findings {
         write_durably(&folder.join(OUTPUT), &evidence.output, 0o666)?;
         write_durably(&folder.join(LOG), evidence.log.as_bytes(), 0o666)?;
         let earlier = evidence.case.earlier.iter().map(|input| StoredCase::of(input, Vec::new())).collect();
-        let case = StoredCase::of(&evidence.case.input, earlier);
+        let case = StoredCase { faults: evidence.case.faults.clone(), ..StoredCase::of(&evidence.case.input, earlier) };
         let kept: BTreeSet<_> = case.files().map(|file| folder.join(file)).collect();
         let superseded = self.case_files(&finding.id);
         let (reproducible, reproduction) = (evidence.is_reproducible(), evidence.reproduction);

@@ -1,11 +1,13 @@
 //! The campaign folder, which is Squall's only state. `docs/campaign-folder.md` describes the format.
 
 mod corpus;
+mod faults;
 mod findings;
 mod inbox;
 mod log;
 
 pub use corpus::Corpus;
+pub use faults::FaultCorpus;
 pub use findings::{Evidence, Findings, read_case};
 pub use inbox::{Inbox, Request};
 
@@ -219,7 +221,11 @@ impl TargetFolder {
     }
 
     pub fn corpus(&self) -> Result<Corpus> {
-        Corpus::open(self.corpus_folder(), self.path.join(format!("{PARTIAL}-{}", std::process::id())))
+        Corpus::open(self.corpus_folder(), self.partial_file())
+    }
+
+    fn partial_file(&self) -> PathBuf {
+        self.path.join(format!("{PARTIAL}-{}", std::process::id()))
     }
 }
 

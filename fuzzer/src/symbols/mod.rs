@@ -1,6 +1,7 @@
 //! Turns addresses into functions, files and lines.
 
 mod source;
+pub mod stack;
 
 pub use source::Sources;
 
@@ -29,6 +30,15 @@ pub struct Symbol {
 impl Symbol {
     pub fn name(&self) -> &str {
         self.frame.name()
+    }
+
+    /// The function and the place in it, in a form that edits elsewhere leave alone.
+    pub fn site(&self) -> String {
+        match (self.line_in_function, self.offset_in_function) {
+            (Some(line), _) => format!("{}+{line}", self.frame.function),
+            (None, Some(offset)) => format!("{}+{offset:#x}", self.frame.function),
+            (None, None) => self.frame.function.clone(),
+        }
     }
 
     /// A place this many lines earlier in the same function.

@@ -1,6 +1,8 @@
 //! What goes to a target, and what comes back.
 
+use crate::abi::faults::{Fault, FileNote, Reached, Trace};
 use crate::abi::{Comparison, Hit, Request, Span, request, result};
+use crate::model::Case;
 use std::time::Duration;
 
 /// Inputs, in the order in which they run.
@@ -8,10 +10,67 @@ use std::time::Duration;
 pub struct Batch {
     pub(super) bytes: Vec<u8>,
     pub(super) requests: Vec<Request>,
+    pub(super) faults: Vec<Fault>,
+    pub(super) is_armed: bool,
 }
 
 impl Batch {
+    /// The input that has the faults gets these [`request`] flags, if there are any.
+    pub fn of_case(case: &Case, flags: u32) -> Self {
+        let mut batch: Self = case.inputs().collect();
+        if flags != 0 {
+            batch.set_faults(case.faulted_slot(), &Vec::from_iter(case.faults.iter().map(crate::fault::encode)), flags);
+        }
+        batch
+    }
+
+    /// For a case whose faults have fired for its very input.
+    pub fn of_bound(case: &Case) -> Self {
+        Self::of_case(case, if case.faults.is_empty() { 0 } else { request::BY_FINGERPRINT })
+    }
+
+    /// `flags` are [`request`] flags. A crossover cannot have faults.
+    #[inline]
+    pub fn set_faults(&mut self, slot: usize, faults: &[Fault], flags: u32) {
+        let request = &mut self.requests[slot];
+        if request.flags & request::CROSS_OVER == 0 {
+            (request.other, request.flags) = (Span::new(self.faults.len(), faults.len()), request.flags | flags | request::FAULTS);
+            self.faults.extend_from_slice(faults);
+            self.is_armed = true;
+        }
+    }
+
+    /// Sets the faults of each slot that has not been given any.
+    pub fn arm(&mut self, faults: &[Fault], flags: u32) {
+        for slot in 0..self.len() {
+            if self.requests[slot].flags & request::FAULTS == 0 {
+                self.set_faults(slot, faults, flags);
+            }
+        }
+    }
+
+    /// An input with faults that have fired for it, perhaps in the other variant.
+    #[inline]
+    pub fn push_fired(&mut self, input: &[u8], fired: &[Fault]) {
+        self.push(input);
+        if !fired.is_empty() {
+            self.set_faults(self.len() - 1, fired, request::BY_FINGERPRINT);
+        }
+    }
+
+    pub fn has_faults(&self) -> bool {
+        !self.faults.is_empty()
+    }
+
+    #[inline]
+    pub fn faults(&self, slot: usize) -> &[Fault] {
+        let request = &self.requests[slot];
+        if request.flags & request::FAULTS == 0 { &[] } else { &self.faults[request.other.range()] }
+    }
+
     pub fn clear(&mut self) {
+        self.faults.clear();
+        self.is_armed = false;
         self.bytes.clear();
         self.requests.clear();
     }
@@ -104,6 +163,8 @@ pub struct Options<'a> {
     pub sites: &'a [u32],
     pub check_leaks: bool,
     pub check_read: bool,
+    /// Run the batch again while it makes calls from new sites, which cannot fail until they are known.
+    pub settle: bool,
     pub watch: Watch<'a>,
 }
 
@@ -198,6 +259,13 @@ pub struct Results {
     /// With [`Options::capture`], a hash of the files that the last run left.
     pub files: u64,
     pub(super) hits: Vec<Hit>,
+    /// For each slot of a batch with faults, with the part of `fired` that is its own.
+    pub(super) traces: Vec<(Trace, Span)>,
+    pub(super) fired: Vec<Fault>,
+    /// Of the last run, with [`request::SURVEY`].
+    pub reached: Vec<Reached>,
+    /// Of the last run, with faults and [`Options::examine`].
+    pub file_notes: Vec<FileNote>,
 }
 
 impl Results {
@@ -207,6 +275,20 @@ impl Results {
         self.comparisons.clear();
         self.output.clear();
         self.hits.clear();
+        self.traces.clear();
+        self.fired.clear();
+        self.reached.clear();
+        self.file_notes.clear();
+    }
+
+    pub fn trace(&self, slot: usize) -> Trace {
+        self.traces.get(slot).map_or_else(Trace::default, |(trace, _)| *trace)
+    }
+
+    /// The faults that happened, in order.
+    #[inline]
+    pub fn fired(&self, slot: usize) -> &[Fault] {
+        self.traces.get(slot).map_or(&[], |(_, span)| &self.fired[span.range()])
     }
 
     /// In order of edge. Empty unless the run was new, watched, failed or asked for them.

@@ -1,9 +1,10 @@
 //! Becomes a target that runs one case in this very process, so that a debugger which started Squall sees the run as
 //! the engine did: in the sandbox, with the same arguments, clock and random sources.
 
+use super::sites::{self, Sites};
 use super::{Batch, Launch, Sandbox, sandbox};
 use crate::abi::{self, batch, setup};
-use crate::model::{Make, TargetSpec, Variant, Word};
+use crate::model::{Case, Make, TargetSpec, Variant, Word};
 use crate::sys::shared::SharedMemory;
 use anyhow::{Context, Result};
 use nix::sys::resource::{Resource, setrlimit};
@@ -22,7 +23,9 @@ pub struct Debuggee {
     /// From [`Sandbox::scratch_folder`].
     pub scratch: Word,
     pub variant: Variant,
-    pub inputs: Vec<Vec<u8>>,
+    pub case: Case,
+    /// Those that its faults need, each with its context.
+    pub sites: Vec<[u64; 2]>,
     pub sanitizer_options: String,
     /// For a run that would not end: it gets SIGALRM after this many seconds, and no more memory than its limit.
     pub alarm: Option<u32>,
@@ -36,14 +39,17 @@ pub fn become_target(file: &std::ffi::OsStr) -> Result<std::convert::Infallible>
     let (mut plan, paths) = launch.plan(debuggee.variant, shared.pass_to_self()?, &debuggee.scratch)?;
     plan.add_sanitizer_options(&debuggee.sanitizer_options);
 
-    let inputs = Batch::from_iter(debuggee.inputs.iter().map(Vec::as_slice));
+    let inputs = Batch::of_bound(&debuggee.case);
+    Sites::prepare(&launch, debuggee.variant, &shared.faults);
+    debuggee.sites.into_iter().for_each(|site| sites::publish(&shared.faults, site));
+    shared.faults.plans.write(0, &inputs.faults);
     shared.paths.write(0, &paths);
     shared.inputs.write(0, &inputs.bytes);
     shared.requests.write(0, &inputs.requests);
     let header = &shared.header;
     header.engine_version.store(abi::VERSION, Relaxed);
     header.setup.store(launch.setup() & !setup::FORK_EARLY | setup::ONCE, Relaxed);
-    header.batch.store(batch::CAPTURE | batch::TIDY, Relaxed);
+    header.batch.store(batch::CAPTURE | batch::TIDY | if inputs.is_armed { batch::FAULTS } else { 0 }, Relaxed);
     header.end.store(inputs.len() as u32, Relaxed);
     header.memory_limit.store(u64::MAX, Relaxed);
 

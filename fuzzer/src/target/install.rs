@@ -4,12 +4,14 @@ use super::placement::{Layout, names_input_file};
 use crate::abi::{TWIN_SECTION, plugin_name};
 use crate::model::{Limits, Make, Recipe, TargetSpec, Variant, name_of};
 use crate::store::write_whole;
+use crate::symbols::Symbolizer;
 use crate::sys::elf;
 use anyhow::{Context, Result, bail};
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::{env, fs};
 use xxhash_rust::xxh3::Xxh3;
 
@@ -23,6 +25,8 @@ pub struct Build {
     folder: PathBuf,
     name: OsString,
     has_twin: bool,
+    /// Clones share it, so that debug information is loaded once.
+    symbolizer: Arc<Mutex<Symbolizer>>,
 }
 
 impl Build {
@@ -31,7 +35,19 @@ impl Build {
             folder: builds.join(&spec.build),
             name: spec.origin.file_name().unwrap_or_default().into(),
             has_twin: spec.make == Make::Squall,
+            symbolizer: Arc::default(),
         }
+    }
+
+    pub fn symbolizer(&self) -> MutexGuard<'_, Symbolizer> {
+        self.symbolizer.lock().unwrap()
+    }
+
+    pub fn has_several_sources(&self) -> bool {
+        let files = self.objects(Variant::Fast).into_iter().flat_map(|path| elf::map(&path));
+        // The last of each file's recipes is its link.
+        let sources = |file: memmap2::Mmap| Recipe::all(elf::section(&file, Recipe::SECTION).unwrap_or_default()).len().saturating_sub(1);
+        files.map(sources).sum::<usize>() > 1
     }
 
     pub fn folder(&self) -> &Path {
@@ -152,6 +168,7 @@ pub fn install(
         visible: layout.visible,
         limits,
         make,
+        faults: Default::default(),
     };
     let build = Build::at(builds, &spec);
     if !build.folder.join(COMPLETE).exists() {

@@ -5,6 +5,7 @@ use super::placement::{self, names_input_file};
 use super::sandbox::Plan;
 use super::{Build, Sandbox};
 use crate::abi::{self, path, setup};
+use crate::fault::Scope;
 use crate::model::{Make, Mode, Placed, TargetSpec, Variant, Word};
 use anyhow::{Result, ensure};
 use std::env;
@@ -94,6 +95,7 @@ impl Launch {
         add(path::INPUT, &input);
         add(path::PLUGINS, &self.build.plugins(variant));
         visible.iter().for_each(|entry| add(path::VISIBLE, entry));
+        Scope::paths(&self.spec.faults).for_each(|(tag, pattern)| add(tag, pattern.as_ref()));
         for (copy, original) in self.files(&scratch).copies {
             add(path::COPY, &copy);
             add(path::ORIGINAL, &original);

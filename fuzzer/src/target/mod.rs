@@ -11,6 +11,7 @@ mod process;
 mod regions;
 mod rewinding;
 pub mod sandbox;
+mod sites;
 mod watchdog;
 
 pub use batch::{Batch, Ending, Incident, Options, Outcome, Results, Watch};
@@ -20,10 +21,10 @@ pub use launch::Launch;
 pub use placement::{names_input_file, with_input_file};
 pub use sandbox::Sandbox;
 
-use crate::abi::WARM_UP_INPUT;
+use crate::abi::{WARM_UP_INPUT, traits};
 use crate::model::{Mode, Variant};
 use crate::sys::Stop;
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -52,6 +53,30 @@ impl Target {
         }
         target.brief_twin()?;
         target.twin.start()?;
+        Ok(target)
+    }
+
+    /// For the search over faults. What a harness sets up on its first call is done before that, in both variants: it is
+    /// not code under test, and a new process should make the same calls as an old one.
+    pub fn start_for_faults(launch: Arc<Launch>, stop: &Stop) -> Result<Self> {
+        let mut target = Self::start(launch, stop)?;
+        ensure!(
+            target.fast.has(traits::FAULTS),
+            "faults cannot be injected into {}, because it is linked statically or was built by an older Squall. Rebuild it, \
+             without -static",
+            target.launch.spec.origin.display()
+        );
+        if target.mode() == Mode::Harness {
+            let options = Options { fresh: true, ..Options::within(target.launch.spec.limits.timeout()) };
+            let mut is_harmless = |variant| -> Result<bool> {
+                let executor = target.variant(variant);
+                Ok(executor.run_inputs([WARM_UP_INPUT], &options)?.incidents.is_empty() && !executor.has_left_files())
+            };
+            if is_harmless(Variant::Fast)? && is_harmless(Variant::Twin)? {
+                target.warm_up()?;
+            }
+        }
+        (target.fast.is_for_faults, target.twin.is_for_faults) = (true, true);
         Ok(target)
     }
 
@@ -115,12 +140,16 @@ impl Target {
         if let Some(first) = time()?.filter(|&first| first > SLOW_FIRST_CALL)
             && time()?.is_some_and(|second| second < first / 10)
         {
-            self.twin.warm_up()?;
-            self.fast.warm_up()?;
-            self.fast.start()?;
+            self.warm_up()?;
         }
         self.fast.end_runner();
         Ok(())
+    }
+
+    fn warm_up(&mut self) -> Result<()> {
+        self.twin.warm_up()?;
+        self.fast.warm_up()?;
+        self.fast.start()
     }
 
     /// Tells the twin what the fast variant has shown: that it leaves files, and which plug-ins it loads. Those are

@@ -24,6 +24,7 @@ impl Class {
             Source::Undefined => (Kind::Undefined, class, headline),
             Source::Thread if class == "data-race" => (Kind::Race, class, details()),
             Source::Thread | Source::Memory => (Kind::Crash, class, details()),
+            Source::Descriptor => (Kind::Crash, class, "it closed a descriptor that it had closed already".into()),
             Source::Signal | Source::Sample => return Self::of_signal(report, output),
         };
         Self { kind, name: name.into(), message }
@@ -87,6 +88,8 @@ impl Class {
             "use-of-uninitialized-value" => (Medium, 457, "it acts on whatever the memory held before"),
             _ if name.contains("mismatch") => (Medium, 762, "it frees a block with the wrong function or size"),
             _ if name.ends_with("-param-overlap") => (Medium, 475, "it copies between ranges that overlap"),
+            "double-close" => (Medium, 1341, "by then the number may be that of another file"),
+            "data-loss" => (Medium, 252, "the user is left with less data than they think they have"),
             "data-race" => (Medium, 362, "two threads use the same memory without a lock"),
             "lock-order-inversion" => (Medium, 833, "two threads can each wait for the other"),
             "stack-overflow" => (Medium, 674, "an input decides how deep it recurses"),

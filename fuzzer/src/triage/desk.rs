@@ -3,7 +3,7 @@
 use super::Diagnoser;
 use super::examine::{Examiner, TRIES};
 use super::minimize::{measure, minimize};
-use crate::model::Finding;
+use crate::model::{Finding, Remark};
 use crate::store::{Evidence, Findings};
 use crate::target::Target;
 use anyhow::Result;
@@ -21,6 +21,8 @@ pub enum News {
     Fixed(Box<Finding>),
     /// Something about the target that the user should know. The same note may come many times.
     Note(String),
+    /// The same one may come many times too.
+    Remark(Remark),
 }
 
 pub struct Desk {
@@ -49,8 +51,15 @@ impl Desk {
         let _ = self.news.send(News::Note(note.into()));
     }
 
+    pub fn remark(&self, remark: Remark) {
+        let _ = self.news.send(News::Remark(remark));
+    }
+
     /// Records a bug, and returns its finding's id.
     pub fn file(&self, target: &mut Target, examiner: &mut Examiner, mut bug: Evidence) -> Result<String> {
+        if !self.findings().with_key(&bug.diagnosis.key).is_some_and(Finding::is_live) {
+            bug = examiner.simplify(target, bug)?;
+        }
         // A case has to prove itself before it replaces one that has been measured.
         if self.findings().would_replace(&bug) {
             match measure(target, examiner, &bug, TRIES)? {
@@ -99,6 +108,9 @@ impl Desk {
             let replayed = examiner.replay(target, &case, Some(&finding))?;
             match replayed.same {
                 Some(evidence) => self.findings().redescribe(&finding.id, evidence)?,
+                None if !replayed.is_tested => {
+                    self.note(format!("{} is not tested: this build never makes the call that its fault is in", finding.id))
+                }
                 // One that does not always fail cannot be shown to be fixed.
                 None if !finding.reproducible => {}
                 None => {

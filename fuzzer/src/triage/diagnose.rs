@@ -3,9 +3,9 @@
 use super::classes::Class;
 use super::grouping::{self, Failure, Key, suspects};
 use super::report::{self, Address, Report, Source};
-use super::stack;
-use crate::model::{Diagnosis, Excerpt, Frame, Kind, Stack, Variant};
-use crate::symbols::{Sources, Symbol, Symbolizer};
+use crate::fault::Place;
+use crate::model::{Diagnosis, Excerpt, Fault, Frame, Kind, Stack, Variant};
+use crate::symbols::{Sources, Symbol, stack};
 use crate::target::Build;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
@@ -24,20 +24,24 @@ const LABELS: [(&str, &str); 5] = [
     ("Previous", "also accessed"),
 ];
 
-/// Shared by a target's workers, so that debug information is loaded once.
+/// Shared by a target's workers, so that each source file is read once.
 pub struct Diagnoser {
     build: Build,
-    symbolizer: Mutex<Symbolizer>,
     sources: Mutex<Sources>,
 }
 
 impl Diagnoser {
     pub fn new(build: Build) -> Self {
-        Self { sources: Mutex::new(Sources::new(build.folder().join("sources"))), build, symbolizer: Mutex::default() }
+        Self { sources: Mutex::new(Sources::new(build.folder().join("sources"))), build }
     }
 
     /// `output` is what the target printed.
     pub(super) fn diagnose(&self, report: &Report, variant: Variant, output: &[u8]) -> Diagnosis {
+        self.diagnose_after(report, variant, output, &[])
+    }
+
+    /// `faulted` is the stack of the last fault before it.
+    pub(super) fn diagnose_after(&self, report: &Report, variant: Variant, output: &[u8], faulted: &[Symbol]) -> Diagnosis {
         let all = self.symbols(report.stack(), variant);
         let is_opaque = all.iter().all(|symbol| symbol.aliases.is_empty() && symbol.module == all[0].module);
         let (top, symbols) = (all.first().cloned(), stack::own(all));
@@ -61,6 +65,7 @@ impl Diagnoser {
             allocated: labelled(&["allocated", "declared"]),
             freed: labelled(&["freed"]),
             other: labelled(&["also accessed"]),
+            faulted: suspects(faulted),
         };
         let class = Class::of(report, &String::from_utf8_lossy(output));
         let key = failure.key(&class.name, &class.message, &mut self.sources.lock().unwrap());
@@ -89,6 +94,11 @@ impl Diagnoser {
         self.diagnosis(Class { kind, name, message }, key, symbols, Variant::Fast)
     }
 
+    pub(super) fn diagnose_loss(&self, message: String, fault: &Fault, place: &Place) -> Diagnosis {
+        let class = Class { kind: Kind::DataLoss, name: crate::model::name_of(Kind::DataLoss), message };
+        self.diagnosis(class, grouping::of_loss(fault, &place.stack), &place.stack, Variant::Fast)
+    }
+
     fn diagnosis(&self, class: Class, key: Key, symbols: &[Symbol], variant: Variant) -> Diagnosis {
         let (severity, cwe, reason) = class.rank();
         let title =
@@ -108,6 +118,8 @@ impl Diagnoser {
             source: excerpts,
             frames: frames(symbols),
             stacks: Vec::new(),
+            injected: Vec::new(),
+            story: None,
             variant,
         }
     }
@@ -138,7 +150,7 @@ impl Diagnoser {
                 |object: &&PathBuf| Path::new(&*object.to_string_lossy()).file_name() == Path::new(module).file_name();
             objects.iter().find(is_it).cloned().unwrap_or_else(|| module.into())
         };
-        let mut symbolizer = self.symbolizer.lock().unwrap();
+        let mut symbolizer = self.build.symbolizer();
         stack.iter().flat_map(|address| symbolizer.resolve(&real(&address.module), address.offset)).collect()
     }
 }

@@ -1,11 +1,15 @@
 //! Runs a case in fresh processes, and says which bugs it shows. Nothing becomes a finding any other way.
 
 use super::diagnose::Diagnoser;
+use super::faulted;
+use super::leaks::can_leak;
 use super::report::{self, Report, Source};
+use crate::abi::faults::{Trace, trace};
 use crate::abi::traits;
-use crate::model::{Case, Diagnosis, Excerpt, Finding, Kind, Reproduction, Variant};
+use crate::fault::Place;
+use crate::model::{Case, Diagnosis, Excerpt, Fault, Finding, Kind, Remark, Reproduction, Variant};
 use crate::store::Evidence;
-use crate::target::{Ending, Executor, Options, Target};
+use crate::target::{Batch, Ending, Executor, Options, Results, Target};
 use anyhow::{Context, Result};
 use bytesize::ByteSize;
 use std::collections::HashSet;
@@ -22,9 +26,9 @@ pub const TRIES: u32 = 10;
 const FILE_TRIES: u32 = 3;
 
 pub struct Examiner {
-    diagnoser: Arc<Diagnoser>,
+    pub(super) diagnoser: Arc<Diagnoser>,
     /// Leaks that the target's set-up makes, whatever the input.
-    setup_leaks: Option<HashSet<String>>,
+    pub(super) setup_leaks: Option<HashSet<String>>,
     /// The keys of a foreign program's bugs that have shown when it was started anew.
     confirmed: HashSet<String>,
 }
@@ -36,6 +40,12 @@ pub struct Examination {
     pub cheapest: Variant,
     /// What the target printed, if there is no bug.
     pub output: Vec<u8>,
+    /// Those of the case's faults that happened.
+    pub fired: Vec<Fault>,
+    pub remark: Option<Remark>,
+    pub(super) trace: Trace,
+    /// It was stopped while it was blocked in a wait that would have ended.
+    pub(super) is_waiting: bool,
 }
 
 /// What came of running a case again.
@@ -45,6 +55,8 @@ pub struct Replayed {
     pub others: Vec<Evidence>,
     pub ending: Ending,
     pub output: Vec<u8>,
+    /// Every fault in the case happened. Otherwise it says nothing that the bug did not show.
+    pub is_tested: bool,
 }
 
 /// An edit may have moved the finding's line within its function, and with that its key.
@@ -67,6 +79,11 @@ fn has_moved(old: &Diagnosis, new: &Diagnosis) -> bool {
     old.title == new.title && same_lines && (causes[0] == causes[1] || old.cwe.is_none())
 }
 
+fn position_of(finding: &Finding, bugs: &[Evidence]) -> Option<usize> {
+    let same = bugs.iter().position(|bug| bug.diagnosis.key == finding.diagnosis.key);
+    same.or_else(|| bugs.iter().position(|bug| has_moved(&finding.diagnosis, &bug.diagnosis)))
+}
+
 /// What one variant did with a case's last input.
 #[derive(Clone)]
 struct Run {
@@ -77,11 +94,13 @@ struct Run {
     /// The first of the earlier inputs that went wrong by itself.
     earlier_failure: Option<usize>,
     output: Vec<u8>,
+    trace: Trace,
 }
 
 impl Run {
     fn of(executor: &mut Executor, case: &Case, options: Options) -> Result<Self> {
-        let results = executor.run_inputs(case.inputs(), &Options { examine: true, ..options })?;
+        let mut results = Results::default();
+        executor.run(&mut Batch::of_bound(case), &Options { examine: true, settle: true, ..options }, &mut results)?;
         let last = case.earlier.len();
         let text = results.report(last);
         let (ending, reports) = (results.outcomes[last].ending, report::parse(text));
@@ -95,6 +114,7 @@ impl Run {
             reports,
             refused_memory: report::refused_memory(text),
             earlier_failure,
+            trace: results.trace(last),
             output: results.output,
         })
     }
@@ -111,21 +131,25 @@ impl Examiner {
 
     /// A foreign program never asked to be forked, so each of its bugs has to show without that too.
     pub fn examine(&mut self, target: &mut Target, case: &Case) -> Result<Examination> {
+        if !case.faults.is_empty() {
+            return self.examine_with_faults(target, case);
+        }
         let keys = |examination: &Examination| {
             HashSet::from_iter(examination.bugs.iter().map(|bug| bug.diagnosis.key.clone()))
         };
-        let first = self.examine_once(target, case)?;
+        let first = self.examine_once(target, case, &[])?;
         if !target.launch.is_foreign() || target.fast.starts_anew || keys(&first).is_subset(&self.confirmed) {
             return Ok(first);
         }
         target.fast.starts_anew = true;
-        let again = self.examine_once(target, case)?;
+        let again = self.examine_once(target, case, &[])?;
         target.fast.starts_anew = keys(&again) != keys(&first);
         self.confirmed.extend(keys(&again));
         Ok(again)
     }
 
-    fn examine_once(&mut self, target: &mut Target, case: &Case) -> Result<Examination> {
+    /// `places` are those of the case's faults.
+    pub(super) fn examine_once(&mut self, target: &mut Target, case: &Case, places: &[Place]) -> Result<Examination> {
         let timeout = target.launch.spec.limits.timeout();
         let on_twin = |target: &mut Target, timeout| {
             let options = Options { check_leaks: can_leak(target), ..Options::within(timeout) };
@@ -158,34 +182,40 @@ impl Examiner {
         }
         // Where an earlier input corrupts memory, the crash that follows is only its symptom.
         if let Some(index) = twin.as_ref().and_then(|twin| twin.earlier_failure) {
-            return self
-                .examine(target, &Case { input: case.earlier[index].clone(), earlier: case.earlier[..index].into() });
+            let faults = case.faults.iter().filter(|_| case.faulted_slot() == index);
+            let faults = faults.map(|fault| Fault { earlier: false, ..fault.clone() }).collect();
+            let earlier = Case { input: case.earlier[index].clone(), earlier: case.earlier[..index].into(), faults };
+            return self.examine_once(target, &earlier, places);
         }
-        self.judge(target, case, fast.as_ref(), twin.as_ref())
+        self.judge(target, case, places, fast.as_ref(), twin.as_ref())
     }
 
     fn judge(
         &mut self,
         target: &mut Target,
         case: &Case,
+        places: &[Place],
         fast: Option<&Run>,
         twin: Option<&Run>,
     ) -> Result<Examination> {
         let diagnoser = self.diagnoser.clone();
         let found = |diagnoses: Vec<Diagnosis>, run: &Run, cheapest| {
-            let evidence = |diagnosis: Diagnosis| Evidence {
-                log: diagnoser.symbolize(&run.text, diagnosis.variant),
-                diagnosis,
-                case: case.clone(),
-                output: run.output.clone(),
-                reproduction: Reproduction { tries: 1, failures: 1 },
+            let evidence = |diagnosis: Diagnosis| {
+                let log = diagnoser.symbolize(&run.text, diagnosis.variant);
+                Evidence::of_one_run(diagnosis, case.clone(), run.output.clone(), log)
             };
-            let Run { ending, output, .. } = fast.unwrap_or(run);
+            let Run { ending, output, trace, reports, .. } = fast.unwrap_or(run);
+            // A run that spins is sampled many times.
+            let is_blocked = reports.iter().filter(|report| report.source == Source::Sample).count() <= 2;
             Ok(Examination {
                 ending: *ending,
                 bugs: diagnoses.into_iter().map(evidence).collect(),
                 cheapest,
                 output: output.clone(),
+                fired: Vec::new(),
+                remark: None,
+                trace: *trace,
+                is_waiting: is_blocked && trace.flags & trace::WAITING != 0,
             })
         };
         let fast_crashed = fast.is_some_and(|fast| matches!(fast.ending, Ending::Crashed(_)));
@@ -209,7 +239,10 @@ impl Examiner {
         };
         let undefined = twin.reports.iter().filter(|report| report.source == Source::Undefined);
         let mut diagnoses: Vec<_> = undefined.map(|report| diagnoser.diagnose(report, Variant::Twin, &[])).collect();
-        diagnoses.extend(self.leaks_in(target, &twin.reports)?);
+        diagnoses.extend(match places.last().filter(|_| !case.faults.is_empty()) {
+            Some(place) => Vec::from_iter(self.leak_after_fault(target, case, place, &twin.reports)?),
+            None => self.leaks_in(target, &twin.reports)?.into_iter().map(|(_, leak)| leak).collect(),
+        });
         let mut seen = HashSet::new();
         diagnoses.retain(|diagnosis| seen.insert(diagnosis.key.clone()));
         found(diagnoses, twin, Variant::Twin)
@@ -217,29 +250,51 @@ impl Examiner {
 
     /// Examines a case that is expected to fail, several times if it does not at once.
     pub fn replay(&mut self, target: &mut Target, case: &Case, finding: Option<&Finding>) -> Result<Replayed> {
-        let (mut tries, mut failures, mut same) = (0, 0, None);
+        let (mut tries, mut failures, mut same, mut is_tested) = (0, 0, None, false);
+        let (mut case, mut may_have_moved) = (case.clone(), !case.faults.is_empty());
         loop {
-            let Examination { mut bugs, ending, output, .. } = self.examine(target, case)?;
+            let Examination { mut bugs, ending, output, fired, .. } = self.examine(target, &case)?;
+            is_tested |= fired.len() == case.faults.len();
+            let position = finding.and_then(|finding| position_of(finding, &bugs));
+            if std::mem::take(&mut may_have_moved)
+                && let Some(finding) = finding.filter(|_| position.is_none())
+                && let Some(moved) = self.find_moved_faults(target, &case, finding, is_tested)?
+            {
+                case = moved;
+                continue;
+            }
             tries += 1;
             let Some(finding) = finding else {
                 if bugs.is_empty() && tries < FILE_TRIES {
                     continue;
                 }
                 bugs.iter_mut().for_each(|bug| bug.reproduction.tries = tries);
-                return Ok(Replayed { same: None, others: bugs, ending, output });
+                return Ok(Replayed { same: None, others: bugs, ending, output, is_tested });
             };
-            let position = bugs.iter().position(|bug| bug.diagnosis.key == finding.diagnosis.key);
-            if let Some(index) =
-                position.or_else(|| bugs.iter().position(|bug| has_moved(&finding.diagnosis, &bug.diagnosis)))
-            {
+            if let Some(index) = position {
                 (same, failures) = (Some(bugs.remove(index)), failures + 1);
             }
             let is_settled = finding.reproducible && tries == 1 && (failures == 1 || !bugs.is_empty());
             if is_settled || tries == TRIES || matches!(ending, Ending::TimedOut | Ending::OverMemory) {
                 let same = same.map(|evidence| Evidence { reproduction: Reproduction { tries, failures }, ..evidence });
-                return Ok(Replayed { same, others: bugs, ending, output });
+                return Ok(Replayed { same, others: bugs, ending, output, is_tested });
             }
         }
+    }
+
+    /// The case with its faults where they show the bug after an edit. Failing that, and unless the case as it is
+    /// `has_fired`, with them on calls that ask for the same as before.
+    fn find_moved_faults(&mut self, target: &mut Target, case: &Case, finding: &Finding, has_fired: bool) -> Result<Option<Case>> {
+        let details = |faults: &[Fault]| Vec::from_iter(faults.iter().map(|fault| fault.detail));
+        let mut alike = None;
+        for moved in faulted::alternatives(target, case)? {
+            let Examination { bugs, fired, .. } = self.examine(target, &moved)?;
+            if position_of(finding, &bugs).is_some() {
+                return Ok(Some(moved));
+            }
+            alike = alike.or((!has_fired && details(&fired) == details(&case.faults)).then_some(moved));
+        }
+        Ok(alike)
     }
 
     fn diagnose_fast(&self, target: &Target, run: &Run) -> Option<Diagnosis> {
@@ -267,42 +322,4 @@ impl Examiner {
             _ => None,
         }
     }
-
-    /// The leaks that are left once a fresh twin has run these inputs.
-    pub(super) fn leaks_after(&mut self, target: &mut Target, inputs: &[Vec<u8>]) -> Result<Vec<Diagnosis>> {
-        let options = Options {
-            fresh: true,
-            check_leaks: true,
-            ..Options::within(target.launch.spec.limits.timeout() * TWIN_SLOWDOWN)
-        };
-        let results = target.twin.run_inputs(inputs.iter().map(Vec::as_slice), &options)?;
-        self.leaks_in(target, &report::parse(results.report(inputs.len() - 1)))
-    }
-
-    fn leaks_in(&mut self, target: &mut Target, reports: &[Report]) -> Result<Vec<Diagnosis>> {
-        let mut leaks = self.root_leaks(reports);
-        if !leaks.is_empty() && self.setup_leaks.is_none() {
-            let reports = report::parse(&target.twin.leaks_of_setup()?);
-            self.setup_leaks = Some(self.root_leaks(&reports).into_iter().map(|leak| leak.key).collect());
-        }
-        leaks.retain(|leak| leak.frames.iter().all(|frame| frame.function != "LLVMFuzzerInitialize"));
-        leaks.retain(|leak| !self.setup_leaks.as_ref().is_some_and(|setup| setup.contains(&leak.key)));
-        Ok(leaks)
-    }
-
-    /// Blocks that only other leaked blocks point to are part of the same leak. A cycle has no other kind.
-    fn root_leaks(&self, reports: &[Report]) -> Vec<Diagnosis> {
-        let of_class =
-            |class| reports.iter().filter(move |report| report.source == Source::Leak && report.class == class);
-        let diagnose = |report| self.diagnoser.diagnose(report, Variant::Twin, &[]);
-        match of_class("Direct").next() {
-            Some(_) => of_class("Direct").map(diagnose).collect(),
-            None => of_class("Indirect").map(diagnose).min_by_key(|leak| leak.key.clone()).into_iter().collect(),
-        }
-    }
-}
-
-/// Memory that is left when a whole program exits is no leak.
-pub fn can_leak(target: &Target) -> bool {
-    (target.twin.has(traits::HARNESS) || target.launch.is_foreign()) && target.twin.has(traits::LEAK_SANITIZER)
 }

@@ -4,7 +4,8 @@
 
 use super::blame::{self, Act, Function};
 use super::report::Report;
-use super::stack::is_library;
+use crate::model::{Fault, Stream};
+use crate::symbols::stack::is_library;
 use crate::symbols::{Sources, Symbol};
 use std::collections::HashMap;
 
@@ -39,6 +40,8 @@ pub struct Failure<'a> {
     pub freed: Vec<&'a Symbol>,
     /// The other side of a race.
     pub other: Vec<&'a Symbol>,
+    /// Where the last fault went in.
+    pub faulted: Vec<&'a Symbol>,
 }
 
 pub fn suspects(symbols: &[Symbol]) -> Vec<&Symbol> {
@@ -46,16 +49,14 @@ pub fn suspects(symbols: &[Symbol]) -> Vec<&Symbol> {
     if own.is_empty() { symbols.iter().collect() } else { own }
 }
 
-fn site(symbol: &Symbol) -> String {
-    match (symbol.line_in_function, symbol.offset_in_function) {
-        (Some(line), _) => format!("{}+{line}", symbol.frame.function),
-        (None, Some(offset)) => format!("{}+{offset:#x}", symbol.frame.function),
-        (None, None) => symbol.frame.function.clone(),
-    }
+/// The innermost frame that wanted what a call asked for, and does not only pass the request on.
+pub fn asker(stack: &[Symbol]) -> Option<&Symbol> {
+    let suspects = suspects(stack);
+    suspects.get(helpers(&suspects, |symbol| is_named(symbol, ALLOCATORS))).copied()
 }
 
 fn key(family: &str, frames: &[&Symbol], detail: &str) -> Key {
-    let sites: Vec<_> = frames.iter().map(|symbol| site(symbol)).collect();
+    let sites: Vec<_> = frames.iter().map(|symbol| symbol.site()).collect();
     let text = format!("{family} {} {detail}", sites.join(" < ")).trim_end().into();
     Key { text, frames: frames.iter().copied().cloned().collect() }
 }
@@ -88,6 +89,7 @@ impl Failure<'_> {
         match class {
             "stack-overflow" => self.recursion(),
             "heap-use-after-free" | "double-free" if !self.freed.is_empty() => self.dangling_pointer(sources),
+            "memory-leak" if !self.faulted.is_empty() => self.error_path(),
             "memory-leak" => self.up_to(
                 class,
                 helpers(&self.stack, |symbol| is_named(symbol, ALLOCATORS) || is_named(symbol, CONSTRUCTORS)),
@@ -95,7 +97,7 @@ impl Failure<'_> {
             ),
             "data-race" => {
                 let mut sides: Vec<_> = top.iter().chain(self.other.first()).copied().collect();
-                sides.sort_by_key(|symbol| site(symbol));
+                sides.sort_by_key(|symbol| symbol.site());
                 Key { frames: top.iter().copied().cloned().collect(), ..key(class, &sides, "") }
             }
             // The optimiser may merge the calls of two assertions, but not what they say.
@@ -137,6 +139,18 @@ impl Failure<'_> {
         let mut key = key(family, &blamed, format!("{through} {detail}").trim());
         key.frames.splice(0..0, self.stack[..helpers.min(1)].iter().copied().cloned());
         key
+    }
+
+    /// A leak after a fault is the mistake of the function that got both the block and the error. One error path may
+    /// lose blocks from anywhere, and one kind of block may be lost on many paths.
+    fn error_path(&self) -> Key {
+        let is_helper = |symbol: &Symbol| is_named(symbol, ALLOCATORS);
+        let (asked, failed) = (&self.stack[helpers(&self.stack, is_helper)..], &self.faulted[helpers(&self.faulted, is_helper)..]);
+        let in_both = |symbol: &&&Symbol| failed.iter().any(|other| other.frame.function == symbol.frame.function);
+        match asked.iter().find(in_both).filter(|symbol| symbol.name() != "LLVMFuzzerTestOneInput" || asked.len() == 1) {
+            Some(symbol) => key("leak-on-error", &[symbol], ""),
+            None => key("leak-on-error", &asked[..asked.len().min(1)], failed[0].name()),
+        }
     }
 
     /// One mistake that makes writes fail in several places: a size that is too small, or a macro's own check.
@@ -204,7 +218,7 @@ impl Failure<'_> {
         }
         let maker = self.allocated.get(helpers(&self.allocated, |symbol| is_named(symbol, ALLOCATORS)))?;
         let owner = self.stack.iter().position(|symbol| symbol.frame.function == maker.frame.function)?;
-        (is_adjacent || owner == 0).then(|| (Some(owner), site(maker)))
+        (is_adjacent || owner == 0).then(|| (Some(owner), maker.site()))
     }
 
     /// One stale pointer may be used in many places, so the bug is where the block was freed.
@@ -262,4 +276,17 @@ pub fn of_stopped(class: &str, samples: &[&Symbol], sources: &mut Sources) -> Ke
     };
     let line = start_of_loop().map(|line| format!("+{line}")).unwrap_or_default();
     Key { text: format!("{class} {}{line}", symbol.frame.function), frames: vec![(*symbol).clone()] }
+}
+
+/// For data that a fault has cost. With stdio, chance decides which call meets the error, so those count as one.
+pub fn of_loss(fault: &Fault, stack: &[Symbol]) -> Key {
+    let frames = Vec::from_iter(asker(stack));
+    let subject = match (fault.on, &fault.through, frames.first()) {
+        (Some(Stream::StandardOutput), ..) => "standard output".into(),
+        (Some(Stream::Input), Some(_), _) => "reading with stdio".into(),
+        (_, _, Some(symbol)) if fault.result == "ENOMEM" => symbol.site(),
+        (_, None, Some(symbol)) => format!("{} {}", fault.call, symbol.frame.function),
+        _ => "writing with stdio".into(),
+    };
+    Key { text: format!("data-loss {subject}"), ..key("", &frames, "") }
 }

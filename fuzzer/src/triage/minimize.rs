@@ -7,9 +7,11 @@ use super::examine::{Examiner, TWIN_SLOWDOWN};
 use super::report;
 use super::shrink::{Judge, shrink};
 use super::signature::signature;
-use crate::model::{Case, Kind, Make, Mode, Reproduction, Variant};
+use crate::abi::faults::trace;
+use crate::abi::request;
+use crate::model::{Case, Fault, Kind, Make, Mode, Reproduction, Variant};
 use crate::store::Evidence;
-use crate::target::{Ending, Options, Target};
+use crate::target::{Batch, Ending, Options, Results, Target};
 use anyhow::Result;
 use rustc_hash::FxHashMap;
 use std::time::{Duration, Instant};
@@ -34,6 +36,8 @@ struct Search<'a> {
     target: &'a mut Target,
     examiner: &'a mut Examiner,
     wanted: &'a Evidence,
+    /// Those of the smallest case so far.
+    faults: Vec<Fault>,
     variant: Variant,
     timeout: Duration,
     /// Whether each signature has turned out to be the bug. None once they are not trusted.
@@ -47,8 +51,14 @@ struct Search<'a> {
     others: Vec<Evidence>,
 }
 
+type Candidate<'a> = (&'a [u8], &'a [Fault]);
+
 fn is_slow(kind: Kind) -> bool {
     matches!(kind, Kind::Hang | Kind::OutOfMemory)
+}
+
+fn is_quiet(kind: Kind) -> bool {
+    matches!(kind, Kind::Leak | Kind::DataLoss)
 }
 
 /// Runs the evidence's case several times. None if it never shows the bug.
@@ -83,9 +93,13 @@ pub fn minimize(
         timeout = (start.elapsed() * SLOWDOWN).max(SHORTEST_TIMEOUT).min(limit * TWIN_SLOWDOWN);
         variant = examination.cheapest;
     }
+    // A finding's faults are named by the twin's frames.
+    if !wanted.case.faults.is_empty() {
+        variant = Variant::Twin;
+    }
     let thorough_below = THOROUGH_BELOW[usize::from(
         (matches!(target.mode(), Mode::Harness | Mode::Rewind) || target.launch.spec.make == Make::LibFuzzer)
-            && kind != Kind::Leak,
+            && !is_quiet(kind),
     )];
     let takes_any_input = !target.fast.has(crate::abi::traits::CUSTOM_MUTATOR);
     let verdicts = Some(FxHashMap::default());
@@ -93,6 +107,7 @@ pub fn minimize(
         target,
         examiner,
         wanted,
+        faults: Vec::new(),
         variant,
         timeout,
         verdicts,
@@ -104,11 +119,13 @@ pub fn minimize(
     };
     for slow_steps in SLOW_STEPS {
         search.steps_left = if is_slow(kind) { slow_steps } else { u32::MAX };
+        search.faults.clone_from(&wanted.case.faults);
         let input = shrink(wanted.case.input.clone(), thorough_below, &mut search)?;
-        if input == wanted.case.input {
+        let case = Case { input, faults: search.faults.clone(), ..wanted.case.clone() };
+        if case == wanted.case {
             break;
         }
-        let smaller = Evidence { case: Case { input, ..wanted.case.clone() }, ..wanted.clone() };
+        let smaller = Evidence { case, ..wanted.clone() };
         // A smaller case that fails only now and then is no gain.
         if let Some(evidence) =
             measure(search.target, search.examiner, &smaller, tries)?.filter(Evidence::is_reproducible)
@@ -125,8 +142,8 @@ pub fn minimize(
 }
 
 impl Search<'_> {
-    fn shows_the_bug(&mut self, input: &[u8]) -> Result<bool> {
-        let case = Case { input: input.into(), earlier: self.wanted.case.earlier.clone() };
+    fn shows_the_bug(&mut self, (input, faults): Candidate) -> Result<bool> {
+        let case = Case { input: input.into(), earlier: self.wanted.case.earlier.clone(), faults: faults.into() };
         let mut is_there = false;
         for bug in self.examiner.examine(self.target, &case)?.bugs {
             if bug.diagnosis.key == self.wanted.diagnosis.key {
@@ -138,17 +155,57 @@ impl Search<'_> {
         Ok(is_there)
     }
 
+    /// A cut may take away earlier calls from a fault's context. So each is also tried with that fault coming sooner.
+    fn plans(&self) -> Vec<Vec<Fault>> {
+        let mut plans = Vec::new();
+        for (index, fault) in self.faults.iter().enumerate() {
+            let now = fault.occurrence;
+            let sooner = std::collections::BTreeSet::from([1, now / 2, now.saturating_sub(2), now.saturating_sub(1)]);
+            for occurrence in sooner.into_iter().filter(|sooner| (1..now).contains(sooner)) {
+                let mut plan = self.faults.clone();
+                plan[index].occurrence = occurrence;
+                plans.push(plan);
+            }
+        }
+        plans.into_iter().chain([self.faults.clone()]).collect()
+    }
+
+    fn run(&mut self, candidates: &[Candidate], options: &Options) -> Result<Results> {
+        let (mut batch, mut results) = (Batch::from_iter(candidates.iter().map(|(input, _)| *input)), Results::default());
+        for (slot, (_, faults)) in candidates.iter().enumerate().filter(|(_, (_, faults))| !faults.is_empty()) {
+            batch.set_faults(slot, &Vec::from_iter(faults.iter().map(crate::fault::encode)), request::FAULTS);
+        }
+        self.target.variant(self.variant).run(&mut batch, &Options { settle: true, ..*options }, &mut results)?;
+        Ok(results)
+    }
+
+    /// For a leak or a loss after a fault: examines the candidates that could have one, until one does.
+    fn first_suspect(&mut self, candidates: &[Candidate]) -> Result<(usize, bool)> {
+        let results = self.run(candidates, &Options { optional: true, ..Options::within(self.timeout) })?;
+        for (slot, outcome) in results.outcomes.iter().enumerate() {
+            let is_suspect = match self.wanted.diagnosis.kind {
+                Kind::Leak => outcome.may_leak(),
+                _ => outcome.ending == Ending::Exited(0) || results.trace(slot).flags & trace::DESTROYED != 0,
+            };
+            let has_fired = results.fired(slot).len() >= self.faults.len();
+            if is_suspect && has_fired && !self.is_out_of_time() && self.shows_the_bug(candidates[slot])? {
+                return Ok((slot + 1, true));
+            }
+        }
+        Ok((if results.outcomes.is_empty() { candidates.len() } else { results.outcomes.len() }, false))
+    }
+
     /// Runs candidates until one goes wrong. Returns how many ran, and whether the last shows the bug.
-    fn run_to_incident(&mut self, candidates: &[Vec<u8>]) -> Result<(usize, bool)> {
+    fn run_to_incident(&mut self, candidates: &[Candidate]) -> Result<(usize, bool)> {
         let options = Options {
             until_incident: true,
             together: self.is_quiet && !is_slow(self.wanted.diagnosis.kind),
             ..Options::within(self.timeout)
         };
-        let results = self.target.variant(self.variant).run_inputs(candidates.iter().map(Vec::as_slice), &options)?;
+        let results = self.run(candidates, &options)?;
         self.is_quiet = results.incidents.first().is_none_or(|incident| incident.slot >= QUIET_RUNS);
         let Some(incident) = results.incidents.first() else { return Ok((candidates.len(), false)) };
-        let (input, ending) = (&candidates[incident.slot], results.outcomes[incident.slot].ending);
+        let (input, ending) = (candidates[incident.slot], results.outcomes[incident.slot].ending);
         let was_stopped = matches!(ending, Ending::TimedOut | Ending::OverMemory);
         let signature = signature(self.variant, ending, &report::parse(&incident.report));
         let is_the_bug = match self.verdicts.as_ref().map(|verdicts| verdicts.get(&signature).copied()) {
@@ -168,17 +225,20 @@ impl Search<'_> {
 
 impl Judge for Search<'_> {
     fn first_failing(&mut self, candidates: &[Vec<u8>]) -> Result<Option<usize>> {
-        // Neither a leak nor a crash that needs earlier inputs shows in an ordinary run.
-        let must_examine = self.wanted.diagnosis.kind == Kind::Leak || !self.wanted.case.earlier.is_empty();
-        let mut next = 0;
-        while next < candidates.len() && !self.is_out_of_time() {
-            let (ran, is_the_bug) = match must_examine {
-                true => (1, self.shows_the_bug(&candidates[next])?),
-                false => self.run_to_incident(&candidates[next..])?,
+        let (plans, kind) = (self.plans(), self.wanted.diagnosis.kind);
+        let all = candidates.iter().flat_map(|input| plans.iter().map(move |plan| (&input[..], &plan[..])));
+        let (all, mut next): (Vec<Candidate>, _) = (all.collect(), 0);
+        while next < all.len() && !self.is_out_of_time() {
+            // Neither a leak nor a crash that needs earlier inputs shows in an ordinary run.
+            let (ran, is_the_bug) = match (self.wanted.case.earlier.is_empty(), is_quiet(kind), self.faults.is_empty()) {
+                (true, false, _) => self.run_to_incident(&all[next..])?,
+                (true, true, false) => self.first_suspect(&all[next..])?,
+                _ => (1, self.shows_the_bug(all[next])?),
             };
             next += ran;
             if is_the_bug {
-                return Ok(Some(next - 1));
+                self.faults = all[next - 1].1.into();
+                return Ok(Some((next - 1) / plans.len()));
             }
         }
         Ok(None)

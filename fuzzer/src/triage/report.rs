@@ -10,6 +10,8 @@ pub enum Source {
     Thread,
     Leak,
     Undefined,
+    /// A descriptor that was closed twice.
+    Descriptor,
     /// A fatal signal, which the runtime describes.
     Signal,
     /// The stack of a run that was about to be stopped.
@@ -60,7 +62,7 @@ fn pattern(pattern: &str) -> Regex {
 }
 
 static HEADLINE: LazyLock<Regex> =
-    LazyLock::new(|| pattern(r"^(?:==\w+== ?)?(?:ERROR|WARNING): (\w+Sanitizer|Signal):? (.*)"));
+    LazyLock::new(|| pattern(r"^(?:==\w+== ?)?(?:ERROR|WARNING): (\w+Sanitizer|Signal|Descriptor):? (.*)"));
 static ACCESS: LazyLock<Regex> = LazyLock::new(|| pattern(r"^ *((?i:read|write) of size \d+)"));
 /// An inlined variable has a suffix after a dot.
 static VARIABLE: LazyLock<Regex> = LazyLock::new(|| pattern(r"'([^'.]*)[^']*'(?: \(line (\d+)\))?"));
@@ -138,6 +140,7 @@ fn start(line: &str) -> Option<(Source, &str, &str)> {
         "LeakSanitizer" => return None,
         "ThreadSanitizer" => Source::Thread,
         "Signal" => Source::Signal,
+        "Descriptor" => Source::Descriptor,
         _ => Source::Memory,
     };
     Some((source, headline.split([' ', ':']).next()?, headline))

@@ -3,15 +3,18 @@
 //! Examining takes milliseconds, and a shallow bug fails millions of runs. So each failure gets a cheap signature, and
 //! one that has been seen before is only counted, except now and then, in case two bugs share it.
 
-use super::examine::{Examiner, TWIN_SLOWDOWN, can_leak};
+use super::examine::{Examiner, TWIN_SLOWDOWN};
+use super::leaks::can_leak;
 use super::report::{self, Source};
 use super::signature::{is_fatal, signature};
 use super::{Desk, sequence};
-use crate::model::{Case, Kind, Variant};
+use crate::abi::faults;
+use crate::model::{Case, Fault, Kind, Variant};
 use crate::store::Evidence;
 use crate::target::{Batch, Ending, Incident, Options, Target};
 use anyhow::Result;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxBuildHasher, FxHashMap};
+use std::hash::BuildHasher;
 use std::sync::Arc;
 
 /// A failure that depends on threads or chance gets this many tries.
@@ -20,6 +23,8 @@ const ATTEMPTS: usize = 3;
 const PERSISTENT: u64 = 16;
 /// How often a known failure is examined again only because its input is shorter.
 const MAX_SHRINKS: u32 = 16;
+/// A crash that needs an earlier fault is tried after this many of the latest runs that had one.
+const EARLIER_FAULTS: usize = 8;
 
 #[derive(Default)]
 struct Seen {
@@ -40,12 +45,12 @@ impl Sifter {
         Self { examiner: desk.examiner(), desk, seen: FxHashMap::default() }
     }
 
-    /// `has_new_edge` tells that no earlier failure, and nothing in the corpus, went where this run did.
+    /// `fired` are the run's faults, by the fast variant's contexts. `has_new_edge` tells that no earlier failure, and nothing in the corpus, went where this run did.
     pub fn sift(
         &mut self,
         target: &mut Target,
         variant: Variant,
-        input: &[u8],
+        (input, fired): (&[u8], &[faults::Fault]),
         ending: Ending,
         incident: &Incident,
         has_new_edge: bool,
@@ -56,6 +61,9 @@ impl Sifter {
         match (ending, variant) {
             _ if has_complaint && ending != Ending::MutatorFailed => {}
             (Ending::TimedOut | Ending::OverMemory, Variant::Fast) => {}
+            (Ending::Exited(_) | Ending::Killed(_), Variant::Fast) if !fired.is_empty() => {
+                return self.sift_quiet(target, input, fired, false);
+            }
             (_, Variant::Fast) => {
                 note_about(ending).into_iter().for_each(|note| self.desk.note(note));
                 return Ok(());
@@ -69,7 +77,7 @@ impl Sifter {
         let mut findings = self.desk.findings();
         let is_shorter = !was_stopped
             && seen.shrinks < MAX_SHRINKS
-            && seen.ids.iter().any(|id| findings.would_shrink(id, 0, input.len()));
+            && seen.ids.iter().any(|id| findings.would_shrink(id, (fired.len(), 0, input.len())));
         seen.shrinks += u32::from(is_shorter);
         // Examining a hang takes seconds, so those are looked at again more rarely.
         let is_due = seen.times.is_power_of_two()
@@ -82,19 +90,64 @@ impl Sifter {
         drop(findings);
         let is_persistent = seen.times == PERSISTENT;
 
-        let case = Case::of(input);
-        let mut bugs = self.examiner.examine(target, &case)?.bugs;
-        let shows_crash = |bugs: &[Evidence]| bugs.iter().any(|bug| bug.diagnosis.kind < Kind::Leak);
-        if is_fatal && variant == Variant::Fast && !shows_crash(&bugs) && !is_persistent {
-            bugs.extend(self.earlier_corruption(target, &incident.history)?);
-        }
+        let case = case_of(target, input, fired);
+        let (mut bugs, is_explained) = self.examine(target, &case)?;
         let is_twins_limit = variant == Variant::Twin && is_limit(&incident.report, &reports);
-        if is_fatal && !is_twins_limit && !shows_crash(&bugs) {
-            bugs.extend(self.try_harder(target, variant, case, &incident.history, signature)?);
+        let is_open = |bugs: &[Evidence]| is_fatal && !is_explained && !shows_crash(bugs);
+        if incident.history.has_faults() || !fired.is_empty() {
+            if is_open(&bugs) && !is_twins_limit {
+                bugs.extend(self.after_earlier_faults(target, input, &incident.history)?);
+            }
+        } else {
+            if is_open(&bugs) && variant == Variant::Fast && !is_persistent {
+                bugs.extend(self.earlier_corruption(target, &incident.history)?);
+            }
+            if is_open(&bugs) && !is_twins_limit {
+                bugs.extend(self.try_harder(target, variant, case, &incident.history, signature)?);
+            }
         }
         let ids = bugs.into_iter().map(|bug| self.file(target, bug)).collect::<Result<_>>()?;
         self.seen.entry(signature).or_default().ids = ids;
         Ok(())
+    }
+
+    /// The case's bugs, and whether it did something else that explains how its run ended.
+    fn examine(&mut self, target: &mut Target, case: &Case) -> Result<(Vec<Evidence>, bool)> {
+        let examination = self.examiner.examine(target, case)?;
+        Ok((examination.bugs, examination.remark.map(|remark| self.desk.remark(remark)).is_some()))
+    }
+
+    /// For a run with faults that did not crash, but may have leaked, lost data or stopped.
+    pub fn sift_quiet(&mut self, target: &mut Target, input: &[u8], fired: &[faults::Fault], is_new: bool) -> Result<()> {
+        let signatures = fired.iter().map(|fault| FxBuildHasher.hash_one((fault.context, fault.effect)));
+        // One fault that is known to do harm explains the run, whatever came with it.
+        let known = signatures.clone().find(|signature| self.seen.get(signature).is_some_and(|seen| !seen.ids.is_empty()));
+        let Some(signature) = known.or(signatures.clone().next_back()) else { return Ok(()) };
+        let seen = self.seen.entry(signature).or_default();
+        seen.times += 1;
+        if !(seen.times.is_power_of_two() && seen.times.ilog2().is_multiple_of(if known.is_some() { 8 } else { 4 }) || is_new && known.is_none()) {
+            seen.ids.iter().for_each(|id| self.desk.findings().seen(id));
+            return Ok(());
+        }
+        let (bugs, _) = self.examine(target, &case_of(target, input, fired))?;
+        let ids = bugs.into_iter().map(|bug| self.file(target, bug)).collect::<Result<_>>()?;
+        if let [only] = signatures.collect::<Vec<_>>()[..] {
+            self.seen.entry(only).or_default().ids = ids;
+        }
+        Ok(())
+    }
+
+    /// A failed call may leave behind state that only the next input trips over.
+    fn after_earlier_faults(&mut self, target: &mut Target, input: &[u8], history: &Batch) -> Result<Vec<Evidence>> {
+        for slot in (0..history.len()).rev().filter(|&slot| !history.faults(slot).is_empty()).take(EARLIER_FAULTS) {
+            let Case { input: earlier, faults, .. } = case_of(target, history.input(slot), history.faults(slot));
+            let faults = faults.into_iter().map(|fault| Fault { earlier: true, ..fault }).collect();
+            let bugs = self.examiner.examine(target, &Case { input: input.into(), earlier: vec![earlier], faults })?.bugs;
+            if shows_crash(&bugs) {
+                return Ok(bugs);
+            }
+        }
+        Ok(Vec::new())
     }
 
     /// Most crashes that need earlier inputs are symptoms of one that corrupted memory. The twin names that input in one
@@ -189,7 +242,7 @@ impl Sifter {
                     && self.examiner.leaks_after(target, &inputs)?.iter().any(|other| other.key == leak.key))
             })?;
             let mut earlier: Vec<_> = needed.into_iter().cloned().collect();
-            let case = Case { input: earlier.pop().unwrap_or_default(), earlier };
+            let case = Case { input: earlier.pop().unwrap_or_default(), earlier, faults: Vec::new() };
             for bug in self.examiner.examine(target, &case)?.bugs {
                 self.file(target, bug)?;
             }
@@ -208,6 +261,14 @@ impl Sifter {
     fn file(&mut self, target: &mut Target, bug: Evidence) -> Result<String> {
         self.desk.file(target, &mut self.examiner, bug)
     }
+}
+
+fn case_of(target: &Target, input: &[u8], fired: &[faults::Fault]) -> Case {
+    Case { faults: fired.iter().filter_map(|fault| target.fast.sites.describe(fault)).collect(), ..Case::of(input) }
+}
+
+fn shows_crash(bugs: &[Evidence]) -> bool {
+    bugs.iter().any(|bug| bug.diagnosis.kind < Kind::Leak)
 }
 
 /// Whether the twin may only have met a limit of its own.

@@ -63,7 +63,8 @@ Esc                go back, or clear the filter
 q, Ctrl-C          {leave}
 
 edges              the branches of the target that inputs have reached
-stability          the share of those that behave the same in every run
+fault sites        the calls that have been made to fail, of those that inputs reach
+stability          the share of the edges that behave the same in every run
 twin               the share of the time that goes to the sanitizers"
     )
 }

@@ -1,5 +1,6 @@
 //! One variant of a target: its fork server, and what is known of its behaviour.
 
+mod traces;
 mod turns;
 
 use super::Launch;
@@ -7,6 +8,7 @@ use super::batch::{Batch, Options};
 use super::process::Process;
 use super::regions::Regions;
 use super::rewinding::Rewinding;
+use super::sites::Sites;
 use super::watchdog::{SETUP_LIMIT, Verdict, Watchdog};
 use crate::abi::{self, Comparison, SlotResult, batch, notice, phase, setup, traits};
 use crate::model::{Mode, Variant};
@@ -27,6 +29,12 @@ pub struct Executor {
     pub(super) rewinding: Rewinding,
     /// For a program that Squall did not build: see [`batch::ANEW`].
     pub starts_anew: bool,
+    pub sites: Sites,
+    /// Its runner is ready for faults even for a batch without any, since changing that takes a new one.
+    pub(super) is_for_faults: bool,
+    /// Its runner is ready for faults, and so many of its runs have left descriptors open.
+    is_armed: bool,
+    left_open: usize,
     is_ready: bool,
     setup: u32,
     traits: u32,
@@ -46,6 +54,10 @@ impl Executor {
         let setup = launch.setup();
         Ok(Self {
             rewinding: Rewinding::new(launch.mode),
+            sites: Sites::new(launch.clone(), variant),
+            is_for_faults: false,
+            is_armed: false,
+            left_open: 0,
             launch,
             variant,
             stop,
@@ -128,8 +140,9 @@ impl Executor {
     }
 
     pub(super) fn warm_up(&mut self) -> Result<()> {
+        let is_warm = self.setup & setup::WARM_UP != 0;
         self.setup |= setup::WARM_UP;
-        self.spawn()
+        if is_warm { Ok(()) } else { self.spawn() }
     }
 
     /// For each object loaded from outside the build: the target's name for it, and the engine's.

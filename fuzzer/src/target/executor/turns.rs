@@ -1,6 +1,7 @@
 //! Runs a batch, in as many turns and processes as that takes.
 
 use super::{Executor, flag};
+use crate::abi::faults::trace;
 use crate::abi::{self, Request, SlotResult, Span, batch, ending, notice, phase, request, traits};
 use crate::model::{Mode, Variant};
 use crate::sys::shared::append;
@@ -15,6 +16,7 @@ const MAX_HISTORY_BYTES: usize = 16 << 20;
 /// An optional batch is given up after this many.
 const MAX_TIMEOUTS: usize = 4;
 const MAX_FAILED_STARTS: usize = 3;
+const MAX_SETTLING_RUNS: usize = 8;
 
 enum Turn {
     Ran,
@@ -31,7 +33,19 @@ impl Executor {
     }
 
     pub fn run(&mut self, batch: &mut Batch, options: &Options, results: &mut Results) -> Result<()> {
+        for _ in 0..MAX_SETTLING_RUNS {
+            self.run_once(batch, options, results)?;
+            if !options.settle || results.traces.iter().all(|(trace, _)| trace.flags & trace::NEW_SITE == 0) {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    fn run_once(&mut self, batch: &mut Batch, options: &Options, results: &mut Results) -> Result<()> {
         results.clear();
+        let is_armed = (batch.is_armed || self.is_for_faults) && self.has(traits::FAULTS);
+        self.runner_is_spent |= std::mem::replace(&mut self.is_armed, is_armed) != is_armed;
         if self.history.len() > MAX_HISTORY_RUNS || self.history.byte_len() > MAX_HISTORY_BYTES {
             // Where a new runner would repeat the target's set-up, the old one goes on without its history.
             self.runner_is_spent |= !self.forks_early();
@@ -87,6 +101,7 @@ impl Executor {
             | flag(rewinds, batch::REWIND)
             | files
             | flag(fresh, batch::FRESH)
+            | flag(self.is_armed, batch::FAULTS)
             | flag(self.starts_anew, batch::ANEW)
             | flag(options.together, batch::TOGETHER)
             | flag(options.log_comparisons, batch::LOG_COMPARISONS)
@@ -95,6 +110,9 @@ impl Executor {
         let keeps_output = options.examine || options.capture;
         self.shared.inputs.write(0, &batch.bytes);
         self.shared.requests.write(0, requests);
+        if self.is_armed {
+            self.send_faults(batch);
+        }
         self.prepare_turn(count, flags, options);
         if let Some(process) = self.process.as_mut().filter(|_| fresh && keeps_output) {
             process.take_output();
@@ -132,6 +150,9 @@ impl Executor {
         self.slots.pop_if(|slot| slot.ending == ending::SETUP_FAILED);
         if notices & notice::LEFT_FILES != 0 && self.habits == 0 {
             self.habits = batch::TIDY;
+        }
+        if self.is_armed {
+            self.read_traces(batch, options, results);
         }
         self.read_outcomes(batch, &verdict, lost || notices & notice::PROCESS_ENDED != 0, results);
         if rewinds {
@@ -185,11 +206,9 @@ impl Executor {
                 let len = (slot.mutant.len as usize).min(self.launch.spec.limits.max_len);
                 let start = batch.bytes.len();
                 append(&self.shared.mutants, Span { len: len as u32, ..slot.mutant }.range(), &mut batch.bytes);
-                let (input, flags) = (
-                    Span::new(start, batch.bytes.len() - start),
-                    batch.requests[first + index].flags & request::SEND_HITS,
-                );
-                batch.requests[first + index] = Request { input, flags, ..Request::default() };
+                let made = &mut batch.requests[first + index];
+                let flags = made.flags & !(request::MUTATE | request::CROSS_OVER);
+                *made = Request { input: Span::new(start, batch.bytes.len() - start), flags, ..*made };
             }
             let ordinary = match ending {
                 Ending::Returned | Ending::Rejected => true,
@@ -204,7 +223,9 @@ impl Executor {
                 results.incidents.push(Incident { slot: first + index, report, history });
             }
             if is_harness && ordinary {
-                self.history.push(batch.input(first + index));
+                // Only the fast variant's contexts are of use to whoever replays this.
+                let slot = first + index;
+                self.history.push_fired(batch.input(slot), if self.variant == Variant::Fast { results.fired(slot) } else { batch.faults(slot) });
             }
             self.runner_is_spent |= !ordinary;
             let was_forked = !is_harness && slot.flags & abi::result::REWOUND == 0;

@@ -3,7 +3,7 @@
 //! That goes by the module and the source file. Names count only in code that has no source lines and is linked into
 //! the target itself, so a function of the user's is never dropped for what it is called.
 
-use crate::symbols::Symbol;
+use super::Symbol;
 
 #[rustfmt::skip]
 const RUNTIME_MODULES: [&str; 15] = [
@@ -37,7 +37,7 @@ fn is_entry(symbol: &Symbol) -> bool {
     !has_source(symbol) && symbol.aliases.iter().any(is_it)
 }
 
-fn is_runtime(symbol: &Symbol) -> bool {
+pub fn is_runtime(symbol: &Symbol) -> bool {
     let is_named_so = || RUNTIME_STARTS.iter().any(|start| symbol.frame.function.starts_with(start));
     is_in_runtime_module(symbol)
         || !has_source(symbol) && (symbol.frame.file.is_some() || is_entry(symbol) || is_named_so())

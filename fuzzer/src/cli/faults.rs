@@ -1,0 +1,68 @@
+//! The options that choose faults, and the list of what they led to short of a finding.
+
+use super::options;
+use crate::fault::check_pattern;
+use crate::model::{FaultKind, FaultSettings, Remark, Verdict};
+use crate::report::text;
+use anyhow::{Result, ensure};
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Choice {
+    /// Allocations
+    Memory,
+    /// Opening, reading, writing, syncing, closing and renaming files
+    Disk,
+    /// Connections, transfers and name lookups
+    Network,
+    All,
+    None,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Faults")]
+pub struct Faults {
+    /// Search over failed calls too, such as memory,disk
+    #[arg(long = "faults", value_name = "KINDS", value_delimiter = ',', ignore_case = true)]
+    kinds: Vec<Choice>,
+    /// Fail only calls made under this function or source file, or on path:NAME. * is any text. May be repeated
+    #[arg(long = "faults-only", value_name = "PATTERN", value_parser = check_pattern)]
+    only: Vec<String>,
+    /// Never fail those. May be repeated
+    #[arg(long = "faults-skip", value_name = "PATTERN", value_parser = check_pattern)]
+    skip: Vec<String>,
+    /// Refuse allocations once a run holds this much
+    #[arg(long, value_name = "SIZE", value_parser = options::budget)]
+    memory_budget: Option<u64>,
+    /// Fill the disk once a run has written this much
+    #[arg(long, value_name = "SIZE", value_parser = options::budget)]
+    disk_budget: Option<u64>,
+}
+
+impl Faults {
+    /// None if the user has said nothing.
+    pub fn settings(self) -> Result<Option<FaultSettings>> {
+        let all = [(Choice::Memory, FaultKind::Memory), (Choice::Disk, FaultKind::Disk), (Choice::Network, FaultKind::Network)];
+        let chosen = all.into_iter().filter(|(choice, _)| self.kinds.contains(choice) || self.kinds.contains(&Choice::All));
+        let Self { only, skip, memory_budget, disk_budget, .. } = self;
+        let settings = FaultSettings { kinds: chosen.map(|(_, kind)| kind).collect(), only, skip, memory_budget, disk_budget };
+        ensure!(settings.kinds.is_empty() || !self.kinds.contains(&Choice::None), "--faults none cannot go with other kinds");
+        ensure!(
+            settings.is_on() || settings.only.len() + settings.skip.len() == 0,
+            "--faults-only and --faults-skip need faults to limit: add --faults KINDS"
+        );
+        Ok(Some(settings).filter(|settings| settings.is_on() || !self.kinds.is_empty()))
+    }
+}
+
+pub fn remark(remark: &Remark) -> String {
+    let label = match remark.verdict {
+        Verdict::Stops => "Stops on purpose",
+        Verdict::Waits => "Waits",
+        Verdict::Differs => "Differs",
+    };
+    format!("{label}, which is no finding: {}", remark.story)
+}
+
+pub fn sites(sites: crate::model::FaultProgress) -> String {
+    format!("{} of {} tried", text::number(sites.tried), text::count(sites.reached, "fault site"))
+}
