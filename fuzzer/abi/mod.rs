@@ -176,6 +176,8 @@ pub mod batch {
     pub const ANEW: u32 = 2048;
     /// Hook the functions that can fail, and keep a trace of each run. It takes a new runner to change this.
     pub const FAULTS: u32 = 4096;
+    /// A new runner of a harness starts with [`WARM_UP_INPUT`](super::WARM_UP_INPUT).
+    pub const WARM: u32 = 8192;
 }
 
 pub mod escape {

@@ -78,6 +78,10 @@ pub fn run() -> ! {
         scratch::remember();
         counters::clear();
     }
+    if session::batch_has(batch::WARM) {
+        test_one_input(WARM_UP_INPUT, buffer, false);
+        counters::clear();
+    }
     let is_runner = page_that_children_lose();
     loop {
         while header().next.load(Relaxed) < header().end.load(Relaxed) && run_slot(buffer, is_runner) {}

@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from . import survey, tables, triage
+from . import faults, survey, tables, triage
 from .fuzzers import Afl, Fuzzer, Honggfuzz, Job, LibFuzzer, Squall
 from .targets import (
     EMPTY,
@@ -71,6 +71,9 @@ STUDIES = {
     "triage": ("Triage", triage.grouping),
     "minimize": ("Minimising an input", triage.minimizing),
     "cover": ("Minimising a corpus", triage.covering),
+    "faults": ("Bugs in error handling", faults.race),
+    "faults-correct": ("Faults in correct programs", faults.correct),
+    "faults-speed": ("The cost of faults", faults.speed),
 }
 
 

@@ -114,13 +114,12 @@ impl Descriptors {
     }
 
     pub fn get(&mut self, number: i32) -> &mut Descriptor {
-        let standard = |class, name| Descriptor { class, is_spared: is_spared(name), ..Descriptor::default() };
+        let of = |class, is_spared| Some(Descriptor { class, is_spared, ..Descriptor::default() });
         let known = match (self.entry(number).class, number) {
-            (Class::Unknown, 1) => Some(standard(Class::StandardOutput, b"/dev/stdout")),
-            (_, 2) => Some(standard(Class::StandardError, b"")),
-            (Class::Unknown | Class::Closed, _) => {
-                self.look_at(number, if number == 0 { crate::abi::INPUT_NAME.as_bytes() } else { b"" })
-            }
+            (Class::Unknown, 1) => of(Class::StandardOutput, is_spared(b"/dev/stdout")),
+            (_, 2) => of(Class::StandardError, true),
+            (Class::Unknown | Class::Closed, 0) => self.look_at(number, crate::abi::INPUT_NAME.as_bytes()),
+            (Class::Unknown | Class::Closed, _) => self.look_at(number, b""),
             _ => None,
         };
         let descriptor = self.entry(number);

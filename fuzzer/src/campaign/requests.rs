@@ -23,7 +23,7 @@ pub fn submit(campaign: &Campaign, folder: &TargetFolder, request: &Request) -> 
 pub(super) fn carry_out(folder: &TargetFolder, findings: &mut Findings, mut import: impl FnMut(&str)) -> Result<()> {
     folder.inbox().drain(|request| match request {
         Request::Mark { id, is_known, note } => findings.mark(&id, is_known, note),
-        Request::Minimized { id, evidence } => findings.finish(&id, Some(*evidence)),
+        Request::Minimized { id, evidence } => findings.finish(&id, Some(*evidence), true),
         Request::Found(evidence) => findings.record(*evidence).and_then(|_| findings.flush()),
         Request::Imported(names) => {
             names.iter().for_each(|name| import(name));

@@ -8,7 +8,7 @@ use crate::model::{Case, Finding, Make, Mode, Progress, name_of};
 use crate::store::{Campaign, TargetFolder};
 use crate::sys::Stop;
 use crate::target::{Ending, Sandbox, Target};
-use crate::triage::{Desk, Diagnoser, Examiner, HANG_MARGIN, News};
+use crate::triage::{Desk, Diagnoser, Examiner, HANG_MARGIN, MINIMIZING_TIME, News};
 use anyhow::{Context, Result};
 use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -122,7 +122,7 @@ fn sort(Prepared { folder, launch, is_rebuilt, .. }: Prepared, plan: &Plan, stop
 
     tell(Event::Begun("Minimising", desk.waiting()));
     in_parallel(&mut workers, stop, |Worker { target, examiner }| {
-        while desk.polish(target, examiner)? {
+        while desk.polish(target, examiner, MINIMIZING_TIME)? {
             pass_on_news();
             tell(Event::Step);
         }

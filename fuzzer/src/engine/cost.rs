@@ -5,7 +5,7 @@ use crate::target::{Ending, Outcome};
 
 pub const MILLISECOND: u64 = 1_000_000;
 
-const FORK: u64 = 250_000;
+pub const FORK: u64 = 250_000;
 const REWIND: u64 = 4000;
 /// Mutating, copying and bookkeeping.
 const SLOT: u64 = 150;

@@ -26,8 +26,10 @@ const MAX_UNSWEPT: usize = 4096;
 const MAX_SWEEP: usize = 256;
 /// The slices that an entry gets, the first time, for failing each of its contexts.
 const COVERING_SLICES: u64 = 8;
-/// Of this many contexts, the one that has cost least is failed. That keeps the search from crashes that it knows.
-const CONTESTANTS: usize = 4;
+/// Of this many contexts, the one that has been failed least is chosen.
+const CONTESTANTS: usize = 3;
+/// Runs that end their process get one part in this many of the cost. Past that, contexts that mostly do so are spared.
+const FATAL_SHARE: u64 = 5;
 
 /// What all of a target's workers have reached, with a bit for each way in which it has been made to fail.
 #[derive(Default)]
@@ -49,7 +51,10 @@ fn way(fault: &Fault) -> u64 {
 pub struct FaultSearch {
     /// Cases that may reach contexts which have not been tried.
     unswept: VecDeque<(Vec<u8>, Vec<Fault>)>,
-    spent: FxHashMap<u64, u64>,
+    /// For each context: how often it has been failed, and how often that ended the process.
+    failed: FxHashMap<u64, (u64, u64)>,
+    cost: u64,
+    fatal_cost: u64,
     /// What the parent reaches after its own faults, and those as they fired.
     reached: Vec<Reached>,
     pub fired: Vec<Fault>,
@@ -63,13 +68,22 @@ impl FaultSearch {
         }
     }
 
-    pub fn charge(&mut self, fired: &[Fault], cost: u64) {
-        fired.last().into_iter().for_each(|last| *self.spent.entry(last.context).or_default() += cost);
+    pub fn charge(&mut self, fired: &[Fault], cost: u64, was_fatal: bool) {
+        (self.cost, self.fatal_cost) = (self.cost + cost, self.fatal_cost + cost * u64::from(was_fatal));
+        for fault in fired {
+            let (times, fatal) = self.failed.entry(fault.context).or_default();
+            (*times, *fatal) = (*times + 1, *fatal + u64::from(was_fatal));
+        }
     }
 
-    fn draw(&self, random: &mut impl Choices) -> Option<Fault> {
+    /// `allowance` is how many more of the batch's runs may be likely to end their process.
+    fn draw(&self, random: &mut impl Choices, allowance: &mut u64) -> Option<Fault> {
         let contestants = (0..CONTESTANTS).filter_map(|_| random.pick(&self.reached));
-        let chosen = *contestants.min_by_key(|reached| self.spent.get(&reached.context))?;
+        let with_record = contestants.map(|reached| (reached, self.failed.get(&reached.context).copied().unwrap_or_default()));
+        let is_fatal = |(times, fatal): (u64, u64)| fatal * FATAL_SHARE > times;
+        let affordable = with_record.filter(|(_, record)| *allowance > 0 || !is_fatal(*record));
+        let (&chosen, record) = affordable.min_by_key(|(_, (times, _))| *times)?;
+        *allowance -= u64::from(is_fatal(record));
         Some(any_fault_at(&chosen, random))
     }
 }
@@ -98,6 +112,10 @@ impl Worker<'_> {
         let is_wanted = |reached: &Reached| (1..=reached.count).contains(&reached.first_after) && kinds.contains(&kind_of(reached.allowed));
         results.reached.retain(is_wanted);
         Ok((results.reached, fired))
+    }
+
+    pub fn has_unswept(&self) -> bool {
+        self.faults.as_ref().is_some_and(|search| !search.unswept.is_empty())
     }
 
     /// Fails the contexts of one waiting case in each way that is new. Returns whether any case was waiting.
@@ -155,14 +173,15 @@ impl Worker<'_> {
             self.batch.push(&self.parent.0);
         }
         let mut plan = Vec::new();
+        let allowance = &mut (search.cost / FATAL_SHARE).saturating_sub(search.fatal_cost).div_ceil(super::cost::FORK).min(16);
         for slot in 0..self.batch.len() {
             plan.clone_from(own);
             let choice = if slot < mutants { random.under(8) } else { 5 + random.under(3) };
             match (choice, plan.last_mut()) {
                 (0..4, Some(_)) | (0, None) => {}
                 (4, Some(last)) => last.occurrence = (last.occurrence + random.under(5) as u32).saturating_sub(2).max(1),
-                (7, None) => plan.extend([search.draw(random), search.draw(random)].into_iter().flatten()),
-                _ => plan.extend(search.draw(random)),
+                (7, None) => plan.extend([search.draw(random, allowance), search.draw(random, allowance)].into_iter().flatten()),
+                _ => plan.extend(search.draw(random, allowance)),
             }
             self.batch.set_faults(slot, &plan, ARMED);
         }

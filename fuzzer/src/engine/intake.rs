@@ -174,14 +174,14 @@ impl Worker<'_> {
                 self.pool.entries[index].time = time;
             }
             if let Some(search) = &mut self.faults {
-                search.charge(fired, cost);
+                search.charge(fired, cost, !outcome.uneventful);
                 let is_entry = is_kept || origin == Origin::OtherWorker || is_seed;
                 if outcome.uneventful && (is_entry || results.trace(slot).flags & trace::NEW_SITE != 0) {
                     search.queue(input, plan, is_entry);
                 }
             }
             if needs_twin && outcome.uneventful {
-                if is_kept || is_seed || matches!(origin, Origin::Sweep(_)) {
+                if is_kept || is_seed || matches!(origin, Origin::Sweep(_)) && fired.len() <= plan.len() {
                     self.twin.require(input, fired, cost);
                 } else if self.twin.has_credit() {
                     self.twin.offer(input, fired, outcome, cost);

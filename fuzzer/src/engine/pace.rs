@@ -97,6 +97,11 @@ impl Pace {
         self.uses_clock && (self.polishing + LULL) * NEW_SHARE < self.start.elapsed()
     }
 
+    /// So that one long input does not hold up a young campaign.
+    pub fn polishing_turn(&self) -> Duration {
+        self.start.elapsed() / (2 * NEW_SHARE)
+    }
+
     pub fn note_polishing(&mut self, time: Duration) {
         self.polishing += time;
     }

@@ -19,7 +19,7 @@ use crate::abi::request;
 use crate::model::{Limits, Variant};
 use crate::sys::Stop;
 use crate::target::{Batch, Launch, Options, Results, Target};
-use crate::triage::{Desk, Sifter, TWIN_SLOWDOWN};
+use crate::triage::{Desk, MINIMIZING_TIME, Sifter, TWIN_SLOWDOWN};
 use anyhow::Result;
 use libafl::HasMetadata;
 use libafl::mutators::Tokens;
@@ -108,19 +108,20 @@ pub fn work(assignment: Assignment, on_start: impl FnOnce() -> Result<()>) -> Re
     workers.iter_mut().skip(1).try_for_each(Worker::run_fault_seeds)?;
     let mut spent = [0.0; 2];
     while !stop.is_requested() && !budget.is_spent() {
-        let turn = usize::from(workers.len() > 1 && spent[1] <= FAULT_SHARE * (spent[0] + spent[1]));
+        // A campaign with a number of runs has to be repeatable, so it shares those out. Sweeps come first there.
+        let is_due = |partner: &Worker| spent[1] <= FAULT_SHARE * (spent[0] + spent[1]) || budget.is_limited && partner.has_unswept();
+        let turn = usize::from(workers.get(1).is_some_and(is_due));
         let (worker, start) = (&mut workers[turn], Instant::now());
-        let before = worker.past.cost;
         worker.step()?;
-        // A campaign with a number of runs has to be repeatable.
-        spent[turn] += if budget.is_limited { (worker.past.cost - before + 1) as f64 } else { start.elapsed().as_secs_f64() };
+        if std::env::var_os("DBG").is_some() && start.elapsed().as_millis() > 60 { eprintln!("T {turn} {}", start.elapsed().as_millis()); } // DEBUG
+        spent[turn] = if budget.is_limited { worker.tally.executions as f64 } else { spent[turn] + start.elapsed().as_secs_f64() };
     }
     for worker in &mut workers {
         while !stop.is_requested() && worker.retry(true)? {}
         worker.run_twin(true)?;
     }
     let Worker { sifter, target, .. } = &mut workers[0];
-    while sifter.polish(target)? {}
+    while sifter.polish(target, MINIMIZING_TIME)? {}
     Ok(())
 }
 
@@ -191,7 +192,7 @@ impl<'a> Worker<'a> {
     fn polish(&mut self) -> Result<()> {
         if self.faults.is_none() && self.assignment.desk.waiting() > 0 && self.pace.may_polish() {
             let start = Instant::now();
-            self.sifter.polish(&mut self.target)?;
+            self.sifter.polish(&mut self.target, self.pace.polishing_turn())?;
             self.pace.note_polishing(start.elapsed());
         }
         Ok(())

@@ -5,9 +5,11 @@ use crate::abi::{INPUT_NAME, path};
 use crate::model::FaultSettings;
 use crate::symbols::Symbol;
 use crate::symbols::stack::{self, is_library, is_runtime};
+use regex_lite::Regex;
+use std::sync::LazyLock;
 
-/// More frames tell more callers apart, and give more contexts to try.
-const CONTEXT_FRAMES: usize = 6;
+/// Beyond the wrappers of an allocator. More frames tell more callers apart, and give more contexts to try.
+const CONTEXT_FRAMES: usize = 5;
 const HARNESS: &str = "LLVMFuzzerTestOneInput";
 /// The functions of libc that tell their caller when something inside them fails. Others, such as `localtime` or
 /// `qsort`, carry on in a way that no program can notice or is to blame for.
@@ -18,6 +20,8 @@ const REPORTING: [&str; 36] = [
     "mk*temp*", "fmemopen", "open_memstream", "strdup", "strndup", "wcsdup", "reallocarray", "realpath", "*opendir",
     "closedir", "scandir*", "tsearch", "__open*_2", "__*read*_chk",
 ];
+
+static TEMPLATE_ARGUMENTS: LazyLock<Regex> = LazyLock::new(|| Regex::new("<[^<].*>").expect("the pattern is valid"));
 
 pub struct Place {
     pub function: Function,
@@ -39,10 +43,11 @@ impl Place {
         let is_machinery = |symbol: &Symbol| is_in(symbol, "ld-linux*") || is_in(symbol, "libgcc_s*") || symbol.name().starts_with("__cxa_");
         let is_reported = function == Function::Write
             || libc.is_none_or(|entry| entry.aliases.iter().any(reports)) && !inside.iter().any(is_machinery);
-        let library = inside.iter().rfind(|symbol| is_in(symbol, "lib*c++*")).or(libc).filter(|entry| !entry.aliases.is_empty());
-        let through = library.map(|entry| entry.name().split('<').next().unwrap_or_default().to_string());
+        let in_cxx = inside.iter().rfind(|symbol| is_in(symbol, "lib*c++*") && !symbol.aliases.is_empty()).map(Symbol::name);
+        let public = libc.into_iter().flat_map(|entry| &entry.aliases).filter(|name| !name.starts_with('_'));
+        let through = in_cxx.or(public.min_by_key(|name| name.len()).map(String::as_str));
+        let through = through.map(|name| TEMPLATE_ARGUMENTS.replace_all(name, "").into());
         let stack = stack::own(symbols.clone());
-        let through = through.filter(|name| !name.starts_with("__libc_start") && !name.starts_with("_IO_"));
         Self { function, stack, through, is_reported }
     }
 
@@ -51,7 +56,8 @@ impl Place {
     }
 
     pub fn context(&self) -> Vec<String> {
-        self.users_frames().take(CONTEXT_FRAMES).map(Symbol::site).collect()
+        let wrappers = self.users_frames().take_while(|symbol| symbol.name().to_ascii_lowercase().contains("alloc")).count();
+        self.users_frames().take(wrappers + CONTEXT_FRAMES).map(Symbol::site).collect()
     }
 }
 

@@ -136,7 +136,8 @@ impl Diagnosis {
     /// The frame that the title names.
     pub fn frame(&self) -> Option<&Frame> {
         let function = self.title.split_once(" in ")?.1;
-        self.frames.iter().find(|frame| frame.name() == function)
+        let others = self.stacks.iter().flat_map(|stack| &stack.frames);
+        self.frames.iter().chain(others).find(|frame| frame.name() == function)
     }
 }
 

@@ -166,10 +166,12 @@ fn compile(build: &Build, is_harness: bool, has_faults: bool, words: &mut Words)
                 .any(|start| word.0.as_bytes().starts_with(start) && word.0.len() > 2)
         };
         let libraries = words.all(links.iter().flat_map(|link| &link.arguments).filter(is_library));
-        let extras = [(is_harness, "-fsanitize=fuzzer"), (has_faults, shim::LINK_FLAGS), (has_faults && is_harness, shim::HARNESS_FLAGS)];
+        // The C driver leaves `new` to the C++ library, whose own goes on to `malloc`.
+        let driver = if has_faults { "" } else { " --driver-mode=g++" };
+        let extras = [(is_harness, "-fsanitize=fuzzer"), (has_faults, "-lstdc++"), (has_faults, "-lm"), (has_faults && is_harness, shim::HARNESS_FLAGS)];
         let fuzzer = words.all(extras.into_iter().filter_map(|(is_needed, flag)| is_needed.then_some(flag)));
         lines += &format!(
-            "    program=$scratch/program\n    (cd {} && \"$CC\" --driver-mode=g++ \"$scratch\"/*.o -Wl,--as-needed,-z,muldefs{libraries}{}{fuzzer} -o \"$program\")\n",
+            "    program=$scratch/program\n    (cd {} && \"$CC\"{driver} \"$scratch\"/*.o -Wl,--as-needed,-z,muldefs{libraries}{}{fuzzer} -o \"$program\")\n",
             words.one(&link.folder),
             sanitize(link)
         );

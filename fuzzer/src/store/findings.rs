@@ -261,9 +261,9 @@ impl Findings {
     }
 
     /// Takes the result of minimising. None means that its case did not fail again.
-    pub fn finish(&mut self, id: &str, evidence: Option<Evidence>) -> Result<()> {
+    pub fn finish(&mut self, id: &str, evidence: Option<Evidence>, is_done: bool) -> Result<()> {
         let Some(Entry { finding, case }) = self.entries.get(id).cloned() else { return Ok(()) };
-        let finding = Finding { minimized: true, ..finding };
+        let finding = Finding { minimized: is_done, ..finding };
         match evidence {
             Some(evidence)
                 if evidence.case.weight() <= case.weight() =>

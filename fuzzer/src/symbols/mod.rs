@@ -2,6 +2,7 @@
 
 mod source;
 pub mod stack;
+mod wrapped;
 
 pub use source::Sources;
 
@@ -9,6 +10,7 @@ use crate::model::Frame;
 use gimli::{AttributeValue, EndianArcSlice, LittleEndian, UnitOffset, UnitRef};
 use object::{Object, ObjectSection, ObjectSymbol, SymbolKind};
 use std::collections::HashMap;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 type Reader = EndianArcSlice<LittleEndian>;
@@ -52,6 +54,7 @@ impl Symbol {
 #[derive(Default)]
 pub struct Symbolizer {
     modules: HashMap<PathBuf, Option<Module>>,
+    wrapped: HashMap<PathBuf, Vec<(Range<u64>, String)>>,
 }
 
 struct Module {
@@ -62,6 +65,17 @@ struct Module {
 }
 
 impl Symbolizer {
+    /// The same, but a function of libc's also goes by the names of those that jump to it.
+    pub fn resolve_entry(&mut self, file: &Path, address: u64) -> Vec<Symbol> {
+        let mut symbols = self.resolve(file, address);
+        if file.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"libc.so")) {
+            let wrapped = self.wrapped.entry(file.into()).or_insert_with(|| wrapped::wrapped_functions(file).unwrap_or_default());
+            let names = wrapped.iter().filter(|(range, _)| range.contains(&address)).map(|(_, name)| name.clone());
+            symbols.iter_mut().for_each(|symbol| symbol.aliases.extend(names.clone()));
+        }
+        symbols
+    }
+
     /// The functions at an address in a file, innermost inlined one first. There is always at least one.
     pub fn resolve(&mut self, file: &Path, address: u64) -> Vec<Symbol> {
         let unnamed = || Symbol {

@@ -58,10 +58,6 @@ impl Batch {
         }
     }
 
-    pub fn has_faults(&self) -> bool {
-        !self.faults.is_empty()
-    }
-
     #[inline]
     pub fn faults(&self, slot: usize) -> &[Fault] {
         let request = &self.requests[slot];

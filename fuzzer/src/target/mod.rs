@@ -56,8 +56,8 @@ impl Target {
         Ok(target)
     }
 
-    /// For the search over faults. What a harness sets up on its first call is done before that, in both variants: it is
-    /// not code under test, and a new process should make the same calls as an old one.
+    /// For the search over faults. What a harness sets up on its first call is done before the search uses a process,
+    /// since a fault finds its call in the twin only if a new process makes the same calls as an old one.
     pub fn start_for_faults(launch: Arc<Launch>, stop: &Stop) -> Result<Self> {
         let mut target = Self::start(launch, stop)?;
         ensure!(
@@ -73,7 +73,7 @@ impl Target {
                 Ok(executor.run_inputs([WARM_UP_INPUT], &options)?.incidents.is_empty() && !executor.has_left_files())
             };
             if is_harmless(Variant::Fast)? && is_harmless(Variant::Twin)? {
-                target.warm_up()?;
+                (target.fast.warms_runners, target.twin.warms_runners) = (true, true);
             }
         }
         (target.fast.is_for_faults, target.twin.is_for_faults) = (true, true);
@@ -88,6 +88,10 @@ impl Target {
 
     pub fn variant(&mut self, variant: Variant) -> &mut Executor {
         if variant == Variant::Fast { &mut self.fast } else { &mut self.twin }
+    }
+
+    pub fn is_for_faults(&self) -> bool {
+        self.fast.is_for_faults
     }
 
     pub fn mode(&self) -> Mode {
@@ -140,16 +144,12 @@ impl Target {
         if let Some(first) = time()?.filter(|&first| first > SLOW_FIRST_CALL)
             && time()?.is_some_and(|second| second < first / 10)
         {
-            self.warm_up()?;
+            self.twin.warm_up()?;
+            self.fast.warm_up()?;
+            self.fast.start()?;
         }
         self.fast.end_runner();
         Ok(())
-    }
-
-    fn warm_up(&mut self) -> Result<()> {
-        self.twin.warm_up()?;
-        self.fast.warm_up()?;
-        self.fast.start()
     }
 
     /// Tells the twin what the fast variant has shown: that it leaves files, and which plug-ins it loads. Those are

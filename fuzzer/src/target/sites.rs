@@ -13,7 +13,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 /// The target's own frames in a site. The fast variant reads them at every call, and the twin mostly for findings.
-const FAST_DEPTH: u32 = 6;
+const FAST_DEPTH: u32 = 8;
 const TWIN_DEPTH: u32 = 24;
 const WHOLE_DEPTH: u32 = 64;
 
@@ -96,7 +96,7 @@ impl Sites {
 
     fn place_of(&self, site: &Site) -> Place {
         let mut symbolizer = self.launch.build.symbolizer();
-        let resolve = |&(object, offset): &(u32, u32)| symbolizer.resolve(&self.objects[object as usize], offset.into());
+        let resolve = |&(object, offset): &(u32, u32)| symbolizer.resolve_entry(&self.objects[object as usize], offset.into());
         Place::new(site.function, site.addresses.iter().flat_map(resolve).collect())
     }
 

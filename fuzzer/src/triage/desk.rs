@@ -13,7 +13,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 /// For minimising one finding without being asked.
-const MINIMIZING_TIME: Duration = Duration::from_secs(10);
+pub const MINIMIZING_TIME: Duration = Duration::from_secs(10);
 
 pub enum News {
     /// Seen for the first time, or back after a fix.
@@ -81,14 +81,20 @@ impl Desk {
     }
 
     /// Minimises one finding that has not been, and measures how often it fails. Returns whether there was one.
-    pub fn polish(&self, target: &mut Target, examiner: &mut Examiner) -> Result<bool> {
+    /// One that needs longer than a `time` that is less than the usual waits for another turn.
+    pub fn polish(&self, target: &mut Target, examiner: &mut Examiner, time: Duration) -> Result<bool> {
         let Some(id) = self.rough.lock().unwrap().pop_front() else { return Ok(false) };
         if !self.findings().get(&id).is_some_and(Finding::is_live) {
             return Ok(true);
         }
         let evidence = self.findings().evidence(&id)?;
-        let minimized = minimize(target, examiner, &evidence, MINIMIZING_TIME, TRIES)?;
-        self.findings().finish(&id, minimized.evidence)?;
+        let t0 = std::time::Instant::now(); // DEBUG
+        let minimized = minimize(target, examiner, &evidence, time.min(MINIMIZING_TIME), TRIES)?;
+        let has_shrunk = minimized.evidence.as_ref().is_some_and(|smaller| smaller.case.weight() < evidence.case.weight());
+        let goes_on = minimized.ran_out_of_time && has_shrunk && time < MINIMIZING_TIME;
+        self.rough.lock().unwrap().extend(goes_on.then(|| id.clone()));
+        if std::env::var_os("DBG").is_some() { eprintln!("P {} {} {}->{:?}", t0.elapsed().as_millis(), evidence.diagnosis.title, evidence.case.input.len(), minimized.evidence.as_ref().map(|e| e.case.input.len())); } // DEBUG
+        self.findings().finish(&id, minimized.evidence, !goes_on)?;
         for other in minimized.others {
             if !self.findings().with_key(&other.diagnosis.key).is_some_and(Finding::is_live) {
                 self.file(target, examiner, other)?;

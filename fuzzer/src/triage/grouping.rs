@@ -141,16 +141,22 @@ impl Failure<'_> {
         key
     }
 
-    /// A leak after a fault is the mistake of the function that got both the block and the error. One error path may
-    /// lose blocks from anywhere, and one kind of block may be lost on many paths.
+    /// A leak after a fault is the mistake of the function that got both the block and the error. It may have many ways
+    /// out, and lose many blocks on each, so no line counts.
     fn error_path(&self) -> Key {
-        let is_helper = |symbol: &Symbol| is_named(symbol, ALLOCATORS);
-        let (asked, failed) = (&self.stack[helpers(&self.stack, is_helper)..], &self.faulted[helpers(&self.faulted, is_helper)..]);
-        let in_both = |symbol: &&&Symbol| failed.iter().any(|other| other.frame.function == symbol.frame.function);
-        match asked.iter().find(in_both).filter(|symbol| symbol.name() != "LLVMFuzzerTestOneInput" || asked.len() == 1) {
-            Some(symbol) => key("leak-on-error", &[symbol], ""),
-            None => key("leak-on-error", &asked[..asked.len().min(1)], failed[0].name()),
-        }
+        let caller = |stack: &[&Symbol], index: usize| stack.get(index + 1).map(|symbol| symbol.frame.clone());
+        let is_owner = |symbol: &Symbol| !is_named(symbol, ALLOCATORS) && symbol.name() != "LLVMFuzzerTestOneInput";
+        // With another caller, it was another call of the same function.
+        let got_both = |&index: &usize| {
+            let is_same = |other: usize| {
+                self.faulted[other].frame.function == self.stack[index].frame.function
+                    && caller(&self.stack, index).is_none_or(|frame| Some(frame) == caller(&self.faulted, other))
+            };
+            is_owner(self.stack[index]) && (0..self.faulted.len()).any(is_same)
+        };
+        let got_the_error = || self.faulted[helpers(&self.faulted, |symbol| is_named(symbol, ALLOCATORS) || is_named(symbol, CONSTRUCTORS))];
+        let symbol = (0..self.stack.len()).find(got_both).map_or_else(got_the_error, |index| self.stack[index]);
+        Key { text: format!("leak-on-error {}", symbol.frame.function), frames: vec![symbol.clone()] }
     }
 
     /// One mistake that makes writes fail in several places: a size that is too small, or a macro's own check.

@@ -30,6 +30,7 @@ pub struct Minimized {
     pub evidence: Option<Evidence>,
     /// Bugs that candidates ran into.
     pub others: Vec<Evidence>,
+    pub ran_out_of_time: bool,
 }
 
 struct Search<'a> {
@@ -117,10 +118,12 @@ pub fn minimize(
         deadline,
         others: Vec::new(),
     };
+    let mut ran_out_of_time = false;
     for slow_steps in SLOW_STEPS {
         search.steps_left = if is_slow(kind) { slow_steps } else { u32::MAX };
         search.faults.clone_from(&wanted.case.faults);
         let input = shrink(wanted.case.input.clone(), thorough_below, &mut search)?;
+        ran_out_of_time = Instant::now() > deadline;
         let case = Case { input, faults: search.faults.clone(), ..wanted.case.clone() };
         if case == wanted.case {
             break;
@@ -130,7 +133,7 @@ pub fn minimize(
         if let Some(evidence) =
             measure(search.target, search.examiner, &smaller, tries)?.filter(Evidence::is_reproducible)
         {
-            return Ok(Minimized { evidence: Some(evidence), others: search.others });
+            return Ok(Minimized { evidence: Some(evidence), others: search.others, ran_out_of_time });
         }
         search.verdicts = None;
     }
@@ -138,7 +141,7 @@ pub fn minimize(
         true => Some(wanted.clone()),
         false => measure(search.target, search.examiner, wanted, tries)?,
     };
-    Ok(Minimized { evidence, others: search.others })
+    Ok(Minimized { evidence, others: search.others, ran_out_of_time })
 }
 
 impl Search<'_> {
@@ -179,7 +182,7 @@ impl Search<'_> {
         Ok(results)
     }
 
-    /// For a leak or a loss after a fault: examines the candidates that could have one, until one does.
+    /// For a leak or a loss: finds the first of the candidates that could have one which does.
     fn first_suspect(&mut self, candidates: &[Candidate]) -> Result<(usize, bool)> {
         let results = self.run(candidates, &Options { optional: true, ..Options::within(self.timeout) })?;
         for (slot, outcome) in results.outcomes.iter().enumerate() {
@@ -188,7 +191,8 @@ impl Search<'_> {
                 _ => outcome.ending == Ending::Exited(0) || results.trace(slot).flags & trace::DESTROYED != 0,
             };
             let has_fired = results.fired(slot).len() >= self.faults.len();
-            if is_suspect && has_fired && !self.is_out_of_time() && self.shows_the_bug(candidates[slot])? {
+            let is_trusted = self.verdicts.is_some() && self.wanted.diagnosis.kind == Kind::Leak && outcome.uneventful;
+            if is_suspect && has_fired && !self.is_out_of_time() && (is_trusted || self.shows_the_bug(candidates[slot])?) {
                 return Ok((slot + 1, true));
             }
         }
@@ -229,8 +233,8 @@ impl Judge for Search<'_> {
         let all = candidates.iter().flat_map(|input| plans.iter().map(move |plan| (&input[..], &plan[..])));
         let (all, mut next): (Vec<Candidate>, _) = (all.collect(), 0);
         while next < all.len() && !self.is_out_of_time() {
-            // Neither a leak nor a crash that needs earlier inputs shows in an ordinary run.
-            let (ran, is_the_bug) = match (self.wanted.case.earlier.is_empty(), is_quiet(kind), self.faults.is_empty()) {
+            // Neither a foreign program's leak nor a crash that needs earlier inputs shows in an ordinary run.
+            let (ran, is_the_bug) = match (self.wanted.case.earlier.is_empty(), is_quiet(kind), self.target.launch.is_foreign()) {
                 (true, false, _) => self.run_to_incident(&all[next..])?,
                 (true, true, false) => self.first_suspect(&all[next..])?,
                 _ => (1, self.shows_the_bug(all[next])?),

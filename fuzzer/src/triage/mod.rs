@@ -16,7 +16,7 @@ mod sifter;
 mod signature;
 mod story;
 
-pub use desk::{Desk, News};
+pub use desk::{Desk, MINIMIZING_TIME, News};
 pub use diagnose::Diagnoser;
 pub use examine::{Examiner, HANG_MARGIN, Replayed, TRIES, TWIN_SLOWDOWN};
 pub use leaks::can_leak;

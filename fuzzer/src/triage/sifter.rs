@@ -8,10 +8,10 @@ use super::leaks::can_leak;
 use super::report::{self, Source};
 use super::signature::{is_fatal, signature};
 use super::{Desk, sequence};
-use crate::abi::faults;
+use crate::abi::{WARM_UP_INPUT, faults, traits};
 use crate::model::{Case, Fault, Kind, Variant};
 use crate::store::Evidence;
-use crate::target::{Batch, Ending, Incident, Options, Target};
+use crate::target::{Batch, Ending, Incident, Options, Results, Target};
 use anyhow::Result;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use std::hash::BuildHasher;
@@ -89,14 +89,27 @@ impl Sifter {
         }
         drop(findings);
         let is_persistent = seen.times == PERSISTENT;
+        // One bad error path is reached from countless stacks, and its own report tells which finding it is.
+        if !fired.is_empty()
+            && !is_shorter
+            && let Some(report) = reports.iter().find(|report| matches!(report.source, Source::Memory | Source::Signal))
+            && let key = self.examiner.diagnoser.diagnose(report, variant, &[]).key
+            && let mut findings = self.desk.findings()
+            && let Some(id) = findings.with_key(&key).filter(|finding| finding.is_live()).map(|finding| finding.id.clone())
+        {
+            findings.seen(&id);
+            seen.ids = vec![id];
+            return Ok(());
+        }
 
         let case = case_of(target, input, fired);
+        let t0 = std::time::Instant::now(); // DEBUG
         let (mut bugs, is_explained) = self.examine(target, &case)?;
         let is_twins_limit = variant == Variant::Twin && is_limit(&incident.report, &reports);
         let is_open = |bugs: &[Evidence]| is_fatal && !is_explained && !shows_crash(bugs);
-        if incident.history.has_faults() || !fired.is_empty() {
+        if target.is_for_faults() {
             if is_open(&bugs) && !is_twins_limit {
-                bugs.extend(self.after_earlier_faults(target, input, &incident.history)?);
+                bugs.extend(self.with_history(target, case, &incident.history)?);
             }
         } else {
             if is_open(&bugs) && variant == Variant::Fast && !is_persistent {
@@ -107,6 +120,7 @@ impl Sifter {
             }
         }
         let ids = bugs.into_iter().map(|bug| self.file(target, bug)).collect::<Result<_>>()?;
+        if std::env::var_os("DBG").is_some() { eprintln!("S {0} {0} {variant:?} {ending:?} {1} {ids:?}", t0.elapsed().as_millis(), fired.len()); } // DEBUG
         self.seen.entry(signature).or_default().ids = ids;
         Ok(())
     }
@@ -129,20 +143,35 @@ impl Sifter {
             seen.ids.iter().for_each(|id| self.desk.findings().seen(id));
             return Ok(());
         }
+        if let Some(fewer) = fewest_that_leak(target, input, fired)? {
+            return self.sift_quiet(target, input, &fewer, is_new);
+        }
+        let t0 = std::time::Instant::now(); let tm = 0; // DEBUG
         let (bugs, _) = self.examine(target, &case_of(target, input, fired))?;
-        let ids = bugs.into_iter().map(|bug| self.file(target, bug)).collect::<Result<_>>()?;
+        let t1 = t0.elapsed(); // DEBUG
+        let ids: Vec<_> = bugs.into_iter().map(|bug| self.file(target, bug)).collect::<Result<_>>()?;
+        if std::env::var_os("DBG").is_some() { eprintln!("Q {} {} {tm} {} {} {:?}", t1.as_millis(), t0.elapsed().as_millis(), fired.len(), known.is_some(), ids); } // DEBUG
         if let [only] = signatures.collect::<Vec<_>>()[..] {
             self.seen.entry(only).or_default().ids = ids;
         }
         Ok(())
     }
 
-    /// A failed call may leave behind state that only the next input trips over.
-    fn after_earlier_faults(&mut self, target: &mut Target, input: &[u8], history: &Batch) -> Result<Vec<Evidence>> {
+    /// A fault may do harm only in a process that has run an input before, or only to the next input.
+    fn with_history(&mut self, target: &mut Target, case: Case, history: &Batch) -> Result<Vec<Evidence>> {
+        let after = |slot: usize, case: &Case| {
+            let before = slot.checked_sub(1).map_or(WARM_UP_INPUT, |slot| history.input(slot));
+            Case { earlier: [&[before.into()], &case.earlier[..]].concat(), ..case.clone() }
+        };
+        let mut cases = Vec::from_iter(target.fast.has(traits::HARNESS).then(|| after(history.len(), &case)));
         for slot in (0..history.len()).rev().filter(|&slot| !history.faults(slot).is_empty()).take(EARLIER_FAULTS) {
-            let Case { input: earlier, faults, .. } = case_of(target, history.input(slot), history.faults(slot));
+            let Case { input, faults, .. } = case_of(target, history.input(slot), history.faults(slot));
             let faults = faults.into_iter().map(|fault| Fault { earlier: true, ..fault }).collect();
-            let bugs = self.examiner.examine(target, &Case { input: input.into(), earlier: vec![earlier], faults })?.bugs;
+            let pair = Case { input: case.input.clone(), earlier: vec![input], faults };
+            cases.extend([pair.clone(), after(slot, &pair)]);
+        }
+        for case in cases {
+            let bugs = self.examiner.examine(target, &case)?.bugs;
             if shows_crash(&bugs) {
                 return Ok(bugs);
             }
@@ -153,7 +182,7 @@ impl Sifter {
     /// Most crashes that need earlier inputs are symptoms of one that corrupted memory. The twin names that input in one
     /// pass, where searching the history takes seconds.
     fn earlier_corruption(&mut self, target: &mut Target, history: &Batch) -> Result<Vec<Evidence>> {
-        if !target.twin.has(crate::abi::traits::SANITIZER) {
+        if !target.twin.has(traits::SANITIZER) {
             return Ok(Vec::new());
         }
         let timeout = target.launch.spec.limits.timeout() * TWIN_SLOWDOWN;
@@ -254,8 +283,8 @@ impl Sifter {
         self.desk.recheck(target, &mut self.examiner)
     }
 
-    pub fn polish(&mut self, target: &mut Target) -> Result<bool> {
-        self.desk.polish(target, &mut self.examiner)
+    pub fn polish(&mut self, target: &mut Target, time: std::time::Duration) -> Result<bool> {
+        self.desk.polish(target, &mut self.examiner, time)
     }
 
     fn file(&mut self, target: &mut Target, bug: Evidence) -> Result<String> {
@@ -265,6 +294,22 @@ impl Sifter {
 
 fn case_of(target: &Target, input: &[u8], fired: &[faults::Fault]) -> Case {
     Case { faults: fired.iter().filter_map(|fault| target.fast.sites.describe(fault)).collect(), ..Case::of(input) }
+}
+
+/// A shorter plan with which the fast variant still allocates more than it frees. That takes microseconds to learn.
+fn fewest_that_leak(target: &mut Target, input: &[u8], fired: &[faults::Fault]) -> Result<Option<Vec<faults::Fault>>> {
+    if fired.len() < 2 || !can_leak(target) {
+        return Ok(None);
+    }
+    let (mut batch, mut results) = (Batch::default(), Results::default());
+    for plan in fired.chunks(1).chain((2..fired.len()).map(|len| &fired[..len])) {
+        batch.push(input);
+        batch.set_faults(batch.len() - 1, &Vec::from_iter(plan.iter().map(|&fault| faults::Fault { flags: 0, ..fault })), 0);
+    }
+    let options = Options { optional: true, ..Options::within(target.launch.spec.limits.timeout()) };
+    target.fast.run(&mut batch, &options, &mut results)?;
+    let leaks = |&slot: &usize| results.outcomes[slot].may_leak() && (1..fired.len()).contains(&results.fired(slot).len());
+    Ok((0..results.outcomes.len()).find(leaks).map(|slot| results.fired(slot).into()))
 }
 
 fn shows_crash(bugs: &[Evidence]) -> bool {

@@ -39,14 +39,20 @@ pub fn tell(diagnosis: &mut Diagnosis, bound: &Bound) {
         "double-close" => "closed a descriptor twice".into(),
         "assertion-failure" => "failed an assertion".into(),
         "hang" => "never finished".into(),
-        "memory-leak" => "lost track of what it had allocated".into(),
         class if class.ends_with("buffer-overflow") => format!("{access} outside a buffer"),
         class => format!("ran into: {class}"),
     };
-    let what = if diagnosis.kind == Kind::DataLoss { diagnosis.message.clone() } else { at_its_frame(diagnosis, &what) };
+    let what = match diagnosis.kind {
+        Kind::DataLoss => diagnosis.message.clone(),
+        Kind::Leak => {
+            let from = diagnosis.frame().or(diagnosis.frames.first());
+            from.map_or("memory was never freed".into(), |frame| format!("what {} was never freed", words::at(frame, "had allocated")))
+        }
+        _ => at_its_frame(diagnosis, &what),
+    };
     diagnosis.story = Some(after(bound, &what));
     diagnosis.injected = bound.case.faults.iter().map(|fault| fault.call.clone()).collect();
-    for fault in bound.case.faults.iter().filter(|fault| fault.frames != diagnosis.frames) {
+    for fault in bound.case.faults.iter().filter(|fault| !fault.frames.is_empty() && fault.frames != diagnosis.frames) {
         diagnosis.stacks.push(Stack { label: format!("`{}` got its fault", fault.call), frames: fault.frames.clone() });
     }
 }

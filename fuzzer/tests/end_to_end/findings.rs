@@ -192,6 +192,7 @@ fn the_demo_finds_bugs_of_several_kinds() {
     let kinds: std::collections::HashSet<_> =
         project.findings().iter().map(|finding| finding["kind"].to_string()).collect();
     assert!(kinds.len() >= 3, "{kinds:?}");
+    project.squall("findings").says("null-dereference in add_sensor").says("after a fault in malloc");
 }
 
 #[test]

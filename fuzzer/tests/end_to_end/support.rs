@@ -179,6 +179,12 @@ impl Project {
         findings.remove(0)
     }
 
+    /// Exports a finding, and runs its script, which needs no Squall.
+    pub fn reproduce(&self, id: &str) -> Ran {
+        self.squall(&format!("export {id} --to report")).exits(0);
+        self.shell(&format!("PATH=/usr/bin:/bin report/{id}/reproduce.sh"))
+    }
+
     /// In order.
     pub fn titles(&self) -> Vec<String> {
         let mut titles: Vec<_> = self.findings().iter().map(|finding| text(&finding["title"]).to_string()).collect();

@@ -4,8 +4,6 @@ use crate::abi::faults::{Effect, Function};
 use crate::model::{Case, Fault};
 
 pub const FILE: &str = "fault.c";
-/// Leaves `new` to the C++ library, whose own goes on to `malloc`.
-pub const LINK_FLAGS: &str = "-fno-sanitize-link-c++-runtime";
 pub const HARNESS_FLAGS: &str = "-Wl,--wrap=LLVMFuzzerTestOneInput";
 
 fn function(fault: &Fault) -> Function {
@@ -79,7 +77,7 @@ pub fn source(case: &Case, is_harness: bool) -> String {
     let parts: [&str; _] = [
         &format!(
             "/* Makes the calls fail that the bug needs, for this input, on x86-64 with glibc. NO_FAULTS=1 turns that off.\n \
-             * {usage}\n * For C++ with AddressSanitizer, also link with {LINK_FLAGS}. */\n"
+             * {usage}\n * For C++ with AddressSanitizer, link with clang and -lstdc++: clang++ would replace `new`. */\n"
         ),
         &include_str!("start.c").replace("PLAN", &case.faults.iter().map(row).collect::<String>()),
         if case.faults.iter().any(|fault| function(fault).allocates()) { include_str!("memory.c") } else { "" },

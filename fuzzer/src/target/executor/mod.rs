@@ -32,6 +32,8 @@ pub struct Executor {
     pub sites: Sites,
     /// Its runner is ready for faults even for a batch without any, since changing that takes a new one.
     pub(super) is_for_faults: bool,
+    /// See [`batch::WARM`]. A case that asks for a new process still gets a cold one.
+    pub(super) warms_runners: bool,
     /// Its runner is ready for faults, and so many of its runs have left descriptors open.
     is_armed: bool,
     left_open: usize,
@@ -56,6 +58,7 @@ impl Executor {
             rewinding: Rewinding::new(launch.mode),
             sites: Sites::new(launch.clone(), variant),
             is_for_faults: false,
+            warms_runners: false,
             is_armed: false,
             left_open: 0,
             launch,
@@ -140,9 +143,8 @@ impl Executor {
     }
 
     pub(super) fn warm_up(&mut self) -> Result<()> {
-        let is_warm = self.setup & setup::WARM_UP != 0;
         self.setup |= setup::WARM_UP;
-        if is_warm { Ok(()) } else { self.spawn() }
+        self.spawn()
     }
 
     /// For each object loaded from outside the build: the target's name for it, and the engine's.

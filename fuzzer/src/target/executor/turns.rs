@@ -73,7 +73,7 @@ impl Executor {
             }
         }
         self.runner_is_spent |=
-            careful & batch::CAPTURE != 0 && !options.capture || options.check_leaks || options.keep_files;
+            careful & batch::CAPTURE != 0 && !options.capture || options.check_leaks || options.keep_files || options.fresh && self.warms_runners;
         Ok(())
     }
 
@@ -102,6 +102,7 @@ impl Executor {
             | files
             | flag(fresh, batch::FRESH)
             | flag(self.is_armed, batch::FAULTS)
+            | flag(self.warms_runners && !options.fresh && !options.examine, batch::WARM)
             | flag(self.starts_anew, batch::ANEW)
             | flag(options.together, batch::TOGETHER)
             | flag(options.log_comparisons, batch::LOG_COMPARISONS)
