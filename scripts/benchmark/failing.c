@@ -1,6 +1,6 @@
 /* The baseline for faults: while the harness runs, allocations fail at random, by a hash of its input.
  *
- * To judge a result, SHOW prints the stack of each failure, and ONLY=N lets just the Nth of them happen. */
+ * To judge a result, ALLOWED has a bit for each failure that may happen, and makes it print their stacks. */
 #include <errno.h>
 #include <sanitizer/common_interface_defs.h>
 #include <stdint.h>
@@ -8,13 +8,13 @@
 #include <stdlib.h>
 #include <string.h>
 
-static uint64_t state, odds;
-static int failures, only, shows;
+static uint64_t state, odds, allowed;
+static int failures, shows;
 
 static int fails(void) {
     if (odds == 0) return 0;
     state = state * 6364136223846793005u + 1442695040888963407u;
-    if ((state >> 33) % odds != 0 || (++failures != only && only != 0)) return 0;
+    if ((state >> 33) % odds != 0 || !(allowed >> failures++ % 64 & 1)) return 0;
     if (shows) {
         uint64_t kept = odds;
         odds = 0;
@@ -35,7 +35,7 @@ char *strdup(const char *text) { return fails() ? NULL : __interceptor_strdup(te
 
 int __real_LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 int __wrap_LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
-    shows = getenv("SHOW") != NULL, only = getenv("ONLY") ? atoi(getenv("ONLY")) : 0, failures = 0, state = 0;
+    shows = getenv("ALLOWED") != NULL, allowed = shows ? (uint64_t)atoll(getenv("ALLOWED")) : UINT64_MAX, failures = 0, state = 0;
     for (size_t at = 0; at < size; at++) state = (state ^ data[at]) * 0x100000001b3u + 1;
     /* One in 16, 64, 256 or 1,024, so that both short and long runs get a few. The empty input has to pass. */
     odds = size ? 16u << 2 * (state * 0x9e3779b97f4a7c15u >> 62) : 0;

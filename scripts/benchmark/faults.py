@@ -9,13 +9,27 @@ import subprocess
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
 from .fuzzers import SQUALL, Command, Squall
 from .tables import table
-from .targets import CJSON, CLANG, EXPAT, LIBPNG, LIBXML2, LIBYAML, OWN, ROOT, WORK, XMLLINT, Target, c_files, files, own_seeds
+from .targets import (
+    CJSON,
+    CLANG,
+    EXPAT,
+    LIBPNG,
+    LIBXML2,
+    LIBYAML,
+    OWN,
+    ROOT,
+    WORK,
+    XMLLINT,
+    Target,
+    c_files,
+    files,
+    own_seeds,
+)
 from .toolchain import HERE, clang
 
 SECONDS = int(os.environ.get("FAULT_SECONDS", "30"))
@@ -36,7 +50,9 @@ JSON_C = Target(
     "json-c",
     f"{OWN}/json-c.c",
     own_seeds("json"),
-    library=c_files("arraylist debug json_object json_tokener json_util linkhash printbuf random_seed strerror_override"),
+    library=c_files(
+        "arraylist debug json_object json_tokener json_util linkhash printbuf random_seed strerror_override"
+    ),
     flags=["-I.", "-Iconfigured", "-D_GNU_SOURCE"],
     libraries=["-lm"],
     configure="cmake -Wno-dev -B configured -DBUILD_TESTING=OFF -DDISABLE_EXTRA_LIBS=ON",
@@ -53,7 +69,8 @@ SQLITE = Target(
 )
 CAREFUL = Target("careful", None, "targets/faults/careful.c", lambda _: [b"mslpn", b"tTu"], arguments=["-"])
 CAREFUL_HARNESS = replace(CAREFUL, name="careful-harness", flags=["-DAS_HARNESS"], arguments=[])
-LIBRARIES = [CJSON_EDIT, JSON_C, LIBYAML, EXPAT, LIBPNG, LIBXML2]
+XML_TOOLS = replace(LIBXML2, name="libxml2-tools", shares_objects_with="libxml2", entry=f"{OWN}/libxml2-tools.c")
+LIBRARIES = [CJSON_EDIT, JSON_C, LIBYAML, EXPAT, LIBPNG, LIBXML2, XML_TOOLS]
 
 Stack = list[tuple[str, int]]
 
@@ -90,8 +107,14 @@ def with_squall(target: Target, name: str, seconds: int, flags: list[str]) -> Ca
     program, folder = Squall().toolchains(target, True)[0].build(target, target.source()), prepare(target, name)
 
     def job(core: str) -> Any:
-        run([SQUALL, "run", "-i", "seeds", "--time", str(seconds), *flags, "--", program, *target.arguments], folder, core)
-        status, findings = (json.loads(subprocess.check_output([SQUALL, what, "--json"], cwd=folder)) for what in ("status", "findings"))
+        run(
+            [SQUALL, "run", "-i", "seeds", "--time", str(seconds), *flags, "--", program, *target.arguments],
+            folder,
+            core,
+        )
+        status, findings = (
+            json.loads(subprocess.check_output([SQUALL, what, "--json"], cwd=folder)) for what in ("status", "findings")
+        )
         return status["targets"][0] | {"findings": findings}
 
     return job
@@ -104,69 +127,107 @@ def stacks(report: str) -> list[tuple[str, Stack]]:
     return [(title, [(name, int(line)) for name, line in frames.findall(text)]) for title, text in found]
 
 
-def bug_in(report: str, fault: Stack) -> str | None:
-    """Names a bug in the same way for both fuzzers: a crash by its line, a stale pointer by the function that freed it,
-    and a leak by the function that got both the block and the error."""
+def beyond(stack: Stack, helpers: str) -> list[str]:
+    return [name for name, _ in stack if not re.search(helpers, name, re.IGNORECASE)]
 
-    def beyond(stack: Stack, helpers: str) -> list[str]:
-        return [name for name, _ in stack if not re.search(helpers, name, re.IGNORECASE)]
 
-    start = re.search(r"ERROR: (\w+)", report)
-    all = stacks(report[start.start() :]) if start else []
-    if not start or not all or "out-of-memory" in report or "timeout after" in report:
+def crash_in(report: str) -> str | None:
+    """A crash goes by its line, and a stale pointer by the function that freed it. The harness's own are left out."""
+    blocks = stacks(report[report.find("ERROR: ") :])
+    if (
+        not blocks
+        or not blocks[0][1]
+        or blocks[0][1][0][0] == HARNESS
+        or re.search("out-of-memory|timeout after", report)
+    ):
         return None
-    if start[1] == "LeakSanitizer":
-        failed = beyond(fault, "alloc|dup")
-        leaked = [stack for title, stack in all if "Direct" in title] or [stack for _, stack in all]
-        shared = [name for stack in leaked for name in beyond(stack, "alloc|dup") if name in failed and name != HARNESS]
-        return f"leak in {min(shared, key=failed.index, default=failed[0] if failed else HARNESS)}"
-    if freed := [stack for title, stack in all if "freed by" in title]:
+    if freed := [stack for title, stack in blocks if "freed by" in title]:
         return f"stale pointer from {(beyond(freed[0], 'free|delete|destroy|realloc|_put') or [HARNESS])[0]}"
-    return "crash in {}:{}".format(*all[0][1][0]) if all[0][1] else None
+    return "crash in {}:{}".format(*blocks[0][1][0])
+
+
+def leaks_in(report: str) -> list[Stack]:
+    blocks = stacks(report)
+    return [stack for title, stack in blocks if "Direct leak" in title] or [
+        stack for title, stack in blocks if " leak of" in title
+    ]
+
+
+def owner(leaks: list[Stack], fault: Stack) -> str:
+    """Squall's rule for a leak: the function that got both the block and the error."""
+
+    def calls(stack: Stack) -> list[tuple[str, Stack]]:
+        return [
+            (name, stack[at + 1 : at + 2])
+            for at, (name, _) in enumerate(stack)
+            if beyond([(name, 0)], f"alloc|dup|{HARNESS}")
+        ]
+
+    fallback = (beyond(fault, "alloc|dup|new|create") or [HARNESS])[0]
+    owners = [next((call[0] for call in calls(leak) if call in calls(fault)), fallback) for leak in leaks]
+    return min(owners, key=[*(name for name, _ in fault), HARNESS].index)
 
 
 def bugs_of_squall(status: Any) -> set[str]:
     bugs = set()
-    for finding in status["findings"]:
-        if finding["faults"] and finding["kind"] in ("crash", "leak"):
-            log = (Path(finding["input"]).parent / "sanitizer.log").read_text()
-            log = "ERROR: LeakSanitizer\n" + log if finding["kind"] == "leak" else log
-            bugs.add(bug_in(log, [(frame["function"], 0) for frame in finding["faults"][-1]["frames"]]))
+    for finding in (finding for finding in status["findings"] if finding["faults"]):
+        if finding["kind"] == "leak":
+            bugs.add(finding["title"].removeprefix("memory-"))
+        elif finding["kind"] == "crash":
+            bugs.add(crash_in((Path(finding["input"]).parent / "sanitizer.log").read_text()))
     return {bug for bug in bugs if bug}
 
 
 def bugs_of_baseline(program: Path, folder: Path) -> set[str]:
-    def replay(file: Path, **variables: str) -> str:
-        symbolizer = {"ASAN_SYMBOLIZER_PATH": f"/usr/lib/llvm-{CLANG.split('-')[1]}/bin/llvm-symbolizer"}
+    """Those that need a failure, each with as few as it can do with."""
+
+    def replay(file: Path, allowed: int, symbolize: bool = False) -> str:
+        variables = {
+            "ALLOWED": str(allowed),
+            "ASAN_OPTIONS": f"symbolize={symbolize:d}:allocator_may_return_null=1",
+            "ASAN_SYMBOLIZER_PATH": f"/usr/lib/llvm-{CLANG.split('-')[1]}/bin/llvm-symbolizer",
+        }
         command: Command = [program, "-timeout=5", "-detect_leaks=0", file]
-        ran = subprocess.run(command, cwd=folder, env=os.environ | symbolizer | variables, capture_output=True, errors="replace")
-        return ran.stderr
+        return subprocess.run(
+            command, cwd=folder, env=os.environ | variables, capture_output=True, errors="replace"
+        ).stderr
 
-    def sole_cause(file: Path) -> tuple[str, Path, str] | None:
-        """The failure that is enough by itself, if one is, and the report's addresses."""
-        quick = {"SHOW": "1", "ASAN_OPTIONS": "symbolize=0:allocator_may_return_null=1"}
-        failures = replay(file, **quick).count("FAILED")
-        for only in [*range(1, min(failures, 8) + 1), 0] if failures else []:
-            if "ERROR: " in (report := replay(file, ONLY=str(only), **quick)):
-                blocks = (re.findall(r"\+0x\w+", block)[:7] for block in report.split("\n\n"))
-                return str(list(blocks)), file, str(only)
-        return None
+    def addresses(report: str) -> frozenset[tuple[str, ...]]:
+        blocks = report[report.find("ERROR: ") :].split("\n\n") if "ERROR: " in report else []
+        return frozenset(filter(None, (tuple(re.findall(r"\+0x\w+", block)[:6]) for block in blocks)))
 
-    def name(file: Path, only: str) -> str | None:
-        report = replay(file, SHOW="1", ONLY=only, ASAN_OPTIONS="allocator_may_return_null=1")
-        before = takewhile(lambda stack: stack[0] == "FAILED", stacks(report))
-        return bug_in(report, [[], *(stack for _, stack in before)][-1])
+    def cause(file: Path) -> tuple[object, tuple[Path, int]] | None:
+        without, report = addresses(replay(file, 0)), replay(file, -1)
+        if not addresses(report) - without:
+            return None
+        failures = min(report.count("FAILED"), 24)
+        allowed = (1 << failures) - 1
+        for bit in reversed(range(failures)):
+            if addresses(fewer := replay(file, allowed & ~(1 << bit))) - without:
+                allowed, report = allowed & ~(1 << bit), fewer
+        return (addresses(report), addresses("ERROR: " + report.rpartition("FAILED")[2])), (file, allowed)
+
+    def name(file: Path, allowed: int) -> str | None:
+        report = replay(file, allowed, True)
+        if "LeakSanitizer" not in report:
+            return crash_in(report)
+        without = leaks_in(replay(file, 0, True))
+        leaks = [leak for leak in leaks_in(report) if leak not in without]
+        faults = [stack for title, stack in stacks(report) if title == "FAILED"]
+        return f"leak in {owner(leaks, faults[-1])}" if leaks and faults else None
 
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        causes = pool.map(sole_cause, sorted([*folder.glob("crash-*"), *folder.glob("leak-*")]))
-        distinct = {addresses: (file, only) for addresses, file, only in filter(None, causes)}
-        return set(filter(None, pool.map(lambda cause: name(*cause), distinct.values())))
+        distinct = dict(filter(None, pool.map(cause, sorted([*folder.glob("crash-*"), *folder.glob("leak-*")]))))
+        return set(filter(None, pool.map(lambda found: name(*found), distinct.values())))
 
 
 def with_baseline(target: Target, seed: int) -> Callable[[str], tuple[Path, Path]]:
     flags = ["-fsanitize=fuzzer-no-link,address", "-fno-omit-frame-pointer", "-fno-optimize-sibling-calls"]
     plain = WORK / "builds/failing.o"
-    subprocess.run([CLANG, "-O2", "-g", "-fno-omit-frame-pointer", "-fno-builtin", "-c", HERE / "failing.c", "-o", plain], check=True)
+    subprocess.run(
+        [CLANG, "-O2", "-g", "-fno-omit-frame-pointer", "-fno-builtin", "-c", HERE / "failing.c", "-o", plain],
+        check=True,
+    )
     toolchain = clang(flags, ["-fsanitize=fuzzer,address", f"-Wl,--wrap={HARNESS}", str(plain)], [])
     program = replace(toolchain, version=(HERE / "failing.c").read_text()).build(target, target.source())
     folder = prepare(target, f"baseline-{seed}")
@@ -184,22 +245,38 @@ def with_baseline(target: Target, seed: int) -> Callable[[str], tuple[Path, Path
 def race(names: list[str] | None) -> str:
     rows, seeds, totals = [], range(1, TRIALS + 1), [0.0, 0.0]
     for target in chosen(LIBRARIES, names):
-        own = [with_squall(target, f"squall-{seed}", SECONDS, ["--faults", "memory", "--rng-seed", str(seed)]) for seed in seeds]
+        own = [
+            with_squall(target, f"squall-{seed}", SECONDS, ["--faults", "memory", "--rng-seed", str(seed)])
+            for seed in seeds
+        ]
         results = on_each_core(job for seed in seeds for job in (own[seed - 1], with_baseline(target, seed)))
         ours, theirs = list(map(bugs_of_squall, results[::2])), [bugs_of_baseline(*result) for result in results[1::2]]
-        (WORK / "trials/faults" / target.name / "bugs.json").write_text(json.dumps([list(map(sorted, side)) for side in (ours, theirs)], indent=1))
+        (WORK / "trials/faults" / target.name / "bugs.json").write_text(
+            json.dumps([list(map(sorted, side)) for side in (ours, theirs)], indent=1)
+        )
         medians = [statistics.median(map(len, side)) for side in (ours, theirs)]
         totals = [total + median for total, median in zip(totals, medians, strict=True)]
-        cells = [f"{median:g} ({min(map(len, side))} to {max(map(len, side))})" for median, side in zip(medians, (ours, theirs), strict=True)]
+        cells = [
+            f"{median:g} ({min(map(len, side))} to {max(map(len, side))})"
+            for median, side in zip(medians, (ours, theirs), strict=True)
+        ]
         rows.append([target.name, *cells, "; ".join(sorted(set().union(*theirs) - set().union(*ours))) or "none"])
-    return table(["Library", "Squall", "Baseline", "Only the baseline's"], [*rows, ["all", *(f"{total:g}" for total in totals), ""]])
+    return table(
+        ["Library", "Squall", "Baseline", "Only the baseline's"],
+        [*rows, ["all", *(f"{total:g}" for total in totals), ""]],
+    )
 
 
 def correct(names: list[str] | None) -> str:
     targets = chosen([CAREFUL, SQLITE, CAREFUL_HARNESS], names)
     results = on_each_core(with_squall(target, "correct", CORRECT_SECONDS, ["--faults", "all"]) for target in targets)
     rows = (
-        [target.name, f"{status['executions']:,}", "{tried:,} of {reached:,}".format(**status["fault_sites"]), "; ".join(finding["title"] for finding in status["findings"]) or "none"]
+        [
+            target.name,
+            f"{status['executions']:,}",
+            "{tried:,} of {reached:,}".format(**status["fault_sites"]),
+            "; ".join(finding["title"] for finding in status["findings"]) or "none",
+        ]
         for target, status in zip(targets, results, strict=True)
     )
     return table(["Program", "Runs", "Fault sites tried", "Findings"], rows)
@@ -208,8 +285,14 @@ def correct(names: list[str] | None) -> str:
 def speed(names: list[str] | None) -> str:
     rows = []
     for target in chosen([*LIBRARIES, XMLLINT], names):
-        flags = (["--rng-seed", str(seed), "--faults", kinds] for seed in range(1, TRIALS + 1) for kinds in ("none", "all"))
-        results = on_each_core(with_squall(target, f"speed-{index}", SECONDS // 3, each) for index, each in enumerate(flags))
-        without, faulted = (statistics.median(status["executions_per_second"] for status in results[first::2]) for first in (0, 1))
+        flags = (
+            ["--rng-seed", str(seed), "--faults", kinds] for seed in range(1, TRIALS + 1) for kinds in ("none", "all")
+        )
+        results = on_each_core(
+            with_squall(target, f"speed-{index}", SECONDS // 3, each) for index, each in enumerate(flags)
+        )
+        without, faulted = (
+            statistics.median(status["executions_per_second"] for status in results[first::2]) for first in (0, 1)
+        )
         rows.append([target.name, f"{without:,.0f}", f"{faulted:,.0f}", f"{faulted / without:.2f}"])
     return table(["Target", "Runs a second without faults", "With `--faults all`", "Ratio"], rows)

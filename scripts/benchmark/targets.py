@@ -33,6 +33,7 @@ class Target:
     flags: list[str] = field(default_factory=list)
     libraries: list[str] = field(default_factory=list)
     configure: str = "true"
+    shares_objects_with: str | None = None
     # A whole program has these, and a harness has none.
     arguments: list[str] = field(default_factory=list)
 

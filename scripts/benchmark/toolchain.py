@@ -25,10 +25,9 @@ class Toolchain:
 
     def build(self, target: Target, source: Path) -> Path:
         """Builds the target, reusing objects and programs that were made the same way."""
+        name = target.shares_objects_with or target.name
         folder = (
-            WORK
-            / "builds"
-            / digest(repr((self.cc, self.compile, target.name, target.flags, source)) + self.compile_version)
+            WORK / "builds" / digest(repr((self.cc, self.compile, name, target.flags, source)) + self.compile_version)
         )
         program = folder / digest(repr((self.link, self.version))) / target.name
         if program.exists():

@@ -53,7 +53,9 @@ impl Memory {
     /// The site's place in `sites`, or the free one where it would go, and what is there.
     pub fn find_site(&self, site: u64) -> Option<(usize, [u64; 2])> {
         let places = (0..16).map(|step| ((site >> 40) as usize + step) % MAX_SITES);
-        places.filter_map(|place| Some((place, self.sites.get(place)?))).find(|(_, [there, _])| *there == site || *there == 0)
+        places
+            .filter_map(|place| Some((place, self.sites.get(place)?)))
+            .find(|(_, [there, _])| *there == site || *there == 0)
     }
 }
 
@@ -169,7 +171,8 @@ pub fn matches(pattern: &[u8], text: &[u8]) -> bool {
     let mut parts = pattern.split(|&byte| byte == b'*');
     let (first, last) = (parts.next().unwrap_or_default(), parts.next_back());
     let rest = text.strip_prefix(first).and_then(|rest| rest.strip_suffix(last.unwrap_or_default()));
-    let after = |rest: &'_ [u8], part: &[u8]| Some((0..=rest.len()).find(|&at| rest[at..].starts_with(part))? + part.len());
+    let after =
+        |rest: &'_ [u8], part: &[u8]| Some((0..=rest.len()).find(|&at| rest[at..].starts_with(part))? + part.len());
     rest.and_then(|rest| parts.try_fold(rest, |rest, part| Some(&rest[after(rest, part)?..])))
         .is_some_and(|rest| last.is_some() || rest.is_empty())
 }
@@ -200,9 +203,15 @@ mod tests {
         ] {
             assert_eq!(matches(pattern.as_bytes(), text.as_bytes()), expected, "{pattern} {text}");
         }
-        for (pattern, expected) in
-            [("a.c", true), ("*.c", true), ("lib/", true), ("./lib/a.c", true), ("/src", true), ("b", false), ("/lib", false)]
-        {
+        for (pattern, expected) in [
+            ("a.c", true),
+            ("*.c", true),
+            ("lib/", true),
+            ("./lib/a.c", true),
+            ("/src", true),
+            ("b", false),
+            ("/lib", false),
+        ] {
             assert_eq!(matches_path(pattern.as_bytes(), b"/src/lib/a.c"), expected, "{pattern}");
         }
     }

@@ -176,7 +176,9 @@ impl World {
             Effect::NoSpace | Effect::Quota => self.full = Some(effect),
             Effect::Short if lasts && call == Call::Write => self.full = Some(Effect::NoSpace),
             // A server that takes the next connection is right to try again at once.
-            _ if lasts && effect.may_last() && call != Call::Accept => self.repeating[call as usize] = Some((effect, amount)),
+            _ if lasts && effect.may_last() && call != Call::Accept => {
+                self.repeating[call as usize] = Some((effect, amount))
+            }
             _ => return,
         }
         self.is_troubled = true;
@@ -233,14 +235,17 @@ mod tests {
                 (facts.writes, facts.must_be_whole, facts.can_peek) = random.random();
                 facts.needs_space |= random.random::<bool>();
                 let planned = Effect::ALL.choose(&mut random).filter(|effect| facts.allowed() & effect.bit() != 0);
-                let result = world.lack_of_space(&facts).or(planned.copied()).or(world.repeat(&facts).map(|(effect, _)| effect));
+                let result =
+                    world.lack_of_space(&facts).or(planned.copied()).or(world.repeat(&facts).map(|(effect, _)| effect));
                 if is_full && call == Call::Write && facts.len > 0 {
                     assert!(matches!(result, Some(Effect::NoSpace | Effect::Quota)), "a full disk stays full");
                 }
                 let Some(effect) = result else { continue };
                 assert!(row.split(' ').any(|name| name == effect.name()), "{effect:?} for {facts:?}");
                 assert!(effect != Effect::ReadOnly || facts.writes);
-                assert!(!matches!(effect, Effect::NoSpace | Effect::Quota) || facts.needs_space || call == Call::Rename);
+                assert!(
+                    !matches!(effect, Effect::NoSpace | Effect::Quota) || facts.needs_space || call == Call::Rename
+                );
                 assert!(effect != Effect::Short || (1..facts.len).contains(&facts.short(random.random())));
                 world.note(call, effect, 1, random.random());
                 is_full |= matches!(effect, Effect::NoSpace | Effect::Quota);

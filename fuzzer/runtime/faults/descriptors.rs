@@ -78,7 +78,8 @@ pub struct Descriptors {
 pub fn status_of(number: i32) -> Option<Status> {
     let mut status = Status::default();
     // SAFETY: `Status` has the layout of the kernel's `stat`.
-    (unsafe { intercept::call(nr::FSTAT, &[number as usize, (&raw mut status).addr(), 0, 0, 0, 0]) } == 0).then_some(status)
+    (unsafe { intercept::call(nr::FSTAT, &[number as usize, (&raw mut status).addr(), 0, 0, 0, 0]) } == 0)
+        .then_some(status)
 }
 
 /// The input and the copies of the user's files are backdated, so this tells that nothing has written to one.
@@ -93,7 +94,8 @@ pub fn is_spared(name: &[u8]) -> bool {
 
 impl Descriptors {
     pub fn new() -> Self {
-        let kernel_devices = [c"/proc/self", c"/sys/kernel"].map(|path| sys::status(AT_FDCWD, path).map(|status| status.device));
+        let kernel_devices =
+            [c"/proc/self", c"/sys/kernel"].map(|path| sys::status(AT_FDCWD, path).map(|status| status.device));
         Self { all: [Descriptor::default(); _], used_below: 0, other: Descriptor::default(), kernel_devices }
     }
 
@@ -133,7 +135,8 @@ impl Descriptors {
 
     fn look_at(&self, number: i32, name: &[u8]) -> Option<Descriptor> {
         let status = status_of(number)?;
-        let is_on_a_disk = (status.is_file() || status.is_folder()) && !self.kernel_devices.contains(&Some(status.device));
+        let is_on_a_disk =
+            (status.is_file() || status.is_folder()) && !self.kernel_devices.contains(&Some(status.device));
         Some(Descriptor {
             class: if is_on_a_disk { Class::File } else { Class::Other },
             is_spared: is_spared(name),

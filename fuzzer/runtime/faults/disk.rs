@@ -99,7 +99,8 @@ pub fn resize(call: &Hooked) -> isize {
 }
 
 pub fn sync(call: &Hooked) -> isize {
-    let (file, decision) = decide_on_file(call, |file| Facts { needs_space: file.is_dirty, ..Facts::of(Call::Sync, 0) });
+    let (file, decision) =
+        decide_on_file(call, |file| Facts { needs_space: file.is_dirty, ..Facts::of(Call::Sync, 0) });
     // As in Linux, the error is told once, and what could not be written is given up.
     with_run(|run| run.descriptors.entry(call.descriptor()).is_dirty = false);
     let Some(Decision { effect, .. }) = decision else { return call.pass() };
@@ -108,7 +109,8 @@ pub fn sync(call: &Hooked) -> isize {
 }
 
 pub fn close(call: &Hooked) -> isize {
-    let (file, decision) = decide_on_file(call, |file| Facts { needs_space: file.is_dirty, ..Facts::of(Call::Close, 0) });
+    let (file, decision) =
+        decide_on_file(call, |file| Facts { needs_space: file.is_dirty, ..Facts::of(Call::Close, 0) });
     if decision.is_some() {
         outputs::note_unsaved(call.descriptor(), &file);
     }
@@ -138,7 +140,8 @@ pub fn rename(call: &Hooked) -> isize {
 
 /// For a call that deletes or replaces the file with this name.
 pub fn destroy(call: &Hooked, folder: usize, name: usize) -> isize {
-    let doomed = sys::string_at(name).filter(|path| exists(folder, path)).and_then(|path| outputs::doomed(folder as i32, path));
+    let doomed =
+        sys::string_at(name).filter(|path| exists(folder, path)).and_then(|path| outputs::doomed(folder as i32, path));
     let result = call.pass_narrow();
     if let Some(note) = doomed.filter(|_| result == 0) {
         with_run(|run| run.flag(trace::DESTROYED));

@@ -96,7 +96,8 @@ impl Rules {
 fn read_rule(address: usize) -> (Rule, bool) {
     let Some(object) = objects::containing(address) else { return (Rule::default(), true) };
     let name = text::folder_and_name(object.path().to_bytes()).1;
-    let mut rule = Rule { place: (text::hash((address - object.base) as u64, name) >> 16) as u32 | 1, ..Rule::default() };
+    let mut rule =
+        Rule { place: (text::hash((address - object.base) as u64, name) >> 16) as u32 | 1, ..Rule::default() };
     if SYSTEM.iter().any(|start| name.starts_with(start)) {
         rule.flags |= IS_SYSTEM;
     }
@@ -121,7 +122,12 @@ impl Reader<'_> {
     /// A record that starts with its length, from after its identifier.
     unsafe fn of_record(start: *const u8) -> Self {
         // SAFETY: passed on to the caller.
-        unsafe { Self(core::slice::from_raw_parts(start.add(8), (start.cast::<u32>().read_unaligned() as usize).saturating_sub(4))) }
+        unsafe {
+            Self(core::slice::from_raw_parts(
+                start.add(8),
+                (start.cast::<u32>().read_unaligned() as usize).saturating_sub(4),
+            ))
+        }
     }
 
     fn fixed(&mut self, len: usize) -> Option<usize> {
@@ -146,7 +152,11 @@ unsafe fn row_at(address: usize) -> Option<Row> {
     // SAFETY: passed on to the caller. A description's second word leads back to what it shares with others.
     let (start, mut own, mut common) = unsafe {
         let start = Some(_Unwind_Find_FDE(address, &mut bases)).filter(|start| !start.is_null())?;
-        (start, Reader::of_record(start), Reader::of_record(start.add(4).sub(start.add(4).cast::<u32>().read_unaligned() as usize)))
+        (
+            start,
+            Reader::of_record(start),
+            Reader::of_record(start.add(4).sub(start.add(4).cast::<u32>().read_unaligned() as usize)),
+        )
     };
     let has_extras = common.0.get(1) == Some(&b'z');
     common.0.split_off(..=1 + common.0.get(1..)?.iter().position(|&byte| byte == 0)?)?;

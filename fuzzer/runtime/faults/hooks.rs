@@ -181,7 +181,9 @@ extern "C" fn dispatch(call: &Hooked) -> isize {
         return call.pass();
     }
     set_inside(false);
-    let Some(function) = Function::ALL.get(call.index) else { return WATCHED[call.index - Function::ALL.len()].1(call) };
+    let Some(function) = Function::ALL.get(call.index) else {
+        return WATCHED[call.index - Function::ALL.len()].1(call);
+    };
     match function {
         Mmap => memory::map(call),
         Open | OpenAt | Creat => disk::open(call),

@@ -21,7 +21,8 @@ struct Helpers {
 static HELPERS: Global<Helpers> = Global::new(Helpers { size_of: None, new_handler: None, throw: None });
 
 pub fn find_helpers() {
-    let addresses = [c"malloc_usable_size", c"_ZSt15get_new_handlerv", c"_ZSt17__throw_bad_allocv"].map(objects::defining);
+    let addresses =
+        [c"malloc_usable_size", c"_ZSt15get_new_handlerv", c"_ZSt17__throw_bad_allocv"].map(objects::defining);
     let [size_of, new_handler, throw] = addresses.map(Option::unwrap_or_default);
     // SAFETY: there is one thread, and these are the functions' signatures.
     unsafe {
@@ -79,7 +80,8 @@ pub fn allocate(call: &Hooked) -> isize {
     use Function::*;
     let ([a, b, c, ..], function) = (call.arguments, call.function());
     // SAFETY: the function is about to read the same string.
-    let length = |limit: usize| (0..limit).take_while(|at| unsafe { ((a + at) as *const u8).read_volatile() } != 0).count();
+    let length =
+        |limit: usize| (0..limit).take_while(|at| unsafe { ((a + at) as *const u8).read_volatile() } != 0).count();
     let (size, old) = match function {
         Calloc => (a.saturating_mul(b), 0),
         Realloc => (b, a),
@@ -107,7 +109,13 @@ pub fn allocate(call: &Hooked) -> isize {
     let (old_weight, result) = (weight(old), call.pass());
     if !IS_TWIN {
         // SAFETY: `posix_memalign` has just written there.
-        let block = if function != PosixMemalign { result as usize } else if result as i32 == 0 { unsafe { *(a as *const usize) } } else { 0 };
+        let block = if function != PosixMemalign {
+            result as usize
+        } else if result as i32 == 0 {
+            unsafe { *(a as *const usize) }
+        } else {
+            0
+        };
         if block != 0 || size == 0 {
             account(isize::from(block != 0) - isize::from(old != 0), weight(block) - old_weight);
         }

@@ -23,8 +23,8 @@ use crate::abi::{request, result, traits};
 use crate::session::{self, header, shared};
 use crate::sys::{self, Global, nr};
 use crate::{objects, repeatable, slot};
-use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::AtomicBool;
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 /// Lives outside the memory that is rewound.
 struct Run {

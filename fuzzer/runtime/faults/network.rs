@@ -71,7 +71,8 @@ pub fn is_connected(number: i32) -> bool {
 }
 
 fn decide(call: &Hooked, detail: i32, facts: Option<Call>) -> Option<Effect> {
-    with_run(|run| run.plan.decide(call, detail as usize, facts.map(|call| Facts::of(call, 0)), 0))?.map(|decision| decision.effect)
+    with_run(|run| run.plan.decide(call, detail as usize, facts.map(|call| Facts::of(call, 0)), 0))?
+        .map(|decision| decision.effect)
 }
 
 /// The connection really is refused, by port 0 on loopback, where nothing can listen. Only the error's name is changed.
@@ -90,13 +91,21 @@ pub fn connect(call: &Hooked) -> isize {
     };
     let mut nowhere = [0u8; 28];
     nowhere[0] = family as u8;
-    if family == AF_INET { nowhere[4..8].copy_from_slice(&[127, 0, 0, 1]) } else { nowhere[23] = 1 }
+    if family == AF_INET {
+        nowhere[4..8].copy_from_slice(&[127, 0, 0, 1])
+    } else {
+        nowhere[23] = 1
+    }
     if effect == Effect::TimedOut {
         waits::let_pass(4 * STALL);
     }
     let link = Link::Failing(effect.error());
     set_link(number, link);
-    rename_error(number, link, call.pass_with([number as usize, nowhere.as_ptr().expose_provenance(), nowhere.len(), 0, 0, 0]) as i32 as isize)
+    rename_error(
+        number,
+        link,
+        call.pass_with([number as usize, nowhere.as_ptr().expose_provenance(), nowhere.len(), 0, 0, 0]) as i32 as isize,
+    )
 }
 
 fn rename_error(number: i32, link: Link, result: isize) -> isize {
@@ -140,7 +149,8 @@ pub fn look_up(call: &Hooked) -> isize {
     let (is_modern, hints) = (call.function() == Function::GetAddrInfo, call.arguments[2] as *const i32);
     // SAFETY: the hints start with their flags.
     let forbids = is_modern && unsafe { hints.as_ref() }.is_some_and(|flags| flags & AI_NUMERICHOST != 0);
-    let is_address = |name: &[u8]| name.contains(&b':') || name.iter().all(|byte| byte.is_ascii_digit() || *byte == b'.');
+    let is_address =
+        |name: &[u8]| name.contains(&b':') || name.iter().all(|byte| byte.is_ascii_digit() || *byte == b'.');
     let asks = sys::string_at(call.arguments[0]).is_some_and(|name| !is_address(name.to_bytes()) && !forbids);
     if decide(call, 0, asks.then_some(Call::LookUp)).is_none() {
         return call.pass();
@@ -162,7 +172,8 @@ fn wait_on(number: i32, call: impl FnOnce() -> isize) -> isize {
 fn blocks(transfer: &Transfer) -> bool {
     const GET_FLAGS: usize = 3;
     // SAFETY: takes no pointer.
-    transfer.flags() & MSG_DONTWAIT == 0 && unsafe { syscall!(nr::FCNTL, transfer.call.descriptor(), GET_FLAGS) } as usize & sys::O_NONBLOCK == 0
+    transfer.flags() & MSG_DONTWAIT == 0
+        && unsafe { syscall!(nr::FCNTL, transfer.call.descriptor(), GET_FLAGS) } as usize & sys::O_NONBLOCK == 0
 }
 
 pub fn on_stream(transfer: &Transfer, socket: &Descriptor, decision: Option<Decision>, receives: bool) -> isize {
@@ -212,9 +223,12 @@ pub fn send_datagram(call: &Hooked, len: usize, decision: Option<Decision>) -> i
 pub fn receive_datagram(transfer: &Transfer, socket: &Descriptor, decision: Option<Decision>) -> isize {
     let number = transfer.call.descriptor();
     // SAFETY: there is no room for data, so none is written.
-    let discard = |flags: usize| unsafe { intercept::call(nr::RECVFROM, &[number as usize, 0, 0, flags | MSG_TRUNC, 0, 0]) };
+    let discard =
+        |flags: usize| unsafe { intercept::call(nr::RECVFROM, &[number as usize, 0, 0, flags | MSG_TRUNC, 0, 0]) };
     // SAFETY: the option takes an `int`.
-    let peek_from = |offset: isize| unsafe { syscall!(nr::SETSOCKOPT, number, SOL_SOCKET, SO_PEEK_OFF, [offset as i32].as_ptr(), 4) };
+    let peek_from = |offset: isize| unsafe {
+        syscall!(nr::SETSOCKOPT, number, SOL_SOCKET, SO_PEEK_OFF, [offset as i32].as_ptr(), 4)
+    };
     wait_on(number, || {
         match decision.map(|decision| decision.effect) {
             Some(Effect::Drop) => {
@@ -225,7 +239,11 @@ pub fn receive_datagram(transfer: &Transfer, socket: &Descriptor, decision: Opti
             Some(Effect::Duplicate) => return transfer.pass_with_flags(MSG_PEEK),
             Some(Effect::Reorder) => {
                 let first = discard(MSG_PEEK | MSG_DONTWAIT);
-                let second = if first > 0 && peek_from(first) == 0 { transfer.pass_with_flags(MSG_PEEK | MSG_DONTWAIT) } else { -1 };
+                let second = if first > 0 && peek_from(first) == 0 {
+                    transfer.pass_with_flags(MSG_PEEK | MSG_DONTWAIT)
+                } else {
+                    -1
+                };
                 peek_from(-1);
                 if second >= 0 {
                     set_link(number, Link::Overtaken);

@@ -75,7 +75,9 @@ pub fn note_file(folder: i32, name: &CStr, is_input: bool) {
     }
     // Reading the input would count as the program's reading it, and it is of no interest unless it has changed.
     let is_untouched = |status: &sys::Status| is_input && descriptors::was_there_before(status);
-    let Some(status) = sys::status(folder, name).filter(|status| status.is_file() && !is_untouched(status)) else { return };
+    let Some(status) = sys::status(folder, name).filter(|status| status.is_file() && !is_untouched(status)) else {
+        return;
+    };
     update_trace((header().next.load(Relaxed) as usize).wrapping_sub(1), |trace| {
         let note = describe(folder, name, if status.inode == trace.unsaved { file::UNSAVED } else { file::LEFT });
         trace.files = trace.files.wrapping_add(text::hash(note.contents.hash ^ note.fate, name.to_bytes()));

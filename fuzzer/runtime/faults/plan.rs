@@ -151,7 +151,11 @@ impl Plan {
                 (Effect::numbered(planned.effect)?, planned.amount, planned.flags & fault::LASTS != 0)
             }
             None if !is_in_scope => return None,
-            None => self.world.repeat(&facts).map(|(effect, amount)| (effect, amount, false)).or_else(|| self.over_budget(&facts))?,
+            None => self
+                .world
+                .repeat(&facts)
+                .map(|(effect, amount)| (effect, amount, false))
+                .or_else(|| self.over_budget(&facts))?,
         };
         Some(self.fire(this, &facts, effect, amount, lasts))
     }
@@ -163,7 +167,9 @@ impl Plan {
             update_trace(self.slot, |trace| trace.flags |= trace::NEW_SITE);
         }
         let (surveys, is_after) = (self.has(request::SURVEY), self.waiting_count == 0);
-        let Some(counter) = (place.context > SPARED).then(|| self.counters.count(place.context)).flatten() else { return };
+        let Some(counter) = (place.context > SPARED).then(|| self.counters.count(place.context)).flatten() else {
+            return;
+        };
         this.occurrence = counter.count;
         if !surveys {
             return;
@@ -175,15 +181,21 @@ impl Plan {
         if let Some(old) = memory().reached.get(counter.listed.into()) {
             let first_after = if old.first_after == 0 && is_after { counter.count } else { old.first_after };
             let (allowed, len) = (old.allowed | allowed, old.len.max(len.min(u32::MAX as usize) as u32));
-            memory().reached.set(counter.listed.into(), Reached { allowed, count: counter.count, first_after, len, ..old });
+            memory()
+                .reached
+                .set(counter.listed.into(), Reached { allowed, count: counter.count, first_after, len, ..old });
         }
     }
 
     fn over_budget(&self, facts: &Facts) -> Option<(Effect, u32, bool)> {
         match (facts.call, self.disk_left) {
-            (Call::Allocate, _) => (facts.len as u128 as i128 > self.memory_left? as i128).then_some((Effect::NoMemory, 0, false)),
+            (Call::Allocate, _) => {
+                (facts.len as u128 as i128 > self.memory_left? as i128).then_some((Effect::NoMemory, 0, false))
+            }
             (Call::Write, Some(left @ 1..)) if facts.len > left => Some((Effect::Short, left as u32, true)),
-            (Call::Write | Call::Resize, Some(left)) if facts.needs_space && facts.len > left => Some((Effect::NoSpace, 0, false)),
+            (Call::Write | Call::Resize, Some(left)) if facts.needs_space && facts.len > left => {
+                Some((Effect::NoSpace, 0, false))
+            }
             _ => None,
         }
     }

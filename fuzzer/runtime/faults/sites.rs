@@ -45,8 +45,11 @@ impl Sites {
     /// A recursion counts once, however deep it goes.
     #[inline]
     pub fn place_of(&mut self, call: &Hooked) -> Place {
-        let mut frame =
-            Frame { address: call.return_address, stack_pointer: call.stack_pointer(), frame_pointer: call.frame_pointer };
+        let mut frame = Frame {
+            address: call.return_address,
+            stack_pointer: call.stack_pointer(),
+            frame_pointer: call.frame_pointer,
+        };
         let (mut site, mut count, mut wanted) = (call.function() as u64 + 1, 0, memory().depth.load(Relaxed));
         for _ in 0..MAX_STEPS {
             let rule = self.rules.at(frame.address);

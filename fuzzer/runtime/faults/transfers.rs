@@ -81,13 +81,15 @@ impl<'a> Transfer<'a> {
         let piece: Piece = [start, len.min(limit as usize)];
         let mut arguments: Arguments = self.call.arguments;
         let Some(message) = self.message() else {
-            [arguments[1], arguments[2]] = if self.is_vector() { [piece.as_ptr().expose_provenance(), 1] } else { piece };
+            [arguments[1], arguments[2]] =
+                if self.is_vector() { [piece.as_ptr().expose_provenance(), 1] } else { piece };
             return self.call.pass_with(arguments);
         };
         // SAFETY: the target passed a message, which `recvmsg` writes to.
         unsafe {
             let mut copy = message.read();
-            [copy[2], copy[3], arguments[1]] = [piece.as_ptr().expose_provenance(), 1, copy.as_mut_ptr().expose_provenance()];
+            [copy[2], copy[3], arguments[1]] =
+                [piece.as_ptr().expose_provenance(), 1, copy.as_mut_ptr().expose_provenance()];
             let result = self.call.pass_with(arguments);
             if self.call.function() == Function::RecvMsg {
                 [1, 5, 6].into_iter().for_each(|word| (*message)[word] = (&raw const copy[word]).read_volatile());
@@ -109,7 +111,8 @@ impl<'a> Transfer<'a> {
                 _ => (descriptor.can_fail_as_file() && self.flags_at.is_none()).then_some(calls[0]),
             };
             let must_be_whole = !self.may_be_short(&descriptor);
-            let facts = call.map(|call| Facts { must_be_whole, can_peek: self.flags_at.is_some(), ..Facts::of(call, len) });
+            let facts =
+                call.map(|call| Facts { must_be_whole, can_peek: self.flags_at.is_some(), ..Facts::of(call, len) });
             (descriptor, run.plan.decide(self.call, number as usize, facts, descriptor.flags()))
         };
         with_run(decide).unwrap_or_default()

@@ -46,7 +46,9 @@ fn try_serve(number: usize, arguments: &Arguments) -> Option<isize> {
         nr::CREAT => open(number, arguments, AT_FDCWD as usize, a, MORE_THAN_READING),
         nr::OPENAT => open(number, arguments, a, b, c),
         nr::FSTAT => status(number, arguments, a, b),
-        nr::NEWFSTATAT if arguments[3] & EMPTY_PATH != 0 && sys::string_at(b)?.is_empty() => status(number, arguments, a, c),
+        nr::NEWFSTATAT if arguments[3] & EMPTY_PATH != 0 && sys::string_at(b)?.is_empty() => {
+            status(number, arguments, a, c)
+        }
         nr::STAT | nr::LSTAT => look_up(number, arguments, AT_FDCWD as usize, a, Some(b)),
         nr::NEWFSTATAT => look_up(number, arguments, a, b, Some(c)),
         // access, readlink, statfs

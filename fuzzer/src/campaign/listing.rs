@@ -48,7 +48,12 @@ pub fn get<'a>(listed: &'a [Listed], id: &str) -> Result<&'a Listed> {
 
 impl Listed {
     pub fn new(folder: &TargetFolder, findings: &Findings, finding: &Finding) -> Self {
-        Self { folder: folder.clone(), finding: finding.clone(), files: findings.case_files(&finding.id), faults: findings.faults(&finding.id).into() }
+        Self {
+            folder: folder.clone(),
+            finding: finding.clone(),
+            files: findings.case_files(&finding.id),
+            faults: findings.faults(&finding.id).into(),
+        }
     }
 
     pub fn case(&self) -> Result<Case> {
@@ -62,7 +67,10 @@ impl Listed {
         value["earlier_inputs"] = json!(files);
         value["target"] = json!(self.folder.name());
         value["faults"] = json!(self.faults);
-        value.as_object_mut().into_iter().for_each(|fields| fields.retain(|name, _| name != "key" && name != "injected"));
+        value
+            .as_object_mut()
+            .into_iter()
+            .for_each(|fields| fields.retain(|name, _| name != "key" && name != "injected"));
         value
     }
 }

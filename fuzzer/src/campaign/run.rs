@@ -271,7 +271,9 @@ impl Watcher<'_> {
             executions: self.before.executions + executions,
             elapsed_seconds: self.before.elapsed_seconds + seconds,
             last_edge_seconds,
-            worker_executions: (0..workers).map(|first| tallies.iter().skip(first).step_by(workers).map(|tally| tally.executions).sum()).collect(),
+            worker_executions: (0..workers)
+                .map(|first| tallies.iter().skip(first).step_by(workers).map(|tally| tally.executions).sum())
+                .collect(),
             fault_sites: self.fuzzing.launch.spec.faults.is_on().then_some(FaultProgress { reached, tried }),
             corpus: self.fuzzing.corpus_size.load(Relaxed),
             edges: best.edges.max(known_edges),

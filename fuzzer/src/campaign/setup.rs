@@ -113,7 +113,8 @@ impl Request {
             };
             let remembered = old.as_ref().map(|old| old.faults.clone()).unwrap_or_default();
             let keeps_faults = matches!(self.targets, Requested::Names(_)) || self.takes_any_program;
-            spec.faults = self.faults.clone().unwrap_or(if keeps_faults { remembered } else { remembered.turned_off() });
+            spec.faults =
+                self.faults.clone().unwrap_or(if keeps_faults { remembered } else { remembered.turned_off() });
             if spec.make != Make::Squall && !self.takes_any_program {
                 bail!(
                     "{} was not built by Squall. Rebuild it with CC=\"squall cc\", or under `squall build -- COMMAND`",

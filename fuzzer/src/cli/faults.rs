@@ -41,11 +41,20 @@ pub struct Faults {
 impl Faults {
     /// None if the user has said nothing.
     pub fn settings(self) -> Result<Option<FaultSettings>> {
-        let all = [(Choice::Memory, FaultKind::Memory), (Choice::Disk, FaultKind::Disk), (Choice::Network, FaultKind::Network)];
-        let chosen = all.into_iter().filter(|(choice, _)| self.kinds.contains(choice) || self.kinds.contains(&Choice::All));
+        let all = [
+            (Choice::Memory, FaultKind::Memory),
+            (Choice::Disk, FaultKind::Disk),
+            (Choice::Network, FaultKind::Network),
+        ];
+        let chosen =
+            all.into_iter().filter(|(choice, _)| self.kinds.contains(choice) || self.kinds.contains(&Choice::All));
         let Self { only, skip, memory_budget, disk_budget, .. } = self;
-        let settings = FaultSettings { kinds: chosen.map(|(_, kind)| kind).collect(), only, skip, memory_budget, disk_budget };
-        ensure!(settings.kinds.is_empty() || !self.kinds.contains(&Choice::None), "--faults none cannot go with other kinds");
+        let settings =
+            FaultSettings { kinds: chosen.map(|(_, kind)| kind).collect(), only, skip, memory_budget, disk_budget };
+        ensure!(
+            settings.kinds.is_empty() || !self.kinds.contains(&Choice::None),
+            "--faults none cannot go with other kinds"
+        );
         ensure!(
             settings.is_on() || settings.only.len() + settings.skip.len() == 0,
             "--faults-only and --faults-skip need faults to limit: add --faults KINDS"

@@ -72,7 +72,11 @@ impl Minimize {
         let mut lines = vec![format!("{}: from {before} to {after}", finding::headline(&smallest.diagnosis))];
         if let Some(to) = &to {
             write_durably(to, &smallest.case.input, 0o666)?;
-            let without = if smallest.case.faults.is_empty() { "" } else { ", without its faults. `squall export` gives those too" };
+            let without = if smallest.case.faults.is_empty() {
+                ""
+            } else {
+                ", without its faults. `squall export` gives those too"
+            };
             lines.push(format!("Written to {}{without}", to.display()));
         }
         let campaign = folder.as_ref().map(|_| self.against.campaign.open()).transpose()?;

@@ -1,7 +1,7 @@
 //! `squall status`
 
-use super::{Exit, faults};
 use super::options::Existing;
+use super::{Exit, faults};
 use crate::campaign::health;
 use crate::model::{Progress, Remark, State, name_of};
 use crate::report::text::{self, count, number};

@@ -79,7 +79,12 @@ pub struct Exchange {
 
 impl Exchange {
     /// `workers` counts those that search over faults too.
-    pub fn new(seeds: Vec<Seed>, fault_seeds: Vec<(PathBuf, Vec<Fault>)>, workers: usize, to_store: Sender<Find>) -> Self {
+    pub fn new(
+        seeds: Vec<Seed>,
+        fault_seeds: Vec<(PathBuf, Vec<Fault>)>,
+        workers: usize,
+        to_store: Sender<Find>,
+    ) -> Self {
         let tallies = (0..workers).map(|_| Mutex::default()).collect();
         Self {
             seeds,
@@ -124,7 +129,13 @@ impl Exchange {
     }
 
     /// At most `limit` of the other workers' entries, from `cursor` on.
-    pub(super) fn collect(&self, worker: usize, takes_faults: bool, cursor: &mut usize, limit: usize) -> Vec<Published> {
+    pub(super) fn collect(
+        &self,
+        worker: usize,
+        takes_faults: bool,
+        cursor: &mut usize,
+        limit: usize,
+    ) -> Vec<Published> {
         let found = self.found.lock().unwrap();
         let is_wanted = |(finder, _, plan): &&Published| *finder != worker && (takes_faults || plan.is_empty());
         found[*cursor..].iter().inspect(|_| *cursor += 1).filter(is_wanted).take(limit).cloned().collect()

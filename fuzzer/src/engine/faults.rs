@@ -79,7 +79,8 @@ impl FaultSearch {
     /// `allowance` is how many more of the batch's runs may be likely to end their process.
     fn draw(&self, random: &mut impl Choices, allowance: &mut u64) -> Option<Fault> {
         let contestants = (0..CONTESTANTS).filter_map(|_| random.pick(&self.reached));
-        let with_record = contestants.map(|reached| (reached, self.failed.get(&reached.context).copied().unwrap_or_default()));
+        let with_record =
+            contestants.map(|reached| (reached, self.failed.get(&reached.context).copied().unwrap_or_default()));
         let is_fatal = |(times, fatal): (u64, u64)| fatal * FATAL_SHARE > times;
         let affordable = with_record.filter(|(_, record)| *allowance > 0 || !is_fatal(*record));
         let (&chosen, record) = affordable.min_by_key(|(_, (times, _))| *times)?;
@@ -107,9 +108,15 @@ impl Worker<'_> {
     fn survey(&mut self, input: &[u8], plan: &[Fault]) -> Result<(Vec<Reached>, Vec<Fault>)> {
         let (mut batch, mut results) = (Batch::from_iter([input]), Results::default());
         batch.set_faults(0, plan, ARMED | request::SURVEY);
-        self.target.fast.run(&mut batch, &Options { settle: true, ..Options::within(self.limits().timeout()) }, &mut results)?;
+        self.target.fast.run(
+            &mut batch,
+            &Options { settle: true, ..Options::within(self.limits().timeout()) },
+            &mut results,
+        )?;
         let (fired, kinds) = (results.fired(0).into(), &self.target.launch.spec.faults.kinds);
-        let is_wanted = |reached: &Reached| (1..=reached.count).contains(&reached.first_after) && kinds.contains(&kind_of(reached.allowed));
+        let is_wanted = |reached: &Reached| {
+            (1..=reached.count).contains(&reached.first_after) && kinds.contains(&kind_of(reached.allowed))
+        };
         results.reached.retain(is_wanted);
         Ok((results.reached, fired))
     }
@@ -120,7 +127,9 @@ impl Worker<'_> {
 
     /// Fails the contexts of one waiting case in each way that is new. Returns whether any case was waiting.
     pub fn sweep(&mut self) -> Result<bool> {
-        let Some((input, plan)) = self.faults.as_mut().and_then(|search| search.unswept.pop_front()) else { return Ok(false) };
+        let Some((input, plan)) = self.faults.as_mut().and_then(|search| search.unswept.pop_front()) else {
+            return Ok(false);
+        };
         let start = Instant::now();
         let (reached, _) = self.survey(&input, &plan)?;
         let (time, tried) = (start.elapsed(), &self.assignment.exchange.tried.0);
@@ -140,7 +149,9 @@ impl Worker<'_> {
         if !untried.is_empty() {
             self.run_batch(Origin::Sweep(time))?;
             let ran = self.results.outcomes.len();
-            untried[..ran].iter().for_each(|fault| *tried.lock().unwrap().entry(fault.context).or_default() |= way(fault));
+            untried[..ran]
+                .iter()
+                .for_each(|fault| *tried.lock().unwrap().entry(fault.context).or_default() |= way(fault));
             self.faults.iter_mut().filter(|_| ran < untried.len()).for_each(|search| search.queue(&input, &plan, true));
         }
         Ok(true)
@@ -157,7 +168,11 @@ impl Worker<'_> {
             self.batch.clear();
             for place in reached.iter().cycle().skip(random.under(reached.len().max(1))).take(room.min(reached.len())) {
                 self.batch.push(&input);
-                self.batch.set_faults(self.batch.len() - 1, &[&plan[..], &[any_fault_at(place, random)]].concat(), ARMED);
+                self.batch.set_faults(
+                    self.batch.len() - 1,
+                    &[&plan[..], &[any_fault_at(place, random)]].concat(),
+                    ARMED,
+                );
             }
             self.run_batch(Origin::Entry(index))?;
         }
@@ -169,18 +184,25 @@ impl Worker<'_> {
     pub fn mutate_plans(&mut self, index: usize) {
         let Some(search) = &self.faults else { return };
         let (own, random, mutants) = (&self.pool.entries[index].faults, self.pool.state.rand_mut(), self.batch.len());
-        for _ in (0..mutants / 8).filter(|_| !search.reached.is_empty() && self.parent.0.len() * mutants < MAX_BATCH_BYTES) {
+        for _ in
+            (0..mutants / 8).filter(|_| !search.reached.is_empty() && self.parent.0.len() * mutants < MAX_BATCH_BYTES)
+        {
             self.batch.push(&self.parent.0);
         }
         let mut plan = Vec::new();
-        let allowance = &mut (search.cost / FATAL_SHARE).saturating_sub(search.fatal_cost).div_ceil(super::cost::FORK).min(16);
+        let allowance =
+            &mut (search.cost / FATAL_SHARE).saturating_sub(search.fatal_cost).div_ceil(super::cost::FORK).min(16);
         for slot in 0..self.batch.len() {
             plan.clone_from(own);
             let choice = if slot < mutants { random.under(8) } else { 5 + random.under(3) };
             match (choice, plan.last_mut()) {
                 (0..4, Some(_)) | (0, None) => {}
-                (4, Some(last)) => last.occurrence = (last.occurrence + random.under(5) as u32).saturating_sub(2).max(1),
-                (7, None) => plan.extend([search.draw(random, allowance), search.draw(random, allowance)].into_iter().flatten()),
+                (4, Some(last)) => {
+                    last.occurrence = (last.occurrence + random.under(5) as u32).saturating_sub(2).max(1)
+                }
+                (7, None) => {
+                    plan.extend([search.draw(random, allowance), search.draw(random, allowance)].into_iter().flatten())
+                }
                 _ => plan.extend(search.draw(random, allowance)),
             }
             self.batch.set_faults(slot, &plan, ARMED);
@@ -189,23 +211,39 @@ impl Worker<'_> {
 
     /// Has the sifter look at runs that ended well, and yet may have leaked or lost something.
     pub fn check_quiet_runs(&mut self, batch: &Batch, results: &Results) -> Result<()> {
-        let faulted = (0..results.outcomes.len()).filter(|&slot| results.outcomes[slot].uneventful && !results.fired(slot).is_empty());
+        let faulted = (0..results.outcomes.len())
+            .filter(|&slot| results.outcomes[slot].uneventful && !results.fired(slot).is_empty());
         let mut suspects: Vec<_> = match self.target.mode() {
-            Mode::Harness => faulted.filter(|&slot| results.outcomes[slot].may_leak() && crate::triage::can_leak(&self.target)).collect(),
+            Mode::Harness => faulted
+                .filter(|&slot| results.outcomes[slot].may_leak() && crate::triage::can_leak(&self.target))
+                .collect(),
             _ => {
-                let may_have_lost = |&slot: &usize| results.outcomes[slot].ending == Ending::Exited(0) || results.trace(slot).flags & trace::DESTROYED != 0;
+                let may_have_lost = |&slot: &usize| {
+                    results.outcomes[slot].ending == Ending::Exited(0)
+                        || results.trace(slot).flags & trace::DESTROYED != 0
+                };
                 faulted.filter(may_have_lost).collect()
             }
         };
         if self.target.mode() != Mode::Harness && !suspects.is_empty() {
-            let (mut plain, mut without) = (suspects.iter().map(|&slot| batch.input(slot)).collect::<Batch>(), Results::default());
+            let (mut plain, mut without) =
+                (suspects.iter().map(|&slot| batch.input(slot)).collect::<Batch>(), Results::default());
             plain.arm(&[], request::FAULTS);
-            self.target.fast.run(&mut plain, &Options { optional: true, ..Options::within(self.limits().timeout()) }, &mut without)?;
+            self.target.fast.run(
+                &mut plain,
+                &Options { optional: true, ..Options::within(self.limits().timeout()) },
+                &mut without,
+            )?;
             let mut plain = (0..without.outcomes.len()).map(|slot| without.trace(slot));
             suspects.retain(|&slot| plain.next().is_some_and(|plain| loss::may_differ(&results.trace(slot), &plain)));
         }
         suspects.into_iter().try_for_each(|slot| {
-            self.sifter.sift_quiet(&mut self.target, batch.input(slot), results.fired(slot), results.outcomes[slot].is_new())
+            self.sifter.sift_quiet(
+                &mut self.target,
+                batch.input(slot),
+                results.fired(slot),
+                results.outcomes[slot].is_new(),
+            )
         })
     }
 }

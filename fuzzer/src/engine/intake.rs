@@ -91,7 +91,12 @@ impl Worker<'_> {
         let timed_out = |incident: &mut Incident| results.outcomes[incident.slot].ending == Ending::TimedOut;
         if options.timeout < self.limits().timeout() {
             for Incident { slot, report, .. } in results.incidents.extract_if(.., timed_out).collect::<Vec<_>>() {
-                self.pace.defer(batch.input(slot), batch.faults(slot), self.coverage.note_cut_short(results.hits(slot)), &report);
+                self.pace.defer(
+                    batch.input(slot),
+                    batch.faults(slot),
+                    self.coverage.note_cut_short(results.hits(slot)),
+                    &report,
+                );
                 self.tally.cut_short += 1;
             }
         } else if results.incidents.iter_mut().any(timed_out) {
@@ -158,7 +163,10 @@ impl Worker<'_> {
             let plan = if fired.is_empty() { &[] } else { batch.faults(slot) };
             let (features, time) = match outcome.is_new() && outcome.is_accepted() {
                 true => {
-                    if !plan.is_empty() && matches!(origin, Origin::Entry(_)) && self.coverage.is_new(results.hits(slot)) {
+                    if !plan.is_empty()
+                        && matches!(origin, Origin::Entry(_))
+                        && self.coverage.is_new(results.hits(slot))
+                    {
                         self.try_without_faults(input, cost, origin, slot)?;
                     }
                     self.features(input, plan, results.hits(slot))?
@@ -246,7 +254,12 @@ impl Worker<'_> {
         }
         if !features.is_empty() && origin != Origin::OtherWorker {
             let saved = || plan.iter().map(|fault| self.target.fast.sites.describe(fault)).collect::<Option<Vec<_>>>();
-            self.assignment.exchange.publish(self.assignment.index, input, plan, (origin != Origin::Corpus).then(saved).flatten());
+            self.assignment.exchange.publish(
+                self.assignment.index,
+                input,
+                plan,
+                (origin != Origin::Corpus).then(saved).flatten(),
+            );
         }
         let changed = match origin {
             Origin::Entry(parent) => self.credit(parent, input, has_new_edge, slot),

@@ -77,7 +77,8 @@ impl TwinQueue {
         let cost = Costs::in_twin(fast_cost);
         // An overflow often needs nothing but a longer input.
         let length = (input.len() + 1).ilog2().wrapping_mul(0x9e37_79b9);
-        let pattern = fired.iter().fold(outcome.pattern.wrapping_add(length), |pattern, fault| pattern ^ fault.context as u32);
+        let pattern =
+            fired.iter().fold(outcome.pattern.wrapping_add(length), |pattern, fault| pattern ^ fault.context as u32);
         let pattern = pattern as usize % PATTERN_BITS;
         if self.for_patterns > 0 && self.patterns[pattern / 64] & (1 << (pattern % 64)) == 0 {
             self.patterns[pattern / 64] |= 1 << (pattern % 64);
@@ -111,7 +112,11 @@ impl TwinQueue {
             let has_room = self.suspects.len() < MAX_SUSPECTS && self.suspect_bytes < MAX_SUSPECT_BYTES;
             let is_spare = self.suspects.len() < MAX_SUSPECTS / 8 && has_room;
             // The fast variant has shown which runs with faults may leak.
-            if outcome.may_leak() && self.batch.faults(slot).is_empty() && outcome.ending.ran_to_its_end() && (is_required || is_spare) {
+            if outcome.may_leak()
+                && self.batch.faults(slot).is_empty()
+                && outcome.ending.ran_to_its_end()
+                && (is_required || is_spare)
+            {
                 self.suspects.push(self.batch.input(slot).into());
                 self.suspect_bytes += self.batch.input(slot).len();
             }

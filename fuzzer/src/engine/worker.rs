@@ -109,12 +109,17 @@ pub fn work(assignment: Assignment, on_start: impl FnOnce() -> Result<()>) -> Re
     let mut spent = [0.0; 2];
     while !stop.is_requested() && !budget.is_spent() {
         // A campaign with a number of runs has to be repeatable, so it shares those out. Sweeps come first there.
-        let is_due = |partner: &Worker| spent[1] <= FAULT_SHARE * (spent[0] + spent[1]) || budget.is_limited && partner.has_unswept();
+        let is_due = |partner: &Worker| {
+            spent[1] <= FAULT_SHARE * (spent[0] + spent[1]) || budget.is_limited && partner.has_unswept()
+        };
         let turn = usize::from(workers.get(1).is_some_and(is_due));
         let (worker, start) = (&mut workers[turn], Instant::now());
         worker.step()?;
-        if std::env::var_os("DBG").is_some() && start.elapsed().as_millis() > 60 { eprintln!("T {turn} {}", start.elapsed().as_millis()); } // DEBUG
-        spent[turn] = if budget.is_limited { worker.tally.executions as f64 } else { spent[turn] + start.elapsed().as_secs_f64() };
+        spent[turn] = if budget.is_limited {
+            worker.tally.executions as f64
+        } else {
+            spent[turn] + start.elapsed().as_secs_f64()
+        };
     }
     for worker in &mut workers {
         while !stop.is_requested() && worker.retry(true)? {}
@@ -127,29 +132,29 @@ pub fn work(assignment: Assignment, on_start: impl FnOnce() -> Result<()>) -> Re
 
 impl<'a> Worker<'a> {
     fn new(assignment: Assignment<'a>, target: Target, faults: Option<FaultSearch>) -> Result<Self> {
-    let mut worker = Worker {
-        sifter: Sifter::new(assignment.desk.clone()),
-        costs: Costs::new(target.mode(), target.fast.total_edges()),
-        pace: Pace::new(assignment.budget.is_limited),
-        pool: Pool::new(assignment.rng_seed)?,
-        coverage: Coverage::default(),
-        schedule: Schedule::default(),
-        havoc: Havoc::new(),
-        operands: Operands::default(),
-        checksums: Checksums::default(),
-        climber: Climber::default(),
-        vocabulary: Vocabulary { words: assignment.words.into(), ..Vocabulary::default() },
-        twin: TwinQueue::new(),
-        batch: Batch::default(),
-        parent: Default::default(),
-        recipes: Vec::new(),
-        results: Results::default(),
-        past: Past::default(),
-        tally: Tally::default(),
-        faults,
-        target,
-        assignment,
-    };
+        let mut worker = Worker {
+            sifter: Sifter::new(assignment.desk.clone()),
+            costs: Costs::new(target.mode(), target.fast.total_edges()),
+            pace: Pace::new(assignment.budget.is_limited),
+            pool: Pool::new(assignment.rng_seed)?,
+            coverage: Coverage::default(),
+            schedule: Schedule::default(),
+            havoc: Havoc::new(),
+            operands: Operands::default(),
+            checksums: Checksums::default(),
+            climber: Climber::default(),
+            vocabulary: Vocabulary { words: assignment.words.into(), ..Vocabulary::default() },
+            twin: TwinQueue::new(),
+            batch: Batch::default(),
+            parent: Default::default(),
+            recipes: Vec::new(),
+            results: Results::default(),
+            past: Past::default(),
+            tally: Tally::default(),
+            faults,
+            target,
+            assignment,
+        };
         worker.pool.state.add_metadata(Tokens::from(worker.assignment.dictionary));
         worker.report();
         Ok(worker)
@@ -201,7 +206,12 @@ impl<'a> Worker<'a> {
     /// Runs some of what other workers have found. Returns whether there was any.
     pub fn import(&mut self) -> Result<bool> {
         let limit = 8 * MAX_BATCH_BYTES / self.limits().max_len.max(1 << 17) + 1;
-        let inputs = self.assignment.exchange.collect(self.assignment.index, self.faults.is_some(), &mut self.past.imported, limit);
+        let inputs = self.assignment.exchange.collect(
+            self.assignment.index,
+            self.faults.is_some(),
+            &mut self.past.imported,
+            limit,
+        );
         if inputs.is_empty() {
             return Ok(false);
         }
@@ -253,7 +263,8 @@ impl<'a> Worker<'a> {
         results.incidents.iter().try_for_each(|incident| {
             let (input, ending) = (batch.input(incident.slot), results.outcomes[incident.slot].ending);
             let has_new_edge = self.coverage.note_failure(results.hits(incident.slot));
-            let fired = if variant == Variant::Fast { results.fired(incident.slot) } else { batch.faults(incident.slot) };
+            let fired =
+                if variant == Variant::Fast { results.fired(incident.slot) } else { batch.faults(incident.slot) };
             self.sifter.sift(&mut self.target, variant, (input, fired), ending, incident, has_new_edge)
         })
     }

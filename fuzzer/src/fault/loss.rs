@@ -85,7 +85,9 @@ impl Behaviour {
         let what = format!("the file {}", name(wanted));
         match self.left().filter(is_it).min_by_key(|note| (note.contents != wanted.contents, note.fate)) {
             None => Some(format!("{what} is missing")),
-            Some(got) if is_spoiled(got.contents, references) => Some(how_it_differs(&what, got.contents, wanted.contents)),
+            Some(got) if is_spoiled(got.contents, references) => {
+                Some(how_it_differs(&what, got.contents, wanted.contents))
+            }
             Some(got) => (got.fate == file::UNSAVED).then(|| format!("{what} never reached the disk")),
         }
     }

@@ -36,14 +36,23 @@ pub struct Place {
 impl Place {
     /// `symbols` start at the caller of the function.
     pub fn new(function: Function, symbols: Vec<Symbol>) -> Self {
-        let is_in = |symbol: &Symbol, name: &str| symbol.module.file_name().is_some_and(|file| matches(name.as_bytes(), file.as_encoded_bytes()));
+        let is_in = |symbol: &Symbol, name: &str| {
+            symbol.module.file_name().is_some_and(|file| matches(name.as_bytes(), file.as_encoded_bytes()))
+        };
         let inside = &symbols[..symbols.iter().take_while(|symbol| is_runtime(symbol)).count()];
-        let libc = inside.iter().skip_while(|symbol| !is_in(symbol, "libc.so*")).take_while(|symbol| is_in(symbol, "libc.so*")).last();
+        let libc = inside
+            .iter()
+            .skip_while(|symbol| !is_in(symbol, "libc.so*"))
+            .take_while(|symbol| is_in(symbol, "libc.so*"))
+            .last();
         let reports = |name: &String| REPORTING.iter().any(|pattern| matches(pattern.as_bytes(), name.as_bytes()));
-        let is_machinery = |symbol: &Symbol| is_in(symbol, "ld-linux*") || is_in(symbol, "libgcc_s*") || symbol.name().starts_with("__cxa_");
+        let is_machinery = |symbol: &Symbol| {
+            is_in(symbol, "ld-linux*") || is_in(symbol, "libgcc_s*") || symbol.name().starts_with("__cxa_")
+        };
         let is_reported = function == Function::Write
             || libc.is_none_or(|entry| entry.aliases.iter().any(reports)) && !inside.iter().any(is_machinery);
-        let in_cxx = inside.iter().rfind(|symbol| is_in(symbol, "lib*c++*") && !symbol.aliases.is_empty()).map(Symbol::name);
+        let in_cxx =
+            inside.iter().rfind(|symbol| is_in(symbol, "lib*c++*") && !symbol.aliases.is_empty()).map(Symbol::name);
         let public = libc.into_iter().flat_map(|entry| &entry.aliases).filter(|name| !name.starts_with('_'));
         let through = in_cxx.or(public.min_by_key(|name| name.len()).map(String::as_str));
         let through = through.map(|name| TEMPLATE_ARGUMENTS.replace_all(name, "").into());
@@ -56,7 +65,8 @@ impl Place {
     }
 
     pub fn context(&self) -> Vec<String> {
-        let wrappers = self.users_frames().take_while(|symbol| symbol.name().to_ascii_lowercase().contains("alloc")).count();
+        let wrappers =
+            self.users_frames().take_while(|symbol| symbol.name().to_ascii_lowercase().contains("alloc")).count();
         self.users_frames().take(wrappers + CONTEXT_FRAMES).map(Symbol::site).collect()
     }
 }
@@ -71,8 +81,12 @@ enum Subject {
 
 fn parse(pattern: &str) -> (Subject, &str) {
     let prefixes = [("function:", Subject::Function), ("file:", Subject::File), ("path:", Subject::Path)];
-    let has = |(prefix, _): &(&str, _)| pattern.get(..prefix.len()).is_some_and(|start| start.eq_ignore_ascii_case(prefix));
-    prefixes.into_iter().find(has).map_or((Subject::FunctionOrFile, pattern), |(prefix, subject)| (subject, &pattern[prefix.len()..]))
+    let has =
+        |(prefix, _): &(&str, _)| pattern.get(..prefix.len()).is_some_and(|start| start.eq_ignore_ascii_case(prefix));
+    prefixes
+        .into_iter()
+        .find(has)
+        .map_or((Subject::FunctionOrFile, pattern), |(prefix, subject)| (subject, &pattern[prefix.len()..]))
 }
 
 pub fn check_pattern(pattern: &str) -> Result<String, String> {
@@ -105,7 +119,8 @@ impl Scope<'_> {
     /// For the runtime: each pattern for paths, with its [`path`] tag.
     pub fn paths(settings: &FaultSettings) -> impl Iterator<Item = (u8, String)> {
         let lists = [(path::FAULTED, &settings.only), (path::SPARED, &settings.skip)];
-        let all = lists.into_iter().flat_map(|(tag, patterns)| patterns.iter().map(move |pattern| (tag, parse(pattern))));
+        let all =
+            lists.into_iter().flat_map(|(tag, patterns)| patterns.iter().map(move |pattern| (tag, parse(pattern))));
         let of_paths = all.filter(|(_, (subject, _))| *subject == Subject::Path);
         of_paths.map(|(tag, (_, pattern))| (tag, pattern.replace("@@", &format!("{INPUT_NAME}*"))))
     }
@@ -115,7 +130,8 @@ impl Scope<'_> {
             let (name, pattern) = (symbol.name(), pattern.as_bytes());
             let mut forms = [0].into_iter().chain(name.match_indices("::").map(|(at, _)| at + 2));
             subject != Subject::File && forms.any(|start| matches(pattern, &name.as_bytes()[start..]))
-                || subject != Subject::Function && symbol.frame.file.as_ref().is_some_and(|file| matches_path(pattern, file.as_bytes()))
+                || subject != Subject::Function
+                    && symbol.frame.file.as_ref().is_some_and(|file| matches_path(pattern, file.as_bytes()))
         };
         let is_named = |patterns, depth| {
             Self::of_code(patterns).any(|pattern| place.users_frames().take(depth).any(|symbol| names(symbol, pattern)))
@@ -130,7 +146,9 @@ impl Scope<'_> {
 
     fn is_the_harnesss_own(&self, place: &Place) -> bool {
         let Some(harness) = place.users_frames().last().filter(|symbol| symbol.name() == HARNESS) else { return false };
-        let is_its = |symbol: &Symbol| symbol.name() == HARNESS || self.harness_stands_alone && symbol.frame.file == harness.frame.file;
+        let is_its = |symbol: &Symbol| {
+            symbol.name() == HARNESS || self.harness_stands_alone && symbol.frame.file == harness.frame.file
+        };
         place.users_frames().all(is_its)
     }
 }

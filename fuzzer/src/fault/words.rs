@@ -36,5 +36,9 @@ pub fn told(fault: &Fault, frame: Option<&Frame>) -> String {
 /// Such as `` `insert` wrote through null at table.c:131 ``, with `what` in the middle.
 pub fn at(frame: &Frame, what: &str) -> String {
     let place = frame.short_place().map(|place| format!("at {place}")).unwrap_or_default();
-    [&*format!("`{}`", frame.name()), what, &place].into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(" ")
+    [&*format!("`{}`", frame.name()), what, &place]
+        .into_iter()
+        .filter(|part| !part.is_empty())
+        .collect::<Vec<_>>()
+        .join(" ")
 }

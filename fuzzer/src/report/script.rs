@@ -44,7 +44,9 @@ pub fn script(spec: &TargetSpec, build: &Build, evidence: &Evidence) -> Result<(
         spec.make == Make::Squall && elf::defines(&elf::map(&build.program(Variant::Fast))?, "__squall_harness_main");
     let has_faults = !evidence.case.faults.is_empty();
     let (alone, default) = match spec.make {
-        Make::Squall => ("builds one with clang, from the sources in $SOURCE", compile(build, is_harness, has_faults, &mut words)),
+        Make::Squall => {
+            ("builds one with clang, from the sources in $SOURCE", compile(build, is_harness, has_faults, &mut words))
+        }
         _ => ("runs the one that the bug was found in", format!("    program={}\n", words.one(&spec.origin))),
     };
 
@@ -77,14 +79,20 @@ pub fn script(spec: &TargetSpec, build: &Build, evidence: &Evidence) -> Result<(
     };
     let (about_faults, preload) = match (has_faults, is_harness) {
         (false, _) => ("", String::new()),
-        (true, true) => ("\n# The bug needs the faults that fault.c causes, so PROGRAM has to be linked with that.", String::new()),
+        (true, true) => {
+            ("\n# The bug needs the faults that fault.c causes, so PROGRAM has to be linked with that.", String::new())
+        }
         (true, false) => (
             "\n# The bug needs the faults that fault.c causes. That is preloaded into PROGRAM, which does not reach the allocations of\n\
              # one with a static sanitizer: link it in there.",
-            "    preload=$scratch/fault.so\n    \"${CC:-cc}\" -w -shared -fPIC \"$here\"/fault.c -o \"$preload\"\n".into(),
+            "    preload=$scratch/fault.so\n    \"${CC:-cc}\" -w -shared -fPIC \"$here\"/fault.c -o \"$preload\"\n"
+                .into(),
         ),
     };
-    let run = format!("{limit}{}\"$program\"{feed}", if has_faults { "env ${preload:+\"LD_PRELOAD=$preload\"} " } else { "" });
+    let run = format!(
+        "{limit}{}\"$program\"{feed}",
+        if has_faults { "env ${preload:+\"LD_PRELOAD=$preload\"} " } else { "" }
+    );
     let run = match kind {
         Kind::DataLoss => format!(
             "status=0\n{run} >standard-output || status=$?\n\
@@ -168,7 +176,12 @@ fn compile(build: &Build, is_harness: bool, has_faults: bool, words: &mut Words)
         let libraries = words.all(links.iter().flat_map(|link| &link.arguments).filter(is_library));
         // The C driver leaves `new` to the C++ library, whose own goes on to `malloc`.
         let driver = if has_faults { "" } else { " --driver-mode=g++" };
-        let extras = [(is_harness, "-fsanitize=fuzzer"), (has_faults, "-lstdc++"), (has_faults, "-lm"), (has_faults && is_harness, shim::HARNESS_FLAGS)];
+        let extras = [
+            (is_harness, "-fsanitize=fuzzer"),
+            (has_faults, "-lstdc++"),
+            (has_faults, "-lm"),
+            (has_faults && is_harness, shim::HARNESS_FLAGS),
+        ];
         let fuzzer = words.all(extras.into_iter().filter_map(|(is_needed, flag)| is_needed.then_some(flag)));
         lines += &format!(
             "    program=$scratch/program\n    (cd {} && \"$CC\"{driver} \"$scratch\"/*.o -Wl,--as-needed,-z,muldefs{libraries}{}{fuzzer} -o \"$program\")\n",

@@ -36,7 +36,8 @@ impl TargetFolder {
 
     /// Each input's file, with its faults.
     pub fn fault_cases(&self) -> Result<Vec<(PathBuf, Vec<Fault>)>> {
-        let path = |file: &str| self.path.join("faults").join(std::path::Path::new(file).file_name().unwrap_or_default());
+        let path =
+            |file: &str| self.path.join("faults").join(std::path::Path::new(file).file_name().unwrap_or_default());
         Ok(self.fault_log().read()?.into_iter().map(|Entry { file, faults }| (path(&file), faults)).collect())
     }
 

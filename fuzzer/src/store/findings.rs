@@ -219,8 +219,7 @@ impl Findings {
     /// Whether the evidence, if it fails every time, would replace the case of a live finding.
     pub fn would_replace(&self, Evidence { diagnosis, case, .. }: &Evidence) -> bool {
         self.with_key(&diagnosis.key).is_some_and(|finding| {
-            finding.is_live()
-                && (!finding.reproducible || self.would_shrink(&finding.id, case.weight()))
+            finding.is_live() && (!finding.reproducible || self.would_shrink(&finding.id, case.weight()))
         })
     }
 
@@ -265,11 +264,7 @@ impl Findings {
         let Some(Entry { finding, case }) = self.entries.get(id).cloned() else { return Ok(()) };
         let finding = Finding { minimized: is_done, ..finding };
         match evidence {
-            Some(evidence)
-                if evidence.case.weight() <= case.weight() =>
-            {
-                self.save(finding, evidence)
-            }
+            Some(evidence) if evidence.case.weight() <= case.weight() => self.save(finding, evidence),
             Some(_) => self.commit(Entry { finding, case }),
             None => {
                 let reproduction =

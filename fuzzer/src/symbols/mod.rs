@@ -69,7 +69,8 @@ impl Symbolizer {
     pub fn resolve_entry(&mut self, file: &Path, address: u64) -> Vec<Symbol> {
         let mut symbols = self.resolve(file, address);
         if file.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"libc.so")) {
-            let wrapped = self.wrapped.entry(file.into()).or_insert_with(|| wrapped::wrapped_functions(file).unwrap_or_default());
+            let wrapped =
+                self.wrapped.entry(file.into()).or_insert_with(|| wrapped::wrapped_functions(file).unwrap_or_default());
             let names = wrapped.iter().filter(|(range, _)| range.contains(&address)).map(|(_, name)| name.clone());
             symbols.iter_mut().for_each(|symbol| symbol.aliases.extend(names.clone()));
         }

@@ -34,7 +34,8 @@ impl Batch {
     pub fn set_faults(&mut self, slot: usize, faults: &[Fault], flags: u32) {
         let request = &mut self.requests[slot];
         if request.flags & request::CROSS_OVER == 0 {
-            (request.other, request.flags) = (Span::new(self.faults.len(), faults.len()), request.flags | flags | request::FAULTS);
+            (request.other, request.flags) =
+                (Span::new(self.faults.len(), faults.len()), request.flags | flags | request::FAULTS);
             self.faults.extend_from_slice(faults);
             self.is_armed = true;
         }

@@ -46,7 +46,9 @@ impl Build {
     pub fn has_several_sources(&self) -> bool {
         let files = self.objects(Variant::Fast).into_iter().flat_map(|path| elf::map(&path));
         // The last of each file's recipes is its link.
-        let sources = |file: memmap2::Mmap| Recipe::all(elf::section(&file, Recipe::SECTION).unwrap_or_default()).len().saturating_sub(1);
+        let sources = |file: memmap2::Mmap| {
+            Recipe::all(elf::section(&file, Recipe::SECTION).unwrap_or_default()).len().saturating_sub(1)
+        };
         files.map(sources).sum::<usize>() > 1
     }
 

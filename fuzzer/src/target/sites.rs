@@ -91,12 +91,20 @@ impl Sites {
             });
             (index as u32, offset as u32)
         };
-        Some((hash, Site { context: SPARED, function, addresses: record[1..].iter().copied().filter_map(split).map(address).collect() }))
+        Some((
+            hash,
+            Site {
+                context: SPARED,
+                function,
+                addresses: record[1..].iter().copied().filter_map(split).map(address).collect(),
+            },
+        ))
     }
 
     fn place_of(&self, site: &Site) -> Place {
         let mut symbolizer = self.launch.build.symbolizer();
-        let resolve = |&(object, offset): &(u32, u32)| symbolizer.resolve_entry(&self.objects[object as usize], offset.into());
+        let resolve =
+            |&(object, offset): &(u32, u32)| symbolizer.resolve_entry(&self.objects[object as usize], offset.into());
         Place::new(site.function, site.addresses.iter().flat_map(resolve).collect())
     }
 

@@ -88,12 +88,11 @@ impl Desk {
             return Ok(true);
         }
         let evidence = self.findings().evidence(&id)?;
-        let t0 = std::time::Instant::now(); // DEBUG
         let minimized = minimize(target, examiner, &evidence, time.min(MINIMIZING_TIME), TRIES)?;
-        let has_shrunk = minimized.evidence.as_ref().is_some_and(|smaller| smaller.case.weight() < evidence.case.weight());
+        let has_shrunk =
+            minimized.evidence.as_ref().is_some_and(|smaller| smaller.case.weight() < evidence.case.weight());
         let goes_on = minimized.ran_out_of_time && has_shrunk && time < MINIMIZING_TIME;
         self.rough.lock().unwrap().extend(goes_on.then(|| id.clone()));
-        if std::env::var_os("DBG").is_some() { eprintln!("P {} {} {}->{:?}", t0.elapsed().as_millis(), evidence.diagnosis.title, evidence.case.input.len(), minimized.evidence.as_ref().map(|e| e.case.input.len())); } // DEBUG
         self.findings().finish(&id, minimized.evidence, !goes_on)?;
         for other in minimized.others {
             if !self.findings().with_key(&other.diagnosis.key).is_some_and(Finding::is_live) {
@@ -114,9 +113,10 @@ impl Desk {
             let replayed = examiner.replay(target, &case, Some(&finding))?;
             match replayed.same {
                 Some(evidence) => self.findings().redescribe(&finding.id, evidence)?,
-                None if !replayed.is_tested => {
-                    self.note(format!("{} is not tested: this build never makes the call that its fault is in", finding.id))
-                }
+                None if !replayed.is_tested => self.note(format!(
+                    "{} is not tested: this build never makes the call that its fault is in",
+                    finding.id
+                )),
                 // One that does not always fail cannot be shown to be fixed.
                 None if !finding.reproducible => {}
                 None => {

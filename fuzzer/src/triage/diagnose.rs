@@ -41,7 +41,13 @@ impl Diagnoser {
     }
 
     /// `faulted` is the stack of the last fault before it.
-    pub(super) fn diagnose_after(&self, report: &Report, variant: Variant, output: &[u8], faulted: &[Symbol]) -> Diagnosis {
+    pub(super) fn diagnose_after(
+        &self,
+        report: &Report,
+        variant: Variant,
+        output: &[u8],
+        faulted: &[Symbol],
+    ) -> Diagnosis {
         let all = self.symbols(report.stack(), variant);
         let is_opaque = all.iter().all(|symbol| symbol.aliases.is_empty() && symbol.module == all[0].module);
         let (top, symbols) = (all.first().cloned(), stack::own(all));

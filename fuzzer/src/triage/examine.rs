@@ -284,7 +284,13 @@ impl Examiner {
 
     /// The case with its faults where they show the bug after an edit. Failing that, and unless the case as it is
     /// `has_fired`, with them on calls that ask for the same as before.
-    fn find_moved_faults(&mut self, target: &mut Target, case: &Case, finding: &Finding, has_fired: bool) -> Result<Option<Case>> {
+    fn find_moved_faults(
+        &mut self,
+        target: &mut Target,
+        case: &Case,
+        finding: &Finding,
+        has_fired: bool,
+    ) -> Result<Option<Case>> {
         let details = |faults: &[Fault]| Vec::from_iter(faults.iter().map(|fault| fault.detail));
         let mut alike = None;
         for moved in faulted::alternatives(target, case)? {

@@ -56,17 +56,33 @@ pub fn bind(target: &mut Target, case: &Case) -> Result<Option<Bound>> {
 /// The case with its faults at each of the calls that an edit may have turned theirs into.
 pub fn alternatives(target: &mut Target, case: &Case) -> Result<Vec<Case>> {
     let callers = |context: &[String]| -> Vec<String> {
-        context.iter().take(ANCHORING_FRAMES).map(|site| site.rsplit_once('+').map_or(&**site, |(name, _)| name).into()).collect()
+        context
+            .iter()
+            .take(ANCHORING_FRAMES)
+            .map(|site| site.rsplit_once('+').map_or(&**site, |(name, _)| name).into())
+            .collect()
     };
     let mut cases = vec![Case { faults: Vec::new(), ..case.clone() }];
     for old in case.faults.iter().filter(|_| target.fast.has(traits::FAULTS)).collect::<Vec<_>>() {
         for before in std::mem::take(&mut cases) {
             // The survey has to be of the input that this fault is in.
-            let surveyed = if old.earlier && before.faults.is_empty() { Case::of(&case.earlier[case.faulted_slot()]) } else { before.clone() };
+            let surveyed = if old.earlier && before.faults.is_empty() {
+                Case::of(&case.earlier[case.faulted_slot()])
+            } else {
+                before.clone()
+            };
             for reached in run(target, Variant::Twin, &surveyed, request::SURVEY, false)?.reached {
-                let Some(place) = target.twin.sites.place(&faults::Fault { context: reached.context, ..Default::default() }) else { continue };
+                let Some(place) =
+                    target.twin.sites.place(&faults::Fault { context: reached.context, ..Default::default() })
+                else {
+                    continue;
+                };
                 if place.function.name() == old.call && callers(&place.context()) == callers(&old.context) {
-                    let moved = Fault { context: place.context(), occurrence: old.occurrence.min(reached.count), ..old.clone() };
+                    let moved = Fault {
+                        context: place.context(),
+                        occurrence: old.occurrence.min(reached.count),
+                        ..old.clone()
+                    };
                     cases.push(Case { faults: [&before.faults[..], &[moved]].concat(), ..case.clone() });
                 }
             }
@@ -79,7 +95,8 @@ pub fn alternatives(target: &mut Target, case: &Case) -> Result<Vec<Case>> {
 
 /// Whether the program chose to end here. A failed assertion, or an exception for a mistake, is no such choice.
 fn is_deliberate(diagnosis: &Diagnosis) -> bool {
-    const MISTAKES: [&str; 6] = ["logic_error", "out_of_range", "length_error", "invalid_argument", "_access", "bad_function"];
+    const MISTAKES: [&str; 6] =
+        ["logic_error", "out_of_range", "length_error", "invalid_argument", "_access", "bad_function"];
     let says = |text: &&str| diagnosis.message.contains(text);
     match diagnosis.class() {
         "abort" => diagnosis.severity == Severity::Low,
@@ -98,11 +115,14 @@ impl Examiner {
         };
         let mut examination = self.examine_once(target, &bound.case, &bound.places)?;
         examination.fired.clone_from(&bound.case.faults);
-        let remark = |verdict, key: &str, what: &str| Some(Remark { verdict, key: key.into(), story: story::after(&bound, what) });
+        let remark = |verdict, key: &str, what: &str| {
+            Some(Remark { verdict, key: key.into(), story: story::after(&bound, what) })
+        };
         let first_site = bound.places[0].context().into_iter().next().unwrap_or_default();
         // A leak has been compared with the plain run already.
         let is_unchecked = |bug: &Evidence| bug.diagnosis.kind != Kind::Leak;
-        let without = if examination.bugs.iter().any(is_unchecked) { self.examine(target, &plain)?.bugs } else { Vec::new() };
+        let without =
+            if examination.bugs.iter().any(is_unchecked) { self.examine(target, &plain)?.bugs } else { Vec::new() };
         let has_failed = examination.bugs.iter().any(|bug| bug.diagnosis.kind < Kind::Leak);
         for mut bug in std::mem::take(&mut examination.bugs) {
             let diagnosis = &mut bug.diagnosis;
@@ -121,15 +141,19 @@ impl Examiner {
         match examination.ending {
             _ if has_failed => {}
             Ending::Killed(signal) if i32::from(signal) == libc::SIGPIPE => {
-                examination.remark = remark(Verdict::Stops, &format!("SIGPIPE {first_site}"), "SIGPIPE ended the program");
+                examination.remark =
+                    remark(Verdict::Stops, &format!("SIGPIPE {first_site}"), "SIGPIPE ended the program");
             }
             Ending::Exited(status) if is_harness => {
-                examination.remark = remark(Verdict::Stops, &format!("exit {first_site}"), &format!("it called exit({status})"));
+                examination.remark =
+                    remark(Verdict::Stops, &format!("exit {first_site}"), &format!("it called exit({status})"));
             }
             _ if is_harness && examination.trace.flags & trace::CLOSED_TWICE == 0 => {}
             _ => match self.compare(target, &bound, &plain)? {
                 Some(Ok(bug)) => examination.bugs.push(bug),
-                Some(Err(what)) => examination.remark = remark(Verdict::Differs, &format!("differs {first_site}"), &what),
+                Some(Err(what)) => {
+                    examination.remark = remark(Verdict::Differs, &format!("differs {first_site}"), &what)
+                }
                 None => {}
             },
         }
@@ -137,7 +161,12 @@ impl Examiner {
     }
 
     /// Looks for the harm that no sanitizer sees. An `Err` tells of a difference that is no bug.
-    fn compare(&mut self, target: &mut Target, bound: &Bound, plain: &Case) -> Result<Option<Result<Evidence, String>>> {
+    fn compare(
+        &mut self,
+        target: &mut Target,
+        bound: &Bound,
+        plain: &Case,
+    ) -> Result<Option<Result<Evidence, String>>> {
         let slot = plain.earlier.len();
         let mut observe = |case: &Case, flags| -> Result<_> {
             let mut results = run(target, Variant::Fast, case, flags, true)?;
@@ -150,7 +179,8 @@ impl Examiner {
             story::tell(&mut diagnosis, bound);
             Ok(Some(Ok(Evidence::of_one_run(diagnosis, bound.case.clone(), faulted.printed.clone(), log))))
         };
-        let is_innocent = faulted.trace.flags & trace::CLOSED_BLINDLY != 0 || without.trace.flags & trace::CLOSED_TWICE != 0;
+        let is_innocent =
+            faulted.trace.flags & trace::CLOSED_BLINDLY != 0 || without.trace.flags & trace::CLOSED_TWICE != 0;
         let reports = report::parse(results.report(slot));
         if let Some(report) = reports.iter().find(|report| report.source == Source::Descriptor && !is_innocent) {
             let log = self.diagnoser.symbolize(results.report(slot), Variant::Fast);
@@ -177,7 +207,9 @@ impl Examiner {
                     kind @ (Kind::Leak | Kind::DataLoss) => other.diagnosis.kind == kind,
                     _ => other.diagnosis.key == bug.diagnosis.key,
                 };
-                if let Some(same) = self.examine(target, &Case { faults, ..bug.case.clone() })?.bugs.into_iter().find(is_it) {
+                if let Some(same) =
+                    self.examine(target, &Case { faults, ..bug.case.clone() })?.bugs.into_iter().find(is_it)
+                {
                     bug = same;
                     continue 'simpler;
                 }
@@ -189,11 +221,14 @@ impl Examiner {
 
 /// The simplest first. Each has fewer faults, or fewer that last.
 fn simpler_plans(faults: &[Fault]) -> Vec<Vec<Fault>> {
-    let with = |faults: &[Fault], lasting| -> Vec<_> { faults.iter().map(|fault| Fault { lasting, ..fault.clone() }).collect() };
+    let with = |faults: &[Fault], lasting| -> Vec<_> {
+        faults.iter().map(|fault| Fault { lasting, ..fault.clone() }).collect()
+    };
     let lasts = faults.iter().any(|fault| fault.lasting);
     let singles = faults.chunks(1).map(|one| with(one, false));
     let starts = (2..=faults.len()).map(|len| with(&faults[..len], false));
-    let from_then_on = (0..faults.len()).filter(|_| lasts).map(|last| [&faults[..last], &with(&faults[last..=last], true)].concat());
+    let from_then_on =
+        (0..faults.len()).filter(|_| lasts).map(|last| [&faults[..last], &with(&faults[last..=last], true)].concat());
     let all_but_one = (0..faults.len()).map(|left_out| [&faults[..left_out], &faults[left_out + 1..]].concat());
     let mut plans: Vec<Vec<Fault>> = Vec::new();
     for plan in singles.chain(starts).chain(from_then_on).chain(all_but_one) {

@@ -154,7 +154,10 @@ impl Failure<'_> {
             };
             is_owner(self.stack[index]) && (0..self.faulted.len()).any(is_same)
         };
-        let got_the_error = || self.faulted[helpers(&self.faulted, |symbol| is_named(symbol, ALLOCATORS) || is_named(symbol, CONSTRUCTORS))];
+        let got_the_error = || {
+            self.faulted
+                [helpers(&self.faulted, |symbol| is_named(symbol, ALLOCATORS) || is_named(symbol, CONSTRUCTORS))]
+        };
         let symbol = (0..self.stack.len()).find(got_both).map_or_else(got_the_error, |index| self.stack[index]);
         Key { text: format!("leak-on-error {}", symbol.frame.function), frames: vec![symbol.clone()] }
     }

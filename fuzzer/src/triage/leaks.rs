@@ -41,15 +41,25 @@ impl Examiner {
 
     /// What a run lost that it frees without its faults, the last of which was at `place`. An error path is one bug
     /// however many blocks it loses, and goes by the one whose owner is nearest to the fault.
-    pub(super) fn leak_after_fault(&mut self, target: &mut Target, case: &Case, place: &Place, reports: &[Report]) -> Result<Option<Diagnosis>> {
+    pub(super) fn leak_after_fault(
+        &mut self,
+        target: &mut Target,
+        case: &Case,
+        place: &Place,
+        reports: &[Report],
+    ) -> Result<Option<Diagnosis>> {
         let mut leaks = self.leaks_in(target, reports)?;
         if !leaks.is_empty() {
             let without = self.leaks_after(target, &Vec::from_iter(case.inputs().map(Vec::from)))?;
             leaks.retain(|(_, leak)| without.iter().all(|other| other.key != leak.key));
         }
-        let leaks = leaks.into_iter().map(|(report, _)| self.diagnoser.diagnose_after(report, Variant::Twin, &[], &place.stack));
+        let leaks = leaks
+            .into_iter()
+            .map(|(report, _)| self.diagnoser.diagnose_after(report, Variant::Twin, &[], &place.stack));
         let depth = |leak: &Diagnosis| {
-            let owner = leak.frame().and_then(|owner| place.stack.iter().position(|symbol| symbol.frame.function == owner.function));
+            let owner = leak
+                .frame()
+                .and_then(|owner| place.stack.iter().position(|symbol| symbol.frame.function == owner.function));
             (owner.unwrap_or(usize::MAX), leak.frame().and_then(|frame| frame.line))
         };
         Ok(leaks.min_by_key(depth))

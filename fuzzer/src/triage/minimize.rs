@@ -174,7 +174,8 @@ impl Search<'_> {
     }
 
     fn run(&mut self, candidates: &[Candidate], options: &Options) -> Result<Results> {
-        let (mut batch, mut results) = (Batch::from_iter(candidates.iter().map(|(input, _)| *input)), Results::default());
+        let (mut batch, mut results) =
+            (Batch::from_iter(candidates.iter().map(|(input, _)| *input)), Results::default());
         for (slot, (_, faults)) in candidates.iter().enumerate().filter(|(_, (_, faults))| !faults.is_empty()) {
             batch.set_faults(slot, &Vec::from_iter(faults.iter().map(crate::fault::encode)), request::FAULTS);
         }
@@ -192,7 +193,11 @@ impl Search<'_> {
             };
             let has_fired = results.fired(slot).len() >= self.faults.len();
             let is_trusted = self.verdicts.is_some() && self.wanted.diagnosis.kind == Kind::Leak && outcome.uneventful;
-            if is_suspect && has_fired && !self.is_out_of_time() && (is_trusted || self.shows_the_bug(candidates[slot])?) {
+            if is_suspect
+                && has_fired
+                && !self.is_out_of_time()
+                && (is_trusted || self.shows_the_bug(candidates[slot])?)
+            {
                 return Ok((slot + 1, true));
             }
         }
@@ -234,11 +239,12 @@ impl Judge for Search<'_> {
         let (all, mut next): (Vec<Candidate>, _) = (all.collect(), 0);
         while next < all.len() && !self.is_out_of_time() {
             // Neither a foreign program's leak nor a crash that needs earlier inputs shows in an ordinary run.
-            let (ran, is_the_bug) = match (self.wanted.case.earlier.is_empty(), is_quiet(kind), self.target.launch.is_foreign()) {
-                (true, false, _) => self.run_to_incident(&all[next..])?,
-                (true, true, false) => self.first_suspect(&all[next..])?,
-                _ => (1, self.shows_the_bug(all[next])?),
-            };
+            let (ran, is_the_bug) =
+                match (self.wanted.case.earlier.is_empty(), is_quiet(kind), self.target.launch.is_foreign()) {
+                    (true, false, _) => self.run_to_incident(&all[next..])?,
+                    (true, true, false) => self.first_suspect(&all[next..])?,
+                    _ => (1, self.shows_the_bug(all[next])?),
+                };
             next += ran;
             if is_the_bug {
                 self.faults = all[next - 1].1.into();

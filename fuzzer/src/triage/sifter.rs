@@ -95,7 +95,8 @@ impl Sifter {
             && let Some(report) = reports.iter().find(|report| matches!(report.source, Source::Memory | Source::Signal))
             && let key = self.examiner.diagnoser.diagnose(report, variant, &[]).key
             && let mut findings = self.desk.findings()
-            && let Some(id) = findings.with_key(&key).filter(|finding| finding.is_live()).map(|finding| finding.id.clone())
+            && let Some(id) =
+                findings.with_key(&key).filter(|finding| finding.is_live()).map(|finding| finding.id.clone())
         {
             findings.seen(&id);
             seen.ids = vec![id];
@@ -103,7 +104,6 @@ impl Sifter {
         }
 
         let case = case_of(target, input, fired);
-        let t0 = std::time::Instant::now(); // DEBUG
         let (mut bugs, is_explained) = self.examine(target, &case)?;
         let is_twins_limit = variant == Variant::Twin && is_limit(&incident.report, &reports);
         let is_open = |bugs: &[Evidence]| is_fatal && !is_explained && !shows_crash(bugs);
@@ -120,7 +120,6 @@ impl Sifter {
             }
         }
         let ids = bugs.into_iter().map(|bug| self.file(target, bug)).collect::<Result<_>>()?;
-        if std::env::var_os("DBG").is_some() { eprintln!("S {0} {0} {variant:?} {ending:?} {1} {ids:?}", t0.elapsed().as_millis(), fired.len()); } // DEBUG
         self.seen.entry(signature).or_default().ids = ids;
         Ok(())
     }
@@ -132,25 +131,31 @@ impl Sifter {
     }
 
     /// For a run with faults that did not crash, but may have leaked, lost data or stopped.
-    pub fn sift_quiet(&mut self, target: &mut Target, input: &[u8], fired: &[faults::Fault], is_new: bool) -> Result<()> {
+    pub fn sift_quiet(
+        &mut self,
+        target: &mut Target,
+        input: &[u8],
+        fired: &[faults::Fault],
+        is_new: bool,
+    ) -> Result<()> {
         let signatures = fired.iter().map(|fault| FxBuildHasher.hash_one((fault.context, fault.effect)));
         // One fault that is known to do harm explains the run, whatever came with it.
-        let known = signatures.clone().find(|signature| self.seen.get(signature).is_some_and(|seen| !seen.ids.is_empty()));
+        let known =
+            signatures.clone().find(|signature| self.seen.get(signature).is_some_and(|seen| !seen.ids.is_empty()));
         let Some(signature) = known.or(signatures.clone().next_back()) else { return Ok(()) };
         let seen = self.seen.entry(signature).or_default();
         seen.times += 1;
-        if !(seen.times.is_power_of_two() && seen.times.ilog2().is_multiple_of(if known.is_some() { 8 } else { 4 }) || is_new && known.is_none()) {
+        if !(seen.times.is_power_of_two() && seen.times.ilog2().is_multiple_of(if known.is_some() { 8 } else { 4 })
+            || is_new && known.is_none())
+        {
             seen.ids.iter().for_each(|id| self.desk.findings().seen(id));
             return Ok(());
         }
         if let Some(fewer) = fewest_that_leak(target, input, fired)? {
             return self.sift_quiet(target, input, &fewer, is_new);
         }
-        let t0 = std::time::Instant::now(); let tm = 0; // DEBUG
         let (bugs, _) = self.examine(target, &case_of(target, input, fired))?;
-        let t1 = t0.elapsed(); // DEBUG
-        let ids: Vec<_> = bugs.into_iter().map(|bug| self.file(target, bug)).collect::<Result<_>>()?;
-        if std::env::var_os("DBG").is_some() { eprintln!("Q {} {} {tm} {} {} {:?}", t1.as_millis(), t0.elapsed().as_millis(), fired.len(), known.is_some(), ids); } // DEBUG
+        let ids = bugs.into_iter().map(|bug| self.file(target, bug)).collect::<Result<_>>()?;
         if let [only] = signatures.collect::<Vec<_>>()[..] {
             self.seen.entry(only).or_default().ids = ids;
         }
@@ -304,11 +309,16 @@ fn fewest_that_leak(target: &mut Target, input: &[u8], fired: &[faults::Fault]) 
     let (mut batch, mut results) = (Batch::default(), Results::default());
     for plan in fired.chunks(1).chain((2..fired.len()).map(|len| &fired[..len])) {
         batch.push(input);
-        batch.set_faults(batch.len() - 1, &Vec::from_iter(plan.iter().map(|&fault| faults::Fault { flags: 0, ..fault })), 0);
+        batch.set_faults(
+            batch.len() - 1,
+            &Vec::from_iter(plan.iter().map(|&fault| faults::Fault { flags: 0, ..fault })),
+            0,
+        );
     }
     let options = Options { optional: true, ..Options::within(target.launch.spec.limits.timeout()) };
     target.fast.run(&mut batch, &options, &mut results)?;
-    let leaks = |&slot: &usize| results.outcomes[slot].may_leak() && (1..fired.len()).contains(&results.fired(slot).len());
+    let leaks =
+        |&slot: &usize| results.outcomes[slot].may_leak() && (1..fired.len()).contains(&results.fired(slot).len());
     Ok((0..results.outcomes.len()).find(leaks).map(|slot| results.fired(slot).into()))
 }
 

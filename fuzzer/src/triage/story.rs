@@ -46,7 +46,9 @@ pub fn tell(diagnosis: &mut Diagnosis, bound: &Bound) {
         Kind::DataLoss => diagnosis.message.clone(),
         Kind::Leak => {
             let from = diagnosis.frame().or(diagnosis.frames.first());
-            from.map_or("memory was never freed".into(), |frame| format!("what {} was never freed", words::at(frame, "had allocated")))
+            from.map_or("memory was never freed".into(), |frame| {
+                format!("what {} was never freed", words::at(frame, "had allocated"))
+            })
         }
         _ => at_its_frame(diagnosis, &what),
     };

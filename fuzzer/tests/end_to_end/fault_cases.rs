@@ -26,7 +26,10 @@ fn a_finding_is_told_minimised_replayed_debugged_and_exported() {
     let (project, id) = table();
     let finding = project.finding();
     assert_eq!(input_of(&finding), b"+");
-    assert_eq!((text(&finding["faults"][0]["result"]), text(&finding["faults"][0]["frames"][0]["function"])), ("ENOMEM", "grow_table"));
+    assert_eq!(
+        (text(&finding["faults"][0]["result"]), text(&finding["faults"][0]["frames"][0]["function"])),
+        ("ENOMEM", "grow_table")
+    );
     assert_eq!(finding["reproduction"], serde_json::json!({"tries": 10, "failures": 10}));
     project
         .squall(&format!("show {id}"))
@@ -34,7 +37,11 @@ fn a_finding_is_told_minimised_replayed_debugged_and_exported() {
     project.squall("status").says("1 of 1 fault site tried");
     project.squall("replay").exits(1).says("same, it still fails");
     project.squall(&format!("minimize {id}")).exits(0);
-    project.shell(&format!("echo 'print table->slots' | squall replay {id} --gdb")).exits(0).says("SIGSEGV").says("(int *) 0x0");
+    project
+        .shell(&format!("echo 'print table->slots' | squall replay {id} --gdb"))
+        .exits(0)
+        .says("SIGSEGV")
+        .says("(int *) 0x0");
     project.reproduce(&id).exits(1).says("SEGV");
     project.shell(&format!("NO_FAULTS=1 report/{id}/reproduce.sh")).exits(0);
 }
@@ -42,28 +49,36 @@ fn a_finding_is_told_minimised_replayed_debugged_and_exported() {
 #[test]
 fn a_plan_follows_an_edit_and_is_never_called_fixed_unless_it_fired() {
     let (project, id) = table();
-    let rebuild = |source: String| _ = project.source("target.c", &source).squall("cc -w -O1 -fsanitize=fuzzer target.c -o target").exits(0);
+    let rebuild = |source: String| {
+        _ = project.source("target.c", &source).squall("cc -w -O1 -fsanitize=fuzzer target.c -o target").exits(0)
+    };
     let moved = TABLE.replace("    table->slots = realloc", "    sink++;\n\n    table->slots = realloc");
     rebuild(moved.clone());
     project.squall("replay -- ./target").exits(1).says("same");
     rebuild(TABLE.replace("grow_table", "enlarge"));
     project.squall("replay -- ./target").exits(0).says("not tested");
     project.fuzz(100, "").exits(1).says(&format!("{id} is not tested"));
-    rebuild(moved.replace("table->slots = realloc(table->slots,", "int *more = realloc(table->slots,").replace(
-        "sizeof(int));",
-        "sizeof(int)); if (!more) exit(1); table->slots = more;",
-    ));
+    rebuild(
+        moved
+            .replace("table->slots = realloc(table->slots,", "int *more = realloc(table->slots,")
+            .replace("sizeof(int));", "sizeof(int)); if (!more) exit(1); table->slots = more;"),
+    );
     project.squall("replay -- ./target").exits(0).says("fixed");
     project.fuzz(100, "").exits(0).says("Fixed");
 }
 
 #[test]
 fn a_preloaded_shim_shows_a_disk_fault_in_an_ordinary_build() {
-    let project = Project::program(r#"int main() { FILE *out = fopen("out", "w"); if (!out) return 1; fputs("x", out); assert(fclose(out) == 0); }"#);
+    let project = Project::program(
+        r#"int main() { FILE *out = fopen("out", "w"); if (!out) return 1; fputs("x", out); assert(fclose(out) == 0); }"#,
+    );
     project.fuzz(200, "--faults disk --faults-skip path:nothing").exits(1);
     let id = text(&project.finding()["id"]).to_string();
     project.reproduce(&id).exits(1).says("Assertion");
-    project.shell(&format!("gcc target.c -o plain; ./plain; report/{id}/reproduce.sh ./plain")).exits(134).says("Assertion");
+    project
+        .shell(&format!("gcc target.c -o plain; ./plain; report/{id}/reproduce.sh ./plain"))
+        .exits(134)
+        .says("Assertion");
 }
 
 #[test]
@@ -108,7 +123,10 @@ fn cases_with_faults_are_saved_apart_resumed_and_repeatable() {
     assert_eq!((saved, project.corpus()), (other.files("squall-out/target/faults"), other.corpus()));
     // After a rebuild the edges are counted anew, and no runs are left to find them again.
     let (edges, log) = (project.status()["edges"].take(), project.read("squall-out/target/faults.log"));
-    project.source("target.c", &format!("int unused;\n{source}")).squall("cc -w -fsanitize=fuzzer target.c -o target").exits(0);
+    project
+        .source("target.c", &format!("int unused;\n{source}"))
+        .squall("cc -w -fsanitize=fuzzer target.c -o target")
+        .exits(0);
     project.fuzz(0, "--faults memory").exits(0);
     assert_eq!((project.status()["edges"].take(), project.read("squall-out/target/faults.log")), (edges, log));
     project.squall("run -j 1 --runs 100").exits(0).says("fault site");
@@ -164,9 +182,16 @@ fn a_budget_fails_what_goes_over_it() {
         *second = 1;
         int out = creat("out", 0600); assert(write(out, first, 3000) == 3000);
         assert(write(out, first, 3000) == 3000); }"#;
-    for (budgets, line) in [("--memory-budget 100K", Some(3)), ("--disk-budget 4K", Some(5)), ("--memory-budget 200K --disk-budget 8K", None)] {
+    for (budgets, line) in [
+        ("--memory-budget 100K", Some(3)),
+        ("--disk-budget 4K", Some(5)),
+        ("--memory-budget 200K --disk-budget 8K", None),
+    ] {
         let project = Project::program(source);
         project.fuzz(200, budgets).exits(line.is_some().into());
-        assert_eq!(Vec::from_iter(project.findings().iter().map(|finding| number(&finding["frames"][0]["line"]) as u32)), Vec::from_iter(line));
+        assert_eq!(
+            Vec::from_iter(project.findings().iter().map(|finding| number(&finding["frames"][0]["line"]) as u32)),
+            Vec::from_iter(line)
+        );
     }
 }

@@ -12,7 +12,8 @@ fn built(name: &str, flags: &str) -> Project {
 fn every_row_fires(flags: &str, mode: &str) {
     let source = std::fs::read_to_string(format!("{ROOT}/targets/faults/rows.c")).unwrap();
     let is_row = |line: &str| line.starts_with("    SEEN(") || line.starts_with("    FAILS_WITH(");
-    let rows: BTreeSet<_> = (1..).zip(source.lines()).filter(|(_, line)| is_row(line)).map(|(number, _)| number).collect();
+    let rows: BTreeSet<_> =
+        (1..).zip(source.lines()).filter(|(_, line)| is_row(line)).map(|(number, _)| number).collect();
     let project = built("rows", flags);
     project.seeds(&["m", "d", "s", "u"]).fuzz(1500, &format!("--faults all --max-len 1 {mode}")).exits(1);
     let findings = project.findings();
@@ -76,7 +77,11 @@ fn looks_real(scene: &str, provoke: &str, kind: &str, call: &str, result: &str) 
     let seen = project.shell(provoke).exits(0).stdout;
     project.fuzz(1000, &format!("--faults {kind} -- ./target {seen}")).exits(1);
     let faults = project.finding()["faults"].take();
-    assert_eq!((text(&faults[0]["call"]), text(&faults[0]["result"]), &faults[1]), (call, result, &().into()), "{seen}");
+    assert_eq!(
+        (text(&faults[0]["call"]), text(&faults[0]["result"]), &faults[1]),
+        (call, result, &().into()),
+        "{seen}"
+    );
 }
 
 #[test]
@@ -93,7 +98,8 @@ fn failed_memory_looks_like_a_resource_limit() {
 
 #[test]
 fn a_full_disk_looks_like_a_full_tmpfs() {
-    let on_small_disk = "mkdir small; unshare -rm sh -c 'mount -t tmpfs -o size=4k none small && cd small && ../target'";
+    let on_small_disk =
+        "mkdir small; unshare -rm sh -c 'mount -t tmpfs -o size=4k none small && cd small && ../target'";
     let scene = r#"static char bytes[6000]; struct stat status;
         int file = open("out", O_WRONLY | O_CREAT, 0600);
         long written = write(file, bytes, sizeof bytes);

@@ -4,7 +4,9 @@ use crate::support::*;
 
 /// A harness that calls `parse`, which has this body.
 fn parser(before: &str, body: &str) -> Project {
-    Project::harness(&format!("{before} static void parse(const uint8_t *data, size_t size) {{ {body} }}\nHARNESS {{ parse(data, size); return 0; }}"))
+    Project::harness(&format!(
+        "{before} static void parse(const uint8_t *data, size_t size) {{ {body} }}\nHARNESS {{ parse(data, size); return 0; }}"
+    ))
 }
 
 #[track_caller]
@@ -28,7 +30,8 @@ fn an_error_path_that_leaks_is_one_finding_however_many_ways_out_it_has() {
 
 #[test]
 fn a_bug_that_needs_no_fault_is_reported_with_none() {
-    let project = parser("", r#"free(malloc(5)); if (STARTS("leak")) sink = !!malloc(9); if (STARTS("boom")) abort();"#);
+    let project =
+        parser("", r#"free(malloc(5)); if (STARTS("leak")) sink = !!malloc(9); if (STARTS("boom")) abort();"#);
     project.seeds(&["leak", "boo"]).fuzz(20_000, "--faults memory").exits(1).never_says("on purpose");
     assert_eq!(project.titles(), ["abort in parse", "memory-leak in parse"]);
     assert!(project.findings().iter().all(|finding| finding["faults"] == serde_json::json!([])));
@@ -89,16 +92,34 @@ fn blocking_for_ever_is_a_hang_and_a_long_timeout_is_listed() {
     let project = Project::program(&source(-1));
     project.fuzz(20, "--faults network --timeout 100ms").exits(1);
     only_finding(&project, "hang", &["sendto"]);
-    Project::program(&source(60_000)).fuzz(20, "--faults network --timeout 100ms").exits(0).says("Waits, which is no finding");
+    Project::program(&source(60_000))
+        .fuzz(20, "--faults network --timeout 100ms")
+        .exits(0)
+        .says("Waits, which is no finding");
 }
 
 #[test]
 fn silence_about_lost_output_is_data_loss() {
     for (body, kind, call, damage) in [
         (r#"puts("sum");"#, "disk", "write", "standard output has"),
-        (r#"FILE *out = fopen("out", "w"); if (!out) return 1; fputs("sum", out); fclose(out);"#, "disk", "write", "the file out has"),
-        (r#"int out = creat("out", 0600); if (write(out, "sum", 3) < 0) return 1; return close(out) != 0;"#, "disk", "write", "1 of its 3 bytes"),
-        (r#"int out = creat("out", 0600); if (write(out, "sum", 3) != 3) return 1; close(out);"#, "disk", "close", "never reached the disk"),
+        (
+            r#"FILE *out = fopen("out", "w"); if (!out) return 1; fputs("sum", out); fclose(out);"#,
+            "disk",
+            "write",
+            "the file out has",
+        ),
+        (
+            r#"int out = creat("out", 0600); if (write(out, "sum", 3) < 0) return 1; return close(out) != 0;"#,
+            "disk",
+            "write",
+            "1 of its 3 bytes",
+        ),
+        (
+            r#"int out = creat("out", 0600); if (write(out, "sum", 3) != 3) return 1; close(out);"#,
+            "disk",
+            "close",
+            "never reached the disk",
+        ),
         (r#"READ(stdin); return printf("%zu", size) < 0 || fflush(stdout);"#, "disk", "read", "other contents"),
         (r#"char *text = strdup("sum"); if (text) puts(text);"#, "memory", "strdup", "0 of its 4 bytes"),
     ] {
@@ -128,7 +149,10 @@ fn destroying_the_only_good_copy_is_data_loss_whatever_the_exit_status() {
         let project = Project::program(&source("", finish));
         project.seeds(&["seed"]).fuzz(300, "--faults disk -- ./target @@").exits(1);
         assert!(project.findings().iter().all(|finding| text(&finding["story"]).contains("what was in @@ is gone")));
-        Project::program(&source("return 1;", finish)).seeds(&["seed"]).fuzz(300, "--faults disk -- ./target @@").exits(0);
+        Project::program(&source("return 1;", finish))
+            .seeds(&["seed"])
+            .fuzz(300, "--faults disk -- ./target @@")
+            .exits(0);
     }
 }
 
@@ -144,13 +168,18 @@ fn output_that_may_differ_is_no_data_loss() {
     ] {
         Project::program(&checked(body)).fuzz(300, "--faults memory").exits(0);
     }
-    let project = Project::program(&checked(r#"if (puts(open("/etc/passwd", O_RDONLY) < 0 ? "defaults" : "settings") < 0) return 1;"#));
+    let project = Project::program(&checked(
+        r#"if (puts(open("/etc/passwd", O_RDONLY) < 0 ? "defaults" : "settings") < 0) return 1;"#,
+    ));
     project.fuzz(300, "--faults disk").exits(0).says("Differs, which is no finding: `open` failed");
 }
 
 #[test]
 fn a_fault_whose_harm_shows_with_the_next_input_is_found() {
-    let project = parser("static char *cache;", "if (cache) sink = *cache; free(cache);\nchar *next = calloc(1, 1); if (next) cache = next;");
+    let project = parser(
+        "static char *cache;",
+        "if (cache) sink = *cache; free(cache);\nchar *next = calloc(1, 1); if (next) cache = next;",
+    );
     project.fuzz(2000, "--faults memory").exits(1);
     let finding = only_finding(&project, "crash", &["calloc"]);
     assert!(text(&finding["story"]).contains("with the next input, `parse` read freed memory"), "{finding:#}");

@@ -39,7 +39,11 @@ pub fn draw(frame: &mut Frame, area: Rect, snapshot: &Snapshot, target: &Target,
         ("  last new edge ", last_edge),
     ];
     let stability = ("  stability ", format!("{:.0}%", progress.stability * 100.0));
-    let sites = progress.fault_sites.map(|sites| ("  fault sites ", format!("{}/{}", number(sites.tried), number(sites.reached))));
-    let second = Line::from_iter(figures.into_iter().chain(sites).chain([stability]).flat_map(|(name, value)| [name.into(), value.bold()]));
+    let sites = progress
+        .fault_sites
+        .map(|sites| ("  fault sites ", format!("{}/{}", number(sites.tried), number(sites.reached))));
+    let second = Line::from_iter(
+        figures.into_iter().chain(sites).chain([stability]).flat_map(|(name, value)| [name.into(), value.bold()]),
+    );
     frame.render_widget(Text::from(vec![first, second]), area);
 }

@@ -29,7 +29,9 @@ fn row(fault: &Fault) -> String {
 fn stand_in(function: Function) -> String {
     use Function::*;
     let name = function.name();
-    let perform = |number: &str, detail: &str, arguments: &str| format!("perform(\"{name}\", SYS_{number}, {detail}, {arguments})");
+    let perform = |number: &str, detail: &str, arguments: &str| {
+        format!("perform(\"{name}\", SYS_{number}, {detail}, {arguments})")
+    };
     let (all, descriptor) = ("a, b, c, d, e, f", "(int)a");
     let body = match function {
         GetAddrInfo => {
@@ -61,10 +63,14 @@ fn stand_in(function: Function) -> String {
 }
 
 pub fn source(case: &Case, is_harness: bool) -> String {
-    let fills_disk = |fault: &Fault| ["ENOSPC", "EDQUOT"].contains(&&*fault.result) || fault.result == "short" && fault.lasting;
+    let fills_disk =
+        |fault: &Fault| ["ENOSPC", "EDQUOT"].contains(&&*fault.result) || fault.result == "short" && fault.lasting;
     let is_needed = |&wanted: &Function| {
         !wanted.allocates()
-            && case.faults.iter().any(|fault| function(fault) == wanted || fills_disk(fault) && wanted == Function::Write)
+            && case
+                .faults
+                .iter()
+                .any(|fault| function(fault) == wanted || fills_disk(fault) && wanted == Function::Write)
     };
     let stand_ins: String = Function::ALL.iter().copied().filter(is_needed).map(stand_in).collect();
     let (usage, start) = match is_harness {
@@ -72,7 +78,10 @@ pub fn source(case: &Case, is_harness: bool) -> String {
             format!("Link it into the harness, with {HARNESS_FLAGS}."),
             include_str!("harness.c").replace("FAULTED_INPUT", &case.faulted_slot().to_string()),
         ),
-        false => ("Link it into the program, or build it with -shared -fPIC for LD_PRELOAD.".into(), include_str!("program.c").into()),
+        false => (
+            "Link it into the program, or build it with -shared -fPIC for LD_PRELOAD.".into(),
+            include_str!("program.c").into(),
+        ),
     };
     let parts: [&str; _] = [
         &format!(

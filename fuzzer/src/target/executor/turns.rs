@@ -72,8 +72,10 @@ impl Executor {
                 break;
             }
         }
-        self.runner_is_spent |=
-            careful & batch::CAPTURE != 0 && !options.capture || options.check_leaks || options.keep_files || options.fresh && self.warms_runners;
+        self.runner_is_spent |= careful & batch::CAPTURE != 0 && !options.capture
+            || options.check_leaks
+            || options.keep_files
+            || options.fresh && self.warms_runners;
         Ok(())
     }
 
@@ -226,7 +228,10 @@ impl Executor {
             if is_harness && ordinary {
                 // Only the fast variant's contexts are of use to whoever replays this.
                 let slot = first + index;
-                self.history.push_fired(batch.input(slot), if self.variant == Variant::Fast { results.fired(slot) } else { batch.faults(slot) });
+                self.history.push_fired(
+                    batch.input(slot),
+                    if self.variant == Variant::Fast { results.fired(slot) } else { batch.faults(slot) },
+                );
             }
             self.runner_is_spent |= !ordinary;
             let was_forked = !is_harness && slot.flags & abi::result::REWOUND == 0;
