@@ -26,6 +26,7 @@ pub fn write_input(input: &[u8]) {
     let Some(file) = File::create(session::path(path::INPUT)).filter(|file| sys::write(file.0, input)) else {
         sys::fail(b"cannot write the input file")
     };
+    faults::note_input(&file);
     // At 0, any later read shows.
     file.backdate(if session::batch_has(batch::CHECK_READ) { 0 } else { repeatable::EPOCH_SECONDS });
 }

@@ -68,7 +68,6 @@ SQLITE = Target(
     configure="./configure --disable-tcl && make sqlite3.c",
 )
 CAREFUL = Target("careful", None, "targets/faults/careful.c", lambda _: [b"mslpn", b"tTu"], arguments=["-"])
-CAREFUL_HARNESS = replace(CAREFUL, name="careful-harness", flags=["-DAS_HARNESS"], arguments=[])
 XML_TOOLS = replace(LIBXML2, name="libxml2-tools", shares_objects_with="libxml2", entry=f"{OWN}/libxml2-tools.c")
 LIBRARIES = [CJSON_EDIT, JSON_C, LIBYAML, EXPAT, LIBPNG, LIBXML2, XML_TOOLS]
 
@@ -82,7 +81,8 @@ def chosen(targets: list[Target], names: list[str] | None) -> list[Target]:
 def on_each_core(jobs: Iterable[Callable[[str], Any]]) -> list[Any]:
     """Runs jobs that take the same time, a core's worth at once."""
     cores = [str(core) for core in sorted(os.sched_getaffinity(0))]
-    jobs, results = list(jobs), []
+    jobs = list(jobs)
+    results: list[Any] = []
     with ThreadPoolExecutor(len(cores)) as pool:
         for first in range(0, len(jobs), len(cores)):
             results += pool.map(lambda job, core: job(core), jobs[first:], cores)
@@ -234,7 +234,7 @@ def with_baseline(target: Target, seed: int) -> Callable[[str], tuple[Path, Path
 
     def job(core: str) -> tuple[Path, Path]:
         # It stops at each bug, and is started again on its corpus. A seed that fails would stop it every time.
-        loop = 'mkdir corpus; for f in seeds/*; do cp "$f" corpus; "$0" "$f" || mv "corpus/${f##*/}" "crash-${f##*/}"; done; '
+        loop = 'mkdir corpus; for f in seeds/*; do to=corpus/; "$0" "$f" || to=crash-; cp "$f" "$to${f##*/}"; done; '
         loop += 'n=$1; while :; do "$0" -timeout=2 -seed=$((n += 1000)) corpus; done'
         run(["timeout", "-s", "KILL", str(SECONDS), "bash", "-c", loop, program, str(seed)], folder, core)
         return program, folder
@@ -268,7 +268,7 @@ def race(names: list[str] | None) -> str:
 
 
 def correct(names: list[str] | None) -> str:
-    targets = chosen([CAREFUL, SQLITE, CAREFUL_HARNESS], names)
+    targets = chosen([CAREFUL, SQLITE], names)
     results = on_each_core(with_squall(target, "correct", CORRECT_SECONDS, ["--faults", "all"]) for target in targets)
     rows = (
         [

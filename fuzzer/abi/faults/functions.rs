@@ -52,6 +52,8 @@ functions! {
     Pwrite "pwrite" c"pwrite64",
     Writev "writev" c"writev",
     Pwritev "pwritev" c"pwritev64",
+    SendFile "sendfile" c"sendfile64",
+    CopyFileRange "copy_file_range" c"copy_file_range",
     Fallocate "fallocate" c"fallocate64",
     PosixFallocate "posix_fallocate" c"posix_fallocate" c"posix_fallocate64",
     Ftruncate "ftruncate" c"ftruncate64",

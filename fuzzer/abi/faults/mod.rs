@@ -30,6 +30,8 @@ pub struct Memory {
     /// In bytes, for runs with [`request::BUDGET`](super::request::BUDGET). 0 is none.
     pub memory_budget: AtomicU64,
     pub disk_budget: AtomicU64,
+    /// Of the input file, as the runtime wrote it.
+    pub input_inode: AtomicU64,
     /// How many of the target's own frames go into a site.
     pub depth: AtomicU32,
     pub site_log_len: AtomicU32,

@@ -82,8 +82,8 @@ pub fn status_of(number: i32) -> Option<Status> {
         .then_some(status)
 }
 
-/// The input and the copies of the user's files are backdated, so this tells that nothing has written to one.
-pub fn was_there_before(status: &Status) -> bool {
+/// The input and the copies of the user's files are backdated until something writes to them.
+pub fn is_backdated(status: &Status) -> bool {
     status.is_file() && [0, repeatable::EPOCH_SECONDS].contains(&status.modified[0])
 }
 
@@ -140,7 +140,7 @@ impl Descriptors {
         Some(Descriptor {
             class: if is_on_a_disk { Class::File } else { Class::Other },
             is_spared: is_spared(name),
-            is_input: was_there_before(&status),
+            is_input: is_backdated(&status),
             ..Descriptor::default()
         })
     }

@@ -4,7 +4,7 @@ use super::descriptors::{self, Class, Descriptor};
 use super::hooks::{Hooked, errno, fail};
 use super::plan::Decision;
 use super::{outputs, with_run};
-use crate::abi::faults::{Call, Facts, Function, trace};
+use crate::abi::faults::{Call, Effect, Facts, Function, trace};
 use crate::sys::{self, AT_FDCWD, O_CREAT, O_WRONLY, nr};
 use crate::{intercept, report};
 use core::ffi::CStr;
@@ -31,11 +31,15 @@ fn decide_on_path(call: &Hooked, detail: usize, facts: impl FnOnce() -> Option<F
 }
 
 /// Returns the descriptor as it was too.
-fn decide_on_file(call: &Hooked, facts: impl FnOnce(&Descriptor) -> Facts) -> (Descriptor, Option<Decision>) {
+fn decide_on_file(
+    call: &Hooked,
+    number: i32,
+    facts: impl FnOnce(&Descriptor) -> Facts,
+) -> (Descriptor, Option<Decision>) {
     let decide = |run: &mut super::Run| {
-        let file = *run.descriptors.get(call.descriptor());
+        let file = *run.descriptors.get(number);
         let facts = file.can_fail_as_file().then(|| facts(&file));
-        (file, run.plan.decide(call, call.descriptor() as usize, facts, file.flags()))
+        (file, run.plan.decide(call, number as usize, facts, file.flags()))
     };
     with_run(decide).unwrap_or_default()
 }
@@ -84,7 +88,7 @@ pub fn resize(call: &Hooked) -> isize {
         _ => b,
     };
     let mut growth = 0;
-    let (_, decision) = decide_on_file(call, |_| {
+    let (_, decision) = decide_on_file(call, call.descriptor(), |_| {
         growth = end.saturating_sub(descriptors::status_of(call.descriptor()).map_or(0, |status| status.size));
         Facts { needs_space: growth > 0, ..Facts::of(Call::Resize, growth) }
     });
@@ -98,9 +102,25 @@ pub fn resize(call: &Hooked) -> isize {
     }
 }
 
+/// From one descriptor to another, inside the kernel.
+pub fn copy(call: &Hooked) -> isize {
+    let (to, len) = if call.function() == Function::SendFile { (0, 3) } else { (2, 4) };
+    let (mut arguments, number) = (call.arguments, call.arguments[to] as i32);
+    match decide_on_file(call, number, |_| Facts::of(Call::Write, arguments[len])).1 {
+        Some(Decision { effect: Effect::Short, amount }) => arguments[len] = amount as usize,
+        Some(Decision { effect, .. }) => return fail(effect.error()),
+        None => {}
+    }
+    let result = call.pass_with(arguments);
+    with_run(|run| (result > 0).then(|| outputs::note_written(run, number, &[], result as usize)));
+    result
+}
+
 pub fn sync(call: &Hooked) -> isize {
-    let (file, decision) =
-        decide_on_file(call, |file| Facts { needs_space: file.is_dirty, ..Facts::of(Call::Sync, 0) });
+    let (file, decision) = decide_on_file(call, call.descriptor(), |file| Facts {
+        needs_space: file.is_dirty,
+        ..Facts::of(Call::Sync, 0)
+    });
     // As in Linux, the error is told once, and what could not be written is given up.
     with_run(|run| run.descriptors.entry(call.descriptor()).is_dirty = false);
     let Some(Decision { effect, .. }) = decision else { return call.pass() };
@@ -109,8 +129,10 @@ pub fn sync(call: &Hooked) -> isize {
 }
 
 pub fn close(call: &Hooked) -> isize {
-    let (file, decision) =
-        decide_on_file(call, |file| Facts { needs_space: file.is_dirty, ..Facts::of(Call::Close, 0) });
+    let (file, decision) = decide_on_file(call, call.descriptor(), |file| Facts {
+        needs_space: file.is_dirty,
+        ..Facts::of(Call::Close, 0)
+    });
     if decision.is_some() {
         outputs::note_unsaved(call.descriptor(), &file);
     }

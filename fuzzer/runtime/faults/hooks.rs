@@ -194,6 +194,7 @@ extern "C" fn dispatch(call: &Hooked) -> isize {
         Rename | RenameAt => disk::rename(call),
         Read | Pread | Readv | Preadv | Recv | RecvFrom | RecvMsg => transfers::receive(call),
         Write | Pwrite | Writev | Pwritev | Send | SendTo | SendMsg => transfers::send(call),
+        SendFile | CopyFileRange => disk::copy(call),
         Connect => network::connect(call),
         Accept | Accept4 => network::accept(call),
         GetAddrInfo | GetHostByName => network::look_up(call),

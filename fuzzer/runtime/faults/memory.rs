@@ -108,13 +108,11 @@ pub fn allocate(call: &Hooked) -> isize {
     set_inside(true);
     let (old_weight, result) = (weight(old), call.pass());
     if !IS_TWIN {
-        // SAFETY: `posix_memalign` has just written there.
-        let block = if function != PosixMemalign {
-            result as usize
-        } else if result as i32 == 0 {
-            unsafe { *(a as *const usize) }
-        } else {
-            0
+        let block = match function {
+            // SAFETY: it has just written there.
+            PosixMemalign if result as i32 == 0 => unsafe { *(a as *const usize) },
+            PosixMemalign => 0,
+            _ => result as usize,
         };
         if block != 0 || size == 0 {
             account(isize::from(block != 0) - isize::from(old != 0), weight(block) - old_weight);

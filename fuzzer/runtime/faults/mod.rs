@@ -15,13 +15,13 @@ mod sites;
 mod transfers;
 mod waits;
 
-pub use outputs::note_file;
+pub use outputs::{note_file, note_input};
 pub use waits::note_sample;
 
 use crate::abi::faults::{Memory, Trace, trace};
 use crate::abi::{request, result, traits};
 use crate::session::{self, header, shared};
-use crate::sys::{self, Global, nr};
+use crate::sys::{self, AT_FDCWD, Global, List, nr};
 use crate::{objects, repeatable, slot};
 use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -31,6 +31,8 @@ struct Run {
     slot: usize,
     plan: plan::Plan,
     descriptors: descriptors::Descriptors,
+    /// The inodes of the files that the arguments name.
+    copies: List<u64>,
 }
 
 static RUN: Global<*mut Run> = Global::new(core::ptr::null_mut());
@@ -53,7 +55,12 @@ pub fn install() {
     // SAFETY: there is one thread.
     let run = unsafe { RUN.get() };
     if run.is_null() && traits() != 0 {
-        *run = sys::keep(Run { slot: 0, plan: plan::Plan::new(), descriptors: descriptors::Descriptors::new() });
+        *run = sys::keep(Run {
+            slot: 0,
+            plan: plan::Plan::new(),
+            descriptors: descriptors::Descriptors::new(),
+            copies: List::new(1024),
+        });
         memory::find_helpers();
         hooks::install();
     }
@@ -86,6 +93,10 @@ fn arm_with_plan() {
         run.slot = slot;
         run.plan.begin(slot, &request);
         run.descriptors.begin();
+        run.copies.clear();
+        for status in session::paths(crate::abi::path::COPY).filter_map(|path| sys::status(AT_FDCWD, path)) {
+            run.copies.push(status.inode);
+        }
     });
     memory::begin();
     waits::begin();

@@ -10,12 +10,16 @@ use crate::{rewind, text};
 use core::ffi::CStr;
 use core::sync::atomic::Ordering::Relaxed;
 
-pub fn note_written(run: &mut Run, number: i32, bytes: &[u8]) {
+/// Of the `len` bytes, only those that passed through the process are known.
+pub fn note_written(run: &mut Run, number: i32, bytes: &[u8], len: usize) {
     let descriptor = run.descriptors.entry(number);
     descriptor.is_dirty = true;
     let (class, spoke) = (descriptor.class, if run.plan.has_fired() { trace::SPOKE } else { 0 });
     match class {
-        Class::StandardOutput => update_trace(run.slot, |trace| trace.output.add(bytes)),
+        Class::StandardOutput => update_trace(run.slot, |trace| {
+            trace.output.add(bytes);
+            trace.output.len += (len - bytes.len()) as u64;
+        }),
         Class::StandardError => update_trace(run.slot, |trace| {
             trace.errors.add(bytes);
             trace.flags |= spoke;
@@ -23,7 +27,7 @@ pub fn note_written(run: &mut Run, number: i32, bytes: &[u8]) {
         _ => {}
     }
     if matches!(class, Class::File | Class::StandardOutput) {
-        run.plan.disk_left = run.plan.disk_left.map(|left| left.saturating_sub(bytes.len()));
+        run.plan.disk_left = run.plan.disk_left.map(|left| left.saturating_sub(len));
     }
 }
 
@@ -56,10 +60,23 @@ fn describe(folder: i32, path: &CStr, fate: u64) -> FileNote {
     note
 }
 
+pub fn note_input(file: &File) {
+    if session::batch_has(batch::FAULTS) {
+        memory().input_inode.store(file.status().map_or(0, |status| status.inode), Relaxed);
+    }
+}
+
+/// A program may give its output the input's date, so that alone does not tell.
+fn is_untouched_input(status: &sys::Status) -> bool {
+    descriptors::is_backdated(status) && status.inode == memory().input_inode.load(Relaxed)
+}
+
 /// The file at this path, if it was there before the run.
 pub fn doomed(folder: i32, path: &CStr) -> Option<FileNote> {
     rewind::make_files_real();
-    sys::status(folder, path).filter(descriptors::was_there_before).map(|_| describe(folder, path, file::DESTROYED))
+    let status = sys::status(folder, path)?;
+    let is_copy = descriptors::is_backdated(&status) && with_run(|run| run.copies.contains(&status.inode))?;
+    (is_copy || is_untouched_input(&status)).then(|| describe(folder, path, file::DESTROYED))
 }
 
 pub fn list(note: FileNote) {
@@ -74,7 +91,7 @@ pub fn note_file(folder: i32, name: &CStr, is_input: bool) {
         return;
     }
     // Reading the input would count as the program's reading it, and it is of no interest unless it has changed.
-    let is_untouched = |status: &sys::Status| is_input && descriptors::was_there_before(status);
+    let is_untouched = |status: &sys::Status| is_input && is_untouched_input(status);
     let Some(status) = sys::status(folder, name).filter(|status| status.is_file() && !is_untouched(status)) else {
         return;
     };

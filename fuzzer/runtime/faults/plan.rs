@@ -216,9 +216,17 @@ impl Plan {
         memory().fired.set(self.slot * MAX_FAULTS + place, Fault { flags, ..record });
         self.fired = place + 1;
         update_trace(self.slot, |trace| trace.fired = place as u32 + 1);
+        __squall_fault();
         if self.has(request::BIND) && self.waiting_count == 0 {
             sys::exit(0);
         }
         Decision { effect, amount }
     }
+}
+
+/// For a debugger to stop at.
+#[unsafe(no_mangle)]
+#[unsafe(naked)]
+extern "C" fn __squall_fault() {
+    core::arch::naked_asm!(".cfi_startproc", "ret", ".cfi_endproc")
 }

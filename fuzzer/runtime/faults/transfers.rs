@@ -146,7 +146,7 @@ pub fn send(call: &Hooked) -> isize {
         if len > 0 {
             // SAFETY: the call has just read these bytes.
             let bytes = unsafe { core::slice::from_raw_parts(start as *const u8, len) };
-            with_run(|run| outputs::note_written(run, call.descriptor(), bytes));
+            with_run(|run| outputs::note_written(run, call.descriptor(), bytes, len));
         }
     }
     result

@@ -42,14 +42,14 @@ pub(super) fn debug(launch: &Launch, case: &Case, sites: Vec<[u64; 2]>, diagnosi
     let wrapper = format!("set exec-wrapper \"$SQUALL_PROGRAM\" {} \"$SQUALL_DEBUGGEE\"", debuggee::COMMAND);
     let mut commands: Vec<String> = SETTINGS.iter().map(|&setting| setting.into()).chain([wrapper]).collect();
     let frame = diagnosis.and_then(Diagnosis::frame).filter(|frame| !frame.function.contains(char::is_control));
-    let has_no_moment = matches!(kind, Kind::Leak | Kind::DataLoss)
-        || diagnosis.is_some_and(|diagnosis| diagnosis.class() == "double-close");
+    let has_no_moment = kind == Kind::Leak || diagnosis.is_some_and(|diagnosis| diagnosis.class() == "double-close");
     // Where nothing stops the program, the nearest thing is the line to blame. A panic may end in an ordinary exit.
     let place = frame.and_then(|frame| Some((frame.file.as_ref()?.rsplit('/').next()?, frame.line?)));
     match place.filter(|(file, _)| {
         has_no_moment && !file.contains(|character: char| character.is_control() || character == '\'')
     }) {
         Some((file, line)) => commands.push(format!("break '{file}':{line}")),
+        None if kind == Kind::DataLoss => commands.push("break *__squall_fault".into()),
         None if diagnosis.is_some_and(|diagnosis| diagnosis.title.starts_with("panic")) => {
             commands.push("rbreak rust_panic$".into())
         }

@@ -27,10 +27,6 @@ pub fn warnings(progress: &Progress) -> Vec<String> {
             ),
         ),
         (
-            progress.fault_sites.is_some_and(|sites| sites.reached == 0),
-            "No call has been reached that could be made to fail. Check --faults and its limits. A harness's own calls are left alone unless --faults-only names it.".into(),
-        ),
-        (
             progress.stability < 0.9,
             format!(
                 "{:.0}% of the edges vary from run to run, and guide nothing. Reset the target's state for each input, and avoid threads.",

@@ -21,6 +21,8 @@ const TICK: Duration = Duration::from_millis(20);
 const GRACE: Duration = Duration::from_secs(3);
 const SYNC_INTERVAL: Duration = Duration::from_secs(2);
 const MAX_NOTES: usize = 50;
+/// By then, a search over faults that has reached no site is worth a note.
+const NO_SITES_SECONDS: f64 = 10.0;
 const MAX_REMARKS: usize = 500;
 
 /// Whether a finding that has been seen in this run ends it, given whether it is new.
@@ -289,6 +291,13 @@ impl Watcher<'_> {
         let is_first = !std::mem::replace(&mut self.is_announced, true);
         if is_first {
             tell(&name, Event::Started(&self.now));
+        }
+        if reached == 0 && !self.fuzzing.launch.spec.faults.kinds.is_empty() && (is_last || seconds > NO_SITES_SECONDS)
+        {
+            self.fuzzing.desk.note(
+                "no call was reached that could be made to fail. Check --faults and its patterns. A harness's own calls are \
+                 left alone unless --faults-only names it",
+            );
         }
         for news in self.news.try_iter() {
             match news {

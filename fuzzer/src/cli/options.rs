@@ -139,6 +139,10 @@ pub fn max_len(text: &str) -> Result<usize, String> {
     if (1..=MAX_INPUT).contains(&size) { Ok(size) } else { Err("it must be from 1 to 64M".into()) }
 }
 
+pub fn budget(text: &str) -> Result<u64, String> {
+    Some(size(text)?).filter(|size| (1..1 << 48).contains(size)).ok_or_else(|| "it must be from 1 byte to 255T".into())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -156,8 +160,4 @@ mod tests {
         );
         assert!(max_len("65M").is_err() && max_len("0").is_err() && memory("2048").is_err());
     }
-}
-
-pub fn budget(text: &str) -> Result<u64, String> {
-    Some(size(text)?).filter(|size| (1..1 << 48).contains(size)).ok_or_else(|| "it must be from 1 byte to 255T".into())
 }

@@ -121,6 +121,18 @@ impl Worker<'_> {
         Ok((results.reached, fired))
     }
 
+    /// For a case that was cut short, and may have waited for its retry since before that hang was found.
+    pub fn is_known_hang(&mut self, input: &[u8], plan: &[Fault]) -> Result<bool> {
+        if plan.is_empty() {
+            return Ok(false);
+        }
+        let (mut batch, mut results) = (Batch::from_iter([input]), Results::default());
+        batch.set_faults(0, plan, ARMED);
+        let timeout = self.pace.timeout(std::time::Duration::ZERO, self.limits().timeout());
+        self.target.fast.run(&mut batch, &Options::within(timeout), &mut results)?;
+        Ok(results.outcomes[0].ending == Ending::TimedOut && self.sifter.is_known_hang(results.report(0)))
+    }
+
     pub fn has_unswept(&self) -> bool {
         self.faults.as_ref().is_some_and(|search| !search.unswept.is_empty())
     }

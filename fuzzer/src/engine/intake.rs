@@ -91,13 +91,16 @@ impl Worker<'_> {
         let timed_out = |incident: &mut Incident| results.outcomes[incident.slot].ending == Ending::TimedOut;
         if options.timeout < self.limits().timeout() {
             for Incident { slot, report, .. } in results.incidents.extract_if(.., timed_out).collect::<Vec<_>>() {
+                self.tally.cut_short += 1;
+                if !results.fired(slot).is_empty() && self.sifter.is_known_hang(&report) {
+                    continue;
+                }
                 self.pace.defer(
                     batch.input(slot),
                     batch.faults(slot),
                     self.coverage.note_cut_short(results.hits(slot)),
                     &report,
                 );
-                self.tally.cut_short += 1;
             }
         } else if results.incidents.iter_mut().any(timed_out) {
             self.pace.note_timeout();
@@ -115,6 +118,9 @@ impl Worker<'_> {
     pub fn retry(&mut self, is_last_chance: bool) -> Result<bool> {
         let Some((input, plan)) = self.pace.take_retry(is_last_chance) else { return Ok(false) };
         let start = Instant::now();
+        if self.is_known_hang(&input, &plan)? {
+            return Ok(true);
+        }
         self.batch = Batch::from_iter([&input[..]]);
         self.plan_last(&plan);
         self.run_batch(Origin::Retry)?;

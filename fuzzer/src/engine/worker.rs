@@ -31,6 +31,8 @@ use std::time::Instant;
 pub const MAX_BATCH_BYTES: usize = 4 << 20;
 /// The share of a thread's time that goes to faults. Their runs are slower, and the rest keeps half of the speed.
 const FAULT_SHARE: f64 = 0.42;
+/// A step that takes longer has confirmed a finding, for which its worker should not have to sit out.
+const LONGEST_CHARGE: std::time::Duration = std::time::Duration::from_millis(250);
 
 #[derive(Clone)]
 pub struct Assignment<'a> {
@@ -118,7 +120,7 @@ pub fn work(assignment: Assignment, on_start: impl FnOnce() -> Result<()>) -> Re
         spent[turn] = if budget.is_limited {
             worker.tally.executions as f64
         } else {
-            spent[turn] + start.elapsed().as_secs_f64()
+            spent[turn] + start.elapsed().min(LONGEST_CHARGE).as_secs_f64()
         };
     }
     for worker in &mut workers {

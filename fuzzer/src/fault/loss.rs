@@ -1,7 +1,7 @@
 //! Compares what a whole program gave under faults with what it gives without.
 
 use crate::abi::faults::{Digest, FileNote, Trace, file, trace};
-use crate::model::{Fault, Stream};
+use crate::model::{Fault, Stream, Word};
 use regex_lite::Regex;
 use std::sync::LazyLock;
 
@@ -23,21 +23,39 @@ pub struct Behaviour {
 
 /// Each with what happened, in words.
 pub enum Difference {
-    /// Data that was there before has gone.
-    Destroyed(String),
-    /// It claims to have succeeded, and its output is wrong.
-    Silent(String),
+    Loss(String),
+    /// The program may have been right to go on as it did.
+    Other(String),
 }
 
-/// Whether silence about this fault, with wrong output, is the program's mistake. It may well do without some file.
-pub fn must_be_reported(fault: &Fault) -> bool {
+/// What a fault went into, which decides what the program may do without.
+#[derive(Clone, Copy, PartialEq)]
+enum Subject {
+    /// Memory, the input or standard output.
+    TheWork,
+    Writing,
+    Renaming,
+    Opening,
+    /// A file that it reads, or the network.
+    Surroundings,
+}
+
+fn subject(fault: &Fault) -> Subject {
     use crate::abi::faults::Function::{self, *};
     let is_on_disk = ["ENOSPC", "EDQUOT", "EIO"].contains(&&*fault.result);
-    match Function::named(&fault.call) {
-        Some(Read | Pread | Readv | Preadv) => is_on_disk && fault.on == Some(Stream::Input),
-        Some(Write | Pwrite | Writev | Pwritev) => is_on_disk || fault.result == "short",
-        Some(Fallocate | PosixFallocate | Ftruncate | Fsync | Fdatasync | Close | Mmap) => true,
-        other => other.is_some_and(Function::allocates),
+    let is_in_opening = fault.through.as_ref().is_some_and(|name| name.contains("open"));
+    match Function::named(&fault.call).unwrap_or(Connect) {
+        _ if fault.on == Some(Stream::StandardOutput) => Subject::TheWork,
+        Read | Pread | Readv | Preadv if is_on_disk && fault.on == Some(Stream::Input) => Subject::TheWork,
+        Write | Pwrite | Writev | Pwritev if is_on_disk || fault.result == "short" => Subject::Writing,
+        SendFile | CopyFileRange | Fallocate | PosixFallocate | Ftruncate | Fsync | Fdatasync | Close => {
+            Subject::Writing
+        }
+        Rename | RenameAt => Subject::Renaming,
+        Open | OpenAt | Creat | Mkdir | MkdirAt => Subject::Opening,
+        function if function.allocates() && is_in_opening => Subject::Opening,
+        function if function.allocates() || function == Mmap => Subject::TheWork,
+        _ => Subject::Surroundings,
     }
 }
 
@@ -92,27 +110,52 @@ impl Behaviour {
         }
     }
 
-    /// `varied` is a second run without faults, with another clock and other random values.
-    pub fn difference(&self, plain: &Self, varied: &Self) -> Option<Difference> {
+    /// Data that was there before the run, and of which it has left no whole copy or replacement.
+    fn destruction(&self, plain: &Self, varied: &Self) -> Option<String> {
         let destroyed = self.files.iter().filter(|note| note.fate == file::DESTROYED && note.contents.len > 0);
-        for gone in destroyed.filter(|gone| !self.holds(gone.contents)) {
+        destroyed.filter(|gone| !self.holds(gone.contents)).find_map(|gone| {
             let same_name = plain.left().find(|note| note.name == gone.name);
             let damage = match same_name.or(plain.left().max_by_key(|note| note.contents.len)) {
-                _ if plain.files.iter().all(|note| note.name != gone.name) => Some("nothing takes its place".into()),
-                Some(replacement) if !self.holds(replacement.contents) => self.damage_to(replacement, varied),
-                _ => None,
+                _ if plain.files.iter().all(|note| note.name != gone.name) => "nothing takes its place".into(),
+                Some(replacement) if !self.holds(replacement.contents) => self.damage_to(replacement, varied)?,
+                _ => return None,
             };
-            if let Some(damage) = damage {
-                return Some(Difference::Destroyed(format!("what was in {} is gone, and {damage}", name(gone))));
-            }
+            Some(format!("what was in {} is gone, and {damage}", name(gone)))
+        })
+    }
+
+    /// `varied` is a second run without faults, with another clock and other random values.
+    pub fn difference(&self, [plain, varied]: [&Self; 2], faults: &[Fault], arguments: &[Word]) -> Option<Difference> {
+        if let Some(what) = self.destruction(plain, varied) {
+            return Some(Difference::Loss(what));
         }
         let complaints = |run: &Self| COMPLAINT.find_iter(&String::from_utf8_lossy(&run.printed)).count();
         if !self.has_succeeded || has_spoken(&self.trace, &plain.trace) || complaints(self) > complaints(plain) {
             return None;
         }
+        let all = |allowed: &[Subject]| faults.iter().all(|fault| allowed.contains(&subject(fault)));
         let (got, wanted) = (self.trace.output, [plain.trace.output, varied.trace.output]);
-        let in_output = || is_spoiled(got, wanted).then(|| how_it_differs("standard output", got, wanted[0]));
-        let damage = plain.left().find_map(|wanted| self.damage_to(wanted, varied)).or_else(in_output)?;
-        Some(Difference::Silent(format!("the program exited with 0 and said nothing, but {damage}")))
+        let in_output = is_spoiled(got, wanted).then(|| how_it_differs("standard output", got, wanted[0]));
+        // After trouble with a file, other output is the program's way of saying so.
+        let has_told =
+            in_output.is_some() && got.len > 0 && faults.iter().all(|fault| subject(fault) != Subject::TheWork);
+        let is_lost = |wanted: &FileNote| {
+            let is_named = name(wanted).starts_with("@@")
+                || arguments.iter().any(|word| word.0.to_string_lossy().ends_with(&name(wanted)));
+            match self.left().any(|note| note.name == wanted.name) {
+                _ if has_told => false,
+                true => all(&[Subject::TheWork, Subject::Writing, Subject::Renaming]),
+                false if is_named => all(&[Subject::TheWork, Subject::Writing, Subject::Renaming, Subject::Opening]),
+                // It may well do without a file of its own, such as a cache. One left under another name was not given up.
+                false => all(&[Subject::TheWork]) || all(&[Subject::Renaming]) && self.holds(wanted.contents),
+            }
+        };
+        let in_files = plain.left().filter_map(|wanted| Some((is_lost(wanted), self.damage_to(wanted, varied)?)));
+        let is_output_lost = all(&[Subject::TheWork, Subject::Writing]) && !has_told;
+        let (is_loss, damage) = in_files
+            .chain(in_output.clone().map(|damage| (is_output_lost, damage)))
+            .min_by_key(|(is_loss, _)| !is_loss)?;
+        let what = format!("the program exited with 0 and reported no error, but {damage}");
+        Some(if is_loss { Difference::Loss(what) } else { Difference::Other(what) })
     }
 }

@@ -133,8 +133,14 @@ impl Scope<'_> {
                 || subject != Subject::Function
                     && symbol.frame.file.as_ref().is_some_and(|file| matches_path(pattern, file.as_bytes()))
         };
+        let is_called = |(subject, pattern): (Subject, &str)| {
+            let mut called = [place.function.name()].into_iter().chain(place.through.as_deref());
+            subject != Subject::File && called.any(|name| matches(pattern.as_bytes(), name.as_bytes()))
+        };
         let is_named = |patterns, depth| {
-            Self::of_code(patterns).any(|pattern| place.users_frames().take(depth).any(|symbol| names(symbol, pattern)))
+            Self::of_code(patterns).any(|pattern| {
+                depth > 1 && is_called(pattern) || place.users_frames().take(depth).any(|symbol| names(symbol, pattern))
+            })
         };
         let only = &self.settings.only;
         let is_wanted = match self.is_the_harnesss_own(place) {

@@ -173,7 +173,12 @@ fn compile(build: &Build, is_harness: bool, has_faults: bool, words: &mut Words)
                 .iter()
                 .any(|start| word.0.as_bytes().starts_with(start) && word.0.len() > 2)
         };
-        let libraries = words.all(links.iter().flat_map(|link| &link.arguments).filter(is_library));
+        // With other flags an object may need a member that the first link did not take.
+        let archives = link
+            .arguments
+            .iter()
+            .filter(|word| word.extension().is_some_and(|end| end == "a") && link.folder.join(word).is_file());
+        let libraries = words.all(archives.chain(links.iter().flat_map(|link| &link.arguments).filter(is_library)));
         // The C driver leaves `new` to the C++ library, whose own goes on to `malloc`.
         let driver = if has_faults { "" } else { " --driver-mode=g++" };
         let extras = [

@@ -189,18 +189,23 @@ impl Examiner {
         if !loss::may_differ(&faulted.trace, &without.trace) || !plain.earlier.is_empty() {
             return Ok(None);
         }
-        let faults = &bound.case.faults;
-        match faulted.difference(&without, &observe(plain, request::VARY)?.0) {
-            Some(Difference::Silent(what)) if !faults.iter().all(loss::must_be_reported) => Ok(Some(Err(what))),
-            Some(Difference::Silent(what) | Difference::Destroyed(what)) => {
-                evidence(self.diagnoser.diagnose_loss(what, &faults[0], &bound.places[0]), String::new())
-            }
+        let ((varied, _), last) = (observe(plain, request::VARY)?, bound.places.len() - 1);
+        match faulted.difference([&without, &varied], &bound.case.faults, &target.launch.spec.arguments) {
+            Some(Difference::Other(what)) => Ok(Some(Err(what))),
+            Some(Difference::Loss(what)) => evidence(
+                self.diagnoser.diagnose_loss(what, &bound.case.faults[last], &bound.places[last]),
+                String::new(),
+            ),
             None => Ok(None),
         }
     }
 
     /// Keeps only the faults that the bug needs. The key of a leak or a loss depends on them, and so may change.
+    /// For a run that has to be stopped, [`simplest_that_hangs`] has done that.
     pub fn simplify(&mut self, target: &mut Target, mut bug: Evidence) -> Result<Evidence> {
+        if matches!(bug.diagnosis.kind, Kind::Hang | Kind::OutOfMemory) {
+            return Ok(bug);
+        }
         'simpler: loop {
             for faults in simpler_plans(&bug.case.faults) {
                 let is_it = |other: &Evidence| match bug.diagnosis.kind {
@@ -217,6 +222,20 @@ impl Examiner {
             return Ok(bug);
         }
     }
+}
+
+/// Examining a hang takes seconds, so its plan is simplified first, by what outlasts a short timeout.
+pub fn simplest_that_hangs(target: &mut Target, mut case: Case) -> Result<Case> {
+    let options = Options { settle: true, ..Options::within(target.launch.spec.limits.timeout() / 16) };
+    let mut plans = simpler_plans(&case.faults).into_iter();
+    while let Some(faults) = plans.next() {
+        let (simpler, mut results) = (Case { faults, ..case.clone() }, Results::default());
+        target.fast.run(&mut Batch::of_case(&simpler, request::FAULTS), &options, &mut results)?;
+        if matches!(results.outcomes[0].ending, Ending::TimedOut | Ending::OverMemory) {
+            (plans, case) = (simpler_plans(&simpler.faults).into_iter(), simpler);
+        }
+    }
+    Ok(case)
 }
 
 /// The simplest first. Each has fewer faults, or fewer that last.

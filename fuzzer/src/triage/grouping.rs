@@ -293,6 +293,7 @@ pub fn of_loss(fault: &Fault, stack: &[Symbol]) -> Key {
     let subject = match (fault.on, &fault.through, frames.first()) {
         (Some(Stream::StandardOutput), ..) => "standard output".into(),
         (Some(Stream::Input), Some(_), _) => "reading with stdio".into(),
+        (_, Some(name), Some(symbol)) if name.contains("open") => format!("open {}", symbol.frame.function),
         (_, _, Some(symbol)) if fault.result == "ENOMEM" => symbol.site(),
         (_, None, Some(symbol)) => format!("{} {}", fault.call, symbol.frame.function),
         _ => "writing with stdio".into(),

@@ -9,7 +9,7 @@ use super::report::{self, Source};
 use super::signature::{is_fatal, signature};
 use super::{Desk, sequence};
 use crate::abi::{WARM_UP_INPUT, faults, traits};
-use crate::model::{Case, Fault, Kind, Variant};
+use crate::model::{Case, Diagnosis, Fault, Frame, Kind, Variant};
 use crate::store::Evidence;
 use crate::target::{Batch, Ending, Incident, Options, Results, Target};
 use anyhow::Result;
@@ -59,6 +59,9 @@ impl Sifter {
         let is_fatal = is_fatal(ending, &reports);
         let has_complaint = is_fatal || reports.iter().any(|report| report.source != Source::Sample);
         match (ending, variant) {
+            (Ending::TimedOut, Variant::Fast) if !fired.is_empty() && self.is_known_hang(&incident.report) => {
+                return Ok(());
+            }
             _ if has_complaint && ending != Ending::MutatorFailed => {}
             (Ending::TimedOut | Ending::OverMemory, Variant::Fast) => {}
             (Ending::Exited(_) | Ending::Killed(_), Variant::Fast) if !fired.is_empty() => {
@@ -104,6 +107,7 @@ impl Sifter {
         }
 
         let case = case_of(target, input, fired);
+        let case = if was_stopped { super::faulted::simplest_that_hangs(target, case)? } else { case };
         let (mut bugs, is_explained) = self.examine(target, &case)?;
         let is_twins_limit = variant == Variant::Twin && is_limit(&incident.report, &reports);
         let is_open = |bugs: &[Evidence]| is_fatal && !is_explained && !shows_crash(bugs);
@@ -122,6 +126,18 @@ impl Sifter {
         let ids = bugs.into_iter().map(|bug| self.file(target, bug)).collect::<Result<_>>()?;
         self.seen.entry(signature).or_default().ids = ids;
         Ok(())
+    }
+
+    /// Whether a run with faults was stopped inside a function that faults are known to hang.
+    pub fn is_known_hang(&self, report: &str) -> bool {
+        let stack = self.examiner.diagnoser.diagnose_stopped(Kind::Hang, String::new(), &report::parse(report)).frames;
+        let is_on_stack = |frame: &Frame| stack.iter().any(|other| other.function == frame.function);
+        self.desk.findings().all().any(|finding| {
+            let Diagnosis { kind: Kind::Hang | Kind::OutOfMemory, story: Some(_), .. } = finding.diagnosis else {
+                return false;
+            };
+            finding.is_live() && finding.diagnosis.frame().is_some_and(is_on_stack)
+        })
     }
 
     /// The case's bugs, and whether it did something else that explains how its run ended.

@@ -2,8 +2,8 @@
 
 use super::faulted::Bound;
 use super::grouping::asker;
-use crate::fault::words;
-use crate::model::{Diagnosis, Kind, Stack};
+use crate::fault::{Place, words};
+use crate::model::{Diagnosis, Fault, Kind, Stack};
 
 /// The faults, and then this.
 pub fn after(bound: &Bound, what: &str) -> String {
@@ -53,7 +53,12 @@ pub fn tell(diagnosis: &mut Diagnosis, bound: &Bound) {
         _ => at_its_frame(diagnosis, &what),
     };
     diagnosis.story = Some(after(bound, &what));
-    diagnosis.injected = bound.case.faults.iter().map(|fault| fault.call.clone()).collect();
+    let briefly =
+        |(fault, place): (&Fault, &Place)| match asker(&place.stack).and_then(|symbol| symbol.frame.short_place()) {
+            Some(place) => format!("{} at {place}", fault.call),
+            None => fault.call.clone(),
+        };
+    diagnosis.injected = bound.case.faults.iter().zip(&bound.places).map(briefly).collect();
     for fault in bound.case.faults.iter().filter(|fault| !fault.frames.is_empty() && fault.frames != diagnosis.frames) {
         diagnosis.stacks.push(Stack { label: format!("`{}` got its fault", fault.call), frames: fault.frames.clone() });
     }

@@ -148,6 +148,7 @@ fn faults_can_be_limited_to_or_kept_from_a_function_a_file_or_a_path() {
         ("memory --faults-only own", "own"),
         ("memory --faults-skip 'function:ow*'", "other"),
         ("all --faults-skip file:other.c", "load save"),
+        ("all --faults-only creat", "save"),
         ("disk --faults-only 'path:*.log'", "save"),
         ("DISK --faults-only path:@@", "load"),
         ("disk --faults-skip path:a.log", "load"),
@@ -156,6 +157,7 @@ fn faults_can_be_limited_to_or_kept_from_a_function_a_file_or_a_path() {
         project.fuzz(200, &format!("--faults {options} -- ./target @@")).exits(1);
         assert_eq!(project.titles().join(" ").replace("null-dereference in ", ""), expected, "{options}");
     }
+    project.fuzz(50, "-C other --faults all --faults-only typo -- ./target @@").exits(0).says("no call was reached");
     project.fuzz(1, "--faults power").exits(2).says("memory, disk, network");
     project.fuzz(1, "--faults-only own").exits(2).says("add --faults");
     project.fuzz(1, "--faults all --faults-only line:3").exits(2).says("function:NAME");

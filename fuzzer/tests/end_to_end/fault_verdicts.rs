@@ -129,6 +129,7 @@ fn silence_about_lost_output_is_data_loss() {
         assert!(text(&finding["story"]).contains(damage), "{finding:#}");
         if body.starts_with("puts") {
             project.reproduce(text(&finding["id"])).exits(0).says("It exited with 0").says(" 0 /");
+            project.shell("echo | squall replay --gdb").exits(0).says("in __squall_fault").says("exit");
         }
     }
 }
@@ -184,4 +185,33 @@ fn a_fault_whose_harm_shows_with_the_next_input_is_found() {
     let finding = only_finding(&project, "crash", &["calloc"]);
     assert!(text(&finding["story"]).contains("with the next input, `parse` read freed memory"), "{finding:#}");
     project.squall("replay").exits(1).says("same");
+}
+
+#[test]
+fn a_file_that_is_missing_is_lost_only_if_the_user_would_miss_it() {
+    let save = r#"static int save(const char *name) { FILE *out = fopen(name, "w"); if (!out) return 0;
+        int is_saved = (fputs("sum", out) >= 0) & (fflush(out) == 0);
+        futimens(fileno(out), (struct timespec[]){{1600000000}, {1600000000}});
+        return (fclose(out) == 0 && is_saved) || (unlink(name), 0); }"#;
+    for (body, lost_to) in [
+        (r#"return !save(words[2]);"#, None),
+        (r#"save("cache"); return !save(words[2]);"#, None),
+        (r#"return save("first") ? 0 : !save("second") || puts("see the second") < 0 || fflush(stdout);"#, None),
+        (r#"return !save("new") || rename("new", words[1]);"#, None),
+        (r#"if (!save("new")) return 1; rename("new", "result");"#, Some("rename")),
+        (
+            r#"int out = creat(words[2], 0600); return out >= 0 && (write(out, "x", 1) != 1 || close(out));"#,
+            Some("creat"),
+        ),
+        (
+            r#"int in = open(words[1], 0), out = creat("copy", 0600); if (in < 0 || out < 0) return 1; sendfile(out, in, 0, 99); return !!close(out);"#,
+            Some("sendfile"),
+        ),
+    ] {
+        let project = Project::program(&format!(
+            "#include <sys/sendfile.h>\n{save}\nint main(int count, char **words) {{ {body} }}"
+        ));
+        project.seeds(&["seed"]).fuzz(400, "--faults all -- ./target @@ out").exits(lost_to.is_some().into());
+        lost_to.into_iter().for_each(|call| _ = only_finding(&project, "data-loss", &[call]));
+    }
 }

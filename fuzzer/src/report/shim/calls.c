@@ -1,10 +1,11 @@
 
 PLAIN static long perform(const char *call, long number, unsigned long detail, long a, long b, long c, long d, long e, long f) {
-    static int full, overtaken = -1;
+    static int full, dead = -1, overtaken = -1;
     static unsigned char spare[1 << 16];
     struct fault *fault = due(call, detail);
-    int receives = !strncmp(call, "re", 2), is_message = number == SYS_sendmsg || number == SYS_recvmsg;
+    int receives = !strncmp(call, "rec", 3) || !strncmp(call, "rea", 3), is_message = number == SYS_sendmsg || number == SYS_recvmsg;
     if (full && strstr(call, "write") && (int)a != 2) return errno = full, -1;
+    if (receives && dead == (int)a) return 0;
     struct sockaddr_in nowhere = {AF_INET, 0, {htonl(INADDR_LOOPBACK)}, {0}};
     struct iovec first, **pieces = is_message ? &((struct msghdr *)b)->msg_iov : (struct iovec **)&b;
     long *flags = is_message ? &c : &d, result;
@@ -22,6 +23,8 @@ PLAIN static long perform(const char *call, long number, unsigned long detail, l
         if (fault->lasting && strstr(call, "write")) full = ENOSPC;
         /* fall through */
     case TRICKLE:
+        if (number == SYS_sendfile) return syscall(number, a, b, c, fault->bytes);
+        if (number == SYS_copy_file_range) return syscall(number, a, b, c, d, fault->bytes, f);
         if (!is_message && !strstr(call, "readv") && !strstr(call, "writev")) {
             return syscall(number, a, b, (size_t)c < fault->bytes ? c : fault->bytes, d, e, f);
         }
@@ -35,8 +38,9 @@ PLAIN static long perform(const char *call, long number, unsigned long detail, l
     case RESET:
     case END:
         syscall(SYS_shutdown, a, SHUT_RDWR);
-        while (syscall(SYS_recvfrom, a, spare, sizeof spare, MSG_DONTWAIT, 0, 0) > 0) {}
+        dead = (int)a;
         if (fault->effect == RESET) return errno = ECONNRESET, -1;
+        if (receives) return 0;
         break;
     case STALL:
         if (syscall(SYS_fcntl, a, F_GETFL) & O_NONBLOCK || (strstr("recvfrom recvmsg sendto sendmsg", call) && *flags & MSG_DONTWAIT)) {

@@ -50,6 +50,7 @@ fn stand_in(function: Function) -> String {
         OpenAt => perform(name, "(unsigned)c", all),
         Creat => perform(name, "O_WRONLY | O_CREAT | O_TRUNC", all),
         Mkdir | MkdirAt | Rename | RenameAt => perform(name, "0", all),
+        CopyFileRange => perform(name, "(int)c", all),
         Pread | Pwrite => perform(&format!("{name}64"), descriptor, all),
         Send => perform("sendto", descriptor, "a, b, c, d, 0, 0"),
         Recv => perform("recvfrom", descriptor, "a, b, c, d, 0, 0"),

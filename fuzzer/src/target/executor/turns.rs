@@ -35,7 +35,10 @@ impl Executor {
     pub fn run(&mut self, batch: &mut Batch, options: &Options, results: &mut Results) -> Result<()> {
         for _ in 0..MAX_SETTLING_RUNS {
             self.run_once(batch, options, results)?;
-            if !options.settle || results.traces.iter().all(|(trace, _)| trace.flags & trace::NEW_SITE == 0) {
+            // A hang is one whatever else could have failed, and is too slow to repeat.
+            let has_hung = results.outcomes.last().is_some_and(|outcome| outcome.ending == Ending::TimedOut);
+            if !options.settle || has_hung || results.traces.iter().all(|(trace, _)| trace.flags & trace::NEW_SITE == 0)
+            {
                 break;
             }
         }
