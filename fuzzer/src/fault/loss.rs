@@ -3,6 +3,7 @@
 use crate::abi::faults::{Digest, FileNote, Trace, file, trace};
 use crate::model::{Fault, Stream, Word};
 use regex_lite::Regex;
+use std::collections::HashSet;
 use std::sync::LazyLock;
 
 /// Output that varies by itself has to be this much shorter to count as lost.
@@ -92,6 +93,14 @@ impl Behaviour {
         self.files.iter().filter(|note| note.fate != file::DESTROYED)
     }
 
+    fn complaints(&self) -> HashSet<String> {
+        String::from_utf8_lossy(&self.printed)
+            .lines()
+            .filter(|line| COMPLAINT.is_match(line))
+            .map(String::from)
+            .collect()
+    }
+
     fn holds(&self, contents: Digest) -> bool {
         self.left().any(|note| note.fate == file::LEFT && note.contents == contents)
     }
@@ -129,8 +138,10 @@ impl Behaviour {
         if let Some(what) = self.destruction(plain, varied) {
             return Some(Difference::Loss(what));
         }
-        let complaints = |run: &Self| COMPLAINT.find_iter(&String::from_utf8_lossy(&run.printed)).count();
-        if !self.has_succeeded || has_spoken(&self.trace, &plain.trace) || complaints(self) > complaints(plain) {
+        if !self.has_succeeded
+            || has_spoken(&self.trace, &plain.trace)
+            || !self.complaints().is_subset(&plain.complaints())
+        {
             return None;
         }
         let all = |allowed: &[Subject]| faults.iter().all(|fault| allowed.contains(&subject(fault)));
@@ -140,8 +151,8 @@ impl Behaviour {
         let has_told =
             in_output.is_some() && got.len > 0 && faults.iter().all(|fault| subject(fault) != Subject::TheWork);
         let is_lost = |wanted: &FileNote| {
-            let is_named = name(wanted).starts_with("@@")
-                || arguments.iter().any(|word| word.0.to_string_lossy().ends_with(&name(wanted)));
+            let names_it = |word: &Word| word.0.to_string_lossy().rsplit(['/', '=']).next() == Some(&name(wanted));
+            let is_named = name(wanted).starts_with("@@") || arguments.iter().any(names_it);
             match self.left().any(|note| note.name == wanted.name) {
                 _ if has_told => false,
                 true => all(&[Subject::TheWork, Subject::Writing, Subject::Renaming]),

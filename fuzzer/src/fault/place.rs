@@ -5,8 +5,6 @@ use crate::abi::{INPUT_NAME, path};
 use crate::model::FaultSettings;
 use crate::symbols::Symbol;
 use crate::symbols::stack::{self, is_library, is_runtime};
-use regex_lite::Regex;
-use std::sync::LazyLock;
 
 /// Beyond the wrappers of an allocator. More frames tell more callers apart, and give more contexts to try.
 const CONTEXT_FRAMES: usize = 5;
@@ -20,8 +18,6 @@ const REPORTING: [&str; 36] = [
     "mk*temp*", "fmemopen", "open_memstream", "strdup", "strndup", "wcsdup", "reallocarray", "realpath", "*opendir",
     "closedir", "scandir*", "tsearch", "__open*_2", "__*read*_chk",
 ];
-
-static TEMPLATE_ARGUMENTS: LazyLock<Regex> = LazyLock::new(|| Regex::new("<[^<].*>").expect("the pattern is valid"));
 
 pub struct Place {
     pub function: Function,
@@ -55,7 +51,7 @@ impl Place {
             inside.iter().rfind(|symbol| is_in(symbol, "lib*c++*") && !symbol.aliases.is_empty()).map(Symbol::name);
         let public = libc.into_iter().flat_map(|entry| &entry.aliases).filter(|name| !name.starts_with('_'));
         let through = in_cxx.or(public.min_by_key(|name| name.len()).map(String::as_str));
-        let through = through.map(|name| TEMPLATE_ARGUMENTS.replace_all(name, "").into());
+        let through = through.map(without_types);
         let stack = stack::own(symbols.clone());
         Self { function, stack, through, is_reported }
     }
@@ -69,6 +65,18 @@ impl Place {
             self.users_frames().take_while(|symbol| symbol.name().to_ascii_lowercase().contains("alloc")).count();
         self.users_frames().take(wrappers + CONTEXT_FRAMES).map(Symbol::site).collect()
     }
+}
+
+/// A C++ name without its template arguments and its return type.
+fn without_types(name: &str) -> String {
+    let (name, operator) = name.split_at(name.find("operator").unwrap_or(name.len()));
+    let mut depth = 0;
+    let is_outside = |&character: &char| {
+        depth += i32::from(character == '<') - i32::from(character == '>');
+        depth == 0 && character != '>'
+    };
+    let name: String = name.chars().filter(is_outside).collect();
+    format!("{}{operator}", name.rsplit(' ').next().unwrap_or_default())
 }
 
 #[derive(Clone, Copy, PartialEq)]

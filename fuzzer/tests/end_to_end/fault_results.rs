@@ -165,3 +165,33 @@ fn threads_and_children_are_reached_and_a_static_program_is_refused() {
     assert_eq!(project.titles(), ["null-dereference in child", "null-dereference in work"]);
     Project::new().with_target(source, "-static").fuzz(10, "--faults memory").exits(2).says("linked statically");
 }
+
+#[test]
+fn rusts_allocator_is_reached_and_its_handler_is_a_deliberate_stop() {
+    let project = Project::new();
+    let library = r#"#[no_mangle] pub extern "C" fn work() -> bool {
+        std::hint::black_box(vec![1u8; 77]);
+        Vec::<u8>::new().try_reserve(99).is_ok()
+    }"#;
+    project.write("work.rs", library).shell("rustc -g --crate-type staticlib work.rs").exits(0);
+    let project = project.with_target("_Bool work(void); int main() { assert(work()); }", "libwork.a");
+    project.fuzz(200, "--faults memory").exits(1).says("Stops on purpose").says("memory allocation of 77 bytes failed");
+    assert_eq!(project.titles(), ["assertion-failure in main"]);
+}
+
+#[test]
+fn shared_libraries_other_sanitizers_and_the_landlock_tier_get_faults_too() {
+    for (flags, options) in [("-fsanitize=memory", ""), ("-fsanitize=thread", ""), ("-no-pie", "--sandbox landlock")] {
+        let project = Project::new();
+        let library = r#"void get(void) { *(char *)calloc(1, 1) = 1; }
+            void save(void) { int file = creat("/tmp/out", 0600); assert(file >= 0 || errno != EDQUOT); }"#;
+        project
+            .source("library.c", library)
+            .squall(&format!("cc -w -shared -fPIC library.c -o libwork.so {}", flags.replace("-no-pie", "")))
+            .exits(0);
+        let project = project
+            .with_target("void get(void), save(void); int main() { get(), save(); }", &format!("-L. -lwork {flags}"));
+        project.fuzz(200, &format!("--faults all {options}")).exits(1);
+        assert_eq!(project.titles(), ["assertion-failure in save", "null-dereference in get"], "{flags}");
+    }
+}

@@ -164,6 +164,7 @@ fn output_that_may_differ_is_no_data_loss() {
         // A failure changes the time stamp and the address.
         r#"if (!malloc(99)) sleep(5); printf("%ld %p", time(0), sbrk(0) ? malloc(8) : 0);"#,
         r#"if (malloc(1)) puts("sum"); else puts("error: out of memory");"#,
+        r#"printf("error code %d", !malloc(1));"#,
         r#"if (malloc(1)) puts("sum"); else fputs("no luck", stderr);"#,
         r#"setenv("TZ", "Asia/Tokyo", 0) && (exit(1), 0); printf("%d", localtime(&(time_t){0})->tm_hour);"#,
     ] {
@@ -211,7 +212,7 @@ fn a_file_that_is_missing_is_lost_only_if_the_user_would_miss_it() {
         let project = Project::program(&format!(
             "#include <sys/sendfile.h>\n{save}\nint main(int count, char **words) {{ {body} }}"
         ));
-        project.seeds(&["seed"]).fuzz(400, "--faults all -- ./target @@ out").exits(lost_to.is_some().into());
+        project.seeds(&["seed"]).fuzz(400, "--faults all -- ./target @@ out no-cache").exits(lost_to.is_some().into());
         lost_to.into_iter().for_each(|call| _ = only_finding(&project, "data-loss", &[call]));
     }
 }
