@@ -19,6 +19,8 @@ use core::sync::atomic::{AtomicU32, AtomicU64};
 pub const VERSION: u32 = 1;
 /// Holds the descriptor of the shared memory. Without it, a target is an ordinary program.
 pub const DESCRIPTOR_VARIABLE: &str = "SQUALL_SHARED_FD";
+/// The first argument with which a harness has `squall` do what libFuzzer would. Its own path and arguments follow.
+pub const LIBFUZZER_COMMAND: &str = "__libfuzzer";
 /// The section of an executable or shared library that holds its twin.
 pub const TWIN_SECTION: &str = ".squall.twin";
 /// Makes a running target add its stack to the report.

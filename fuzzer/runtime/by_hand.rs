@@ -1,6 +1,7 @@
-//! A harness that someone starts by hand replays the files that it is given, on its twin.
+//! A harness that someone starts by hand replays the files that it is given, on its twin. Given only folders and flags, it
+//! has Squall fuzz it, as libFuzzer would.
 
-use crate::abi::{MAX_INPUT, TWIN_SECTION};
+use crate::abi::{LIBFUZZER_COMMAND, MAX_INPUT, TWIN_SECTION};
 use crate::entry::Strings;
 use crate::sys::{self, AT_FDCWD, File, O_DIRECTORY, little_endian};
 use crate::text::{self, Text};
@@ -12,6 +13,7 @@ unsafe extern "C" {
     fn setenv(name: *const c_char, value: *const c_char, overwrite: i32) -> i32;
     fn mkdtemp(template: *mut c_char) -> *const c_char;
     fn execv(path: *const c_char, argv: Strings) -> i32;
+    fn execvp(name: *const c_char, argv: Strings) -> i32;
     fn isatty(descriptor: i32) -> i32;
     fn raise(signal: i32) -> i32;
 }
@@ -21,6 +23,9 @@ unsafe extern "C" {
 pub unsafe fn replay(mut argc: i32, mut argv: Strings) -> i32 {
     // SAFETY: passed on to the caller.
     unsafe {
+        if !IS_TWIN {
+            hand_over_fuzzing(core::slice::from_raw_parts(argv, argc as usize + 1));
+        }
         if !IS_TWIN && let Some(status) = run_twin(argv) {
             return status;
         }
@@ -39,6 +44,27 @@ pub unsafe fn replay(mut argc: i32, mut argv: Strings) -> i32 {
     }
     paths.for_each(|path| replay_path(path, buffers));
     0
+}
+
+/// Returns if the arguments ask for a replay. `argv` ends with null.
+unsafe fn hand_over_fuzzing(argv: &[*mut c_char]) {
+    // SAFETY: passed on to the caller.
+    let arguments = || argv.iter().skip(1).take_while(|word| !word.is_null()).map(|&word| unsafe { CStr::from_ptr(word) });
+    let is_flag_or_folder = |word: &CStr| word.to_bytes().starts_with(b"-") || File::open(AT_FDCWD, word, O_DIRECTORY).is_some();
+    let is_the_harnesss = |word: &CStr| word.to_bytes().starts_with(b"--");
+    let Some(program) = objects::containing(replay_path as *const () as usize) else { return };
+    if arguments().all(is_the_harnesss) || !arguments().all(is_flag_or_folder) {
+        return;
+    }
+    let command = Text::of(&[LIBFUZZER_COMMAND.as_bytes()]);
+    let mut words = sys::List::new(argv.len() + 2);
+    let first = [c"squall", command.c_str(), program.path()].map(|word| word.as_ptr().cast_mut());
+    first.iter().chain(&argv[1..]).for_each(|&word| _ = words.push(word));
+    // SAFETY: the list holds C strings, and ends with null.
+    unsafe { execvp(c"squall".as_ptr(), words.as_mut_ptr()) };
+    if !arguments().any(|word| word == c"-runs=0") {
+        sys::fail(b"this harness needs `squall` on the path to fuzz. Without it, it replays files, or folders with -runs=0");
+    }
 }
 
 fn replay_path(path: &CStr, buffers: &mut [&mut [u8]; 2]) {

@@ -29,8 +29,9 @@ pub struct Cover {
     pub edges: usize,
 }
 
-/// Every edge stays covered, as often as any input takes it. `on_run` is told how many more inputs have run.
-pub fn cover(launch: Arc<Launch>, inputs: &[Input], stop: &Stop, on_run: &dyn Fn(usize)) -> Result<Cover> {
+/// Every edge stays covered, as often as any input takes it. What the first `given` inputs cover needs no
+/// other, and they are not among those kept. `on_run` is told how many more inputs have run.
+pub fn cover(launch: Arc<Launch>, inputs: &[Input], given: usize, stop: &Stop, on_run: &dyn Fn(usize)) -> Result<Cover> {
     ensure!(
         !launch.is_foreign(),
         "{} was not built by Squall, so it has no edges to count",
@@ -67,27 +68,28 @@ pub fn cover(launch: Arc<Launch>, inputs: &[Input], stop: &Stop, on_run: &dyn Fn
             }
         }
         if held > MAX_HITS {
-            (candidates, held) = (needed(candidates, &highest), 0);
+            (candidates, held) = (needed(candidates, &highest, given), 0);
         }
         first += batch.len();
         on_run(batch.len());
         stop.check()?;
     }
-    cover.kept = needed(candidates, &highest).into_iter().map(|(index, _)| index).collect();
+    cover.kept = needed(candidates, &highest, given).into_iter().map(|(index, _)| index).filter(|&index| index >= given).collect();
     cover.kept.sort_unstable();
     cover.edges = highest.iter().filter(|&&class| class > 0).count();
     Ok(cover)
 }
 
 /// Takes whichever input adds the most, the earlier on a tie, and then drops those that later ones made needless.
-fn needed(mut candidates: Vec<(usize, Vec<Hit>)>, highest: &[usize]) -> Vec<(usize, Vec<Hit>)> {
+fn needed(mut candidates: Vec<(usize, Vec<Hit>)>, highest: &[usize], given: usize) -> Vec<(usize, Vec<Hit>)> {
     for (_, hits) in &mut candidates {
         hits.retain(|hit| count_class(hit.count()) == highest[hit.edge()]);
     }
     let mut holders = vec![0u32; highest.len()];
+    let mut taken: Vec<_> = candidates.extract_if(.., |(index, _)| *index < given).collect();
+    taken.iter().flat_map(|(_, hits)| hits).for_each(|hit| holders[hit.edge()] += 1);
     let mut queue: BinaryHeap<_> =
         candidates.into_iter().map(|(index, hits)| (hits.len(), Reverse(index), hits)).collect();
-    let mut taken = Vec::new();
     while let Some((gain, index, hits)) = queue.pop() {
         match hits.iter().filter(|hit| holders[hit.edge()] == 0).count() {
             0 => {}
@@ -98,8 +100,8 @@ fn needed(mut candidates: Vec<(usize, Vec<Hit>)>, highest: &[usize]) -> Vec<(usi
             }
         }
     }
-    taken.retain(|(_, hits)| {
-        let is_needed = hits.iter().any(|hit| holders[hit.edge()] == 1);
+    taken.retain(|(index, hits)| {
+        let is_needed = *index < given || hits.iter().any(|hit| holders[hit.edge()] == 1);
         hits.iter().for_each(|hit| holders[hit.edge()] -= u32::from(!is_needed));
         is_needed
     });

@@ -1,6 +1,7 @@
 //! What commands do with a campaign: fuzz its targets, sort files into findings, replay those, and tend the corpus.
 
 mod audit;
+mod companions;
 pub mod corpus;
 mod debug;
 pub mod health;
@@ -14,7 +15,7 @@ mod setup;
 pub mod triage;
 
 pub use audit::audit;
-pub use replay::{Replay, Subject};
+pub use replay::{Replay, Subject, debug_form};
 pub use requests::submit;
 pub use run::{Event, Plan, run};
-pub use setup::{Bounds, Request, Requested, named};
+pub use setup::{Bounds, Request, Requested, arguments_of, named};

@@ -1,10 +1,10 @@
 //! Runs findings and files again, and changes nothing that the campaign remembers.
 
 use super::Bounds;
-use crate::model::{Case, FaultSettings, Finding, Limits, TargetSpec, Variant};
+use crate::model::{Case, FaultSettings, Finding, Limits, Make, TargetSpec, Variant};
 use crate::store::{Evidence, TargetFolder};
-use crate::sys::Stop;
-use crate::target::{self, Launch, Sandbox, Target};
+use crate::sys::{Stop, elf};
+use crate::target::{self, Build, Launch, Options, Sandbox, Target};
 use crate::triage::{Diagnoser, Examiner, Minimized, Replayed, TRIES, minimize};
 use anyhow::Result;
 use std::ffi::OsString;
@@ -70,4 +70,19 @@ impl Replay {
         // Its faults are where they fired on this build.
         super::debug::debug(&self.target.launch, same.as_ref().map_or(&subject.case, |bug| &bug.case), sites, diagnosis)
     }
+}
+
+/// For a cargo-fuzz target, the value that it makes of an input, as `Debug` prints that.
+pub fn debug_form(folder: &TargetFolder, input: &[u8]) -> Result<Option<String>> {
+    const VARIABLE: &str = "RUST_LIBFUZZER_DEBUG_PATH";
+    let spec = folder.spec()?;
+    let program = elf::map(&Build::at(&folder.builds(), &spec).program(Variant::Fast));
+    let knows = |program: memmap2::Mmap| elf::section(&program, ".rodata").is_some_and(|data| memchr::memmem::find(data, VARIABLE.as_bytes()).is_some());
+    if spec.make != Make::Squall || !program.is_ok_and(knows) {
+        return Ok(None);
+    }
+    let options = Options { examine: true, ..Options::within(spec.limits.timeout()) };
+    let launch = Launch { variable: Some((VARIABLE, "/dev/stdout")), ..Launch::new(spec, &folder.builds(), Sandbox::choose(None)?) };
+    let output = Target::start_fast(Arc::new(launch), &Stop::default())?.run_inputs([input], &options)?.output;
+    Ok(Some(String::from_utf8_lossy(&output).trim_end().into()))
 }

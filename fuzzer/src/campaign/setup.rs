@@ -191,3 +191,9 @@ pub fn named(campaign: &Campaign, names: &[OsString]) -> Result<Vec<TargetFolder
         .filter(|folder| names.is_empty() || names.iter().any(|name| name == folder.file_name()))
         .collect())
 }
+
+/// Those that the campaign in this folder remembers for a target, if it has the target.
+pub fn arguments_of(campaign: &Path, name: &std::ffi::OsStr) -> Vec<OsString> {
+    let spec = Campaign::open(campaign).and_then(|campaign| campaign.target(name).spec());
+    spec.into_iter().flat_map(|spec| spec.arguments).map(|word| word.0).collect()
+}

@@ -153,7 +153,7 @@ impl Minimize {
             &folder.filter(|_| self.paths.is_empty()).map_or(self.paths.clone(), |folder| vec![folder.corpus_folder()]),
         )?;
         let bar = text::bar("Running", files.len());
-        let cover = corpus::cover(Arc::new(launch), &files, &stop, &|runs| bar.inc(runs as u64))?;
+        let cover = corpus::cover(Arc::new(launch), &files, 0, &stop, &|runs| bar.inc(runs as u64))?;
         bar.finish_and_clear();
 
         let (kept, all, edges) = (number(cover.kept.len()), count(files.len(), "input"), count(cover.edges, "edge"));

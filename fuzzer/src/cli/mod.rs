@@ -7,6 +7,7 @@ mod doctor;
 mod export;
 mod faults;
 mod findings;
+mod libfuzzer;
 mod mark;
 mod minimize;
 mod options;
@@ -61,7 +62,7 @@ enum Command {
     /// Compile C++ as clang++ would, for fuzzing
     #[command(name = "c++")]
     Cxx,
-    /// Run a build with those compilers, and list what can be fuzzed
+    /// Run a build with those compilers, or build a Cargo project, and list what can be fuzzed
     Build(build::Build),
     /// Fuzz a target, or resume a campaign
     Run(run::Run),
@@ -94,11 +95,17 @@ pub fn main(words: Vec<OsString>) -> ExitCode {
     if let Some((language, flags)) = words.first().and_then(|program| toolchain::compiler_named(program)) {
         return compile(language, words.into_iter().skip(1).chain(flags.iter().map(Into::into)).collect());
     }
+    if let Some(variant) = words.first().and_then(|program| toolchain::linker_named(program)) {
+        return as_compiler(toolchain::link_for_rustc(variant, &words[1..]));
+    }
     // These take words that are not for Squall to read.
     match &words[..] {
         [_, command, rest @ ..] if command == "cc" => return compile(Language::C, rest.into()),
         [_, command, rest @ ..] if command == "c++" => return compile(Language::Cxx, rest.into()),
         [_, command, plan] if command == sandbox::KEEPER_COMMAND => return sandbox::keep(plan),
+        [_, command, harness, rest @ ..] if command == crate::abi::LIBFUZZER_COMMAND => {
+            return libfuzzer::main(harness.as_ref(), rest).unwrap_or_else(|error| report(Err(error), Exit::Findings) as u8).into();
+        }
         [_, command, job] if command == foreign::COMMAND => return failed(foreign::serve(job)),
         [_, command, file, ..] if command == debuggee::COMMAND => return failed(debuggee::become_target(file)),
         _ => {}
@@ -127,9 +134,13 @@ fn failed(Err(error): Result<std::convert::Infallible>) -> ExitCode {
     ExitCode::from(report(Err(error), Exit::Error) as u8)
 }
 
-/// Ends as a compiler does: with clang's status, or 1.
 fn compile(language: Language, words: Vec<OsString>) -> ExitCode {
-    match toolchain::drive(language, words).map_err(anyhow::Error::downcast) {
+    as_compiler(toolchain::drive(language, words))
+}
+
+/// Ends as a compiler does: with clang's status, or 1.
+fn as_compiler(result: Result<()>) -> ExitCode {
+    match result.map_err(anyhow::Error::downcast) {
         Ok(()) => ExitCode::SUCCESS,
         Err(Ok(CompilerFailed(status))) => status.into(),
         Err(Err(error)) => (report(Err(error), Exit::Findings) as u8).into(),

@@ -5,6 +5,7 @@ use crate::campaign::Bounds;
 use crate::model::{Kind, State};
 use crate::store::Campaign;
 use crate::target::Sandbox;
+use crate::toolchain::CargoOptions;
 use anyhow::Result;
 use bytesize::ByteSize;
 use clap::{Args, ValueEnum};
@@ -46,6 +47,12 @@ pub struct Confinement {
 }
 
 impl Confinement {
+    /// For where there is no command line of Squall's.
+    pub fn from_environment() -> Result<Self> {
+        let words = Self::augment_args(clap::Command::new("squall")).try_get_matches_from(["squall"])?;
+        Ok(<Self as clap::FromArgMatches>::from_arg_matches(&words)?)
+    }
+
     pub fn choose(&self) -> Result<Sandbox> {
         if self.no_sandbox { Ok(Sandbox::None) } else { Sandbox::choose(self.sandbox) }
     }
@@ -85,6 +92,28 @@ impl Limits {
             memory: self.memory,
             max_len: None,
         }
+    }
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Cargo projects")]
+pub struct Cargo {
+    /// Features to turn on
+    #[arg(long, value_name = "FEATURES")]
+    features: Vec<String>,
+    #[arg(long)]
+    no_default_features: bool,
+    #[arg(long)]
+    all_features: bool,
+    /// What the twin has
+    #[arg(long, short = 's', value_parser = ["address", "none"], default_value = "address")]
+    sanitizer: String,
+}
+
+impl Cargo {
+    pub fn options(self) -> CargoOptions {
+        let Self { features, no_default_features, all_features, sanitizer } = self;
+        CargoOptions { features, no_default_features, all_features, without_sanitizer: sanitizer == "none" }
     }
 }
 

@@ -1,7 +1,7 @@
 //! `squall run`
 
 use super::faults::Faults;
-use super::options::{self, Confinement, Destination, Existing, FailOn, Limits};
+use super::options::{self, Cargo, Confinement, Destination, Existing, FailOn, Limits};
 use super::progress::Display;
 use super::{Exit, findings};
 use crate::campaign::{self, Bounds, Plan, Request, Requested, listing};
@@ -10,6 +10,7 @@ use crate::model::Finding;
 use crate::report::text;
 use crate::store::Campaign;
 use crate::sys::{Stop, process};
+use crate::toolchain::CargoProject;
 use anyhow::{Result, bail};
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -44,7 +45,7 @@ pub struct Run {
     pub mode: Option<crate::model::Mode>,
     #[command(flatten)]
     pub session: Session,
-    /// Targets of the campaign to resume [default: all]
+    /// Targets of the campaign to resume, or one of a Cargo project's to build and fuzz [default: all]
     #[arg(value_name = "NAME", conflicts_with = "command")]
     pub names: Vec<OsString>,
     /// The target and its arguments. @@ stands for the input file; without it the input is standard input
@@ -52,6 +53,8 @@ pub struct Run {
     pub command: Vec<OsString>,
     #[command(flatten)]
     pub faults: Faults,
+    #[command(flatten)]
+    pub cargo: Cargo,
 }
 
 /// What `run` and `demo` have in common.
@@ -82,8 +85,15 @@ pub struct Session {
 }
 
 impl Run {
-    pub(super) fn run(self) -> Result<Exit> {
+    pub(super) fn run(mut self) -> Result<Exit> {
         let session = self.session;
+        if let [name] = &self.names[..]
+            && let Some(project) = CargoProject::with_program(name)?
+        {
+            self.seeds.extend(project.corpus(name));
+            self.command.extend(project.build(Some(name), &self.cargo.options())?.pop().map(|built| built.path.into()));
+            self.command.extend(campaign::arguments_of(&session.destination.campaign, name));
+        }
         let targets = match self.command.split_first() {
             Some((program, arguments)) => Requested::Command(program.into(), arguments.into()),
             None if Campaign::is_in(&session.destination.campaign) => Requested::Names(self.names),
@@ -96,14 +106,18 @@ impl Run {
             },
         };
         let bounds = Bounds { max_len: self.max_len, ..self.limits.bounds() };
-        session.fuzz(Request {
+        let mut request = Request {
             seeds: self.seeds,
             dictionaries: self.dictionaries,
             bounds,
             mode: self.mode,
             faults: self.faults.settings()?,
             ..Request::of(targets)
-        })
+        };
+        let mut notes = Vec::new();
+        let _seeds = self.command.first().map(|program| request.add_companions_of(program.as_ref(), &mut notes)).transpose()?;
+        text::say_notes(&notes);
+        session.fuzz(request)
     }
 }
 

@@ -22,13 +22,16 @@ impl Show {
         let all = listing::list(&self.campaign.open()?.targets()?)?;
         let listed = listing::get(&all, &self.id)?;
         let evidence = listed.folder.findings()?.evidence(&listed.finding.id)?;
+        // Where the target cannot run, the rest is still worth showing.
+        let debug_form = crate::campaign::debug_form(&listed.folder, &evidence.case.input).unwrap_or_default();
         if self.json {
             let mut value = listed.json();
             value["output"] = String::from_utf8_lossy(&evidence.output).into();
             value["log"] = evidence.log.into();
+            value["debug_form"] = debug_form.into();
             text::print_json(&value)?;
         } else {
-            text::print(&finding::story(listed, &evidence, &self.campaign.as_option()))?;
+            text::print(&finding::story(listed, &evidence, debug_form.as_deref(), &self.campaign.as_option()))?;
         }
         Ok(Exit::Clean)
     }

@@ -148,7 +148,7 @@ impl Feed {
             if listed.files.iter().all(|file| file.exists()) { None } else { Some(listed.folder.findings()?) };
         let findings = findings.as_ref().unwrap_or(self.find(id)?.1);
         let listed = Listed::new(&listed.folder, findings, findings.get(id).unwrap_or(&listed.finding));
-        Ok(finding::story(&listed, &findings.evidence(id)?, &self.option))
+        Ok(finding::story(&listed, &findings.evidence(id)?, None, &self.option))
     }
 
     pub(super) fn mark(&self, id: &str, is_known: bool, note: Option<String>) -> Result<()> {

@@ -49,7 +49,7 @@ pub fn table(listed: &[Listed]) -> String {
 }
 
 /// All that `show` prints. `option` is what another command needs to find the same campaign.
-pub fn story(Listed { folder, finding, files, .. }: &Listed, evidence: &Evidence, option: &str) -> String {
+pub fn story(Listed { folder, finding, files, .. }: &Listed, evidence: &Evidence, debug_form: Option<&str>, option: &str) -> String {
     let mut facts = vec![("finding", format!("{} in {}, {}", finding.id, folder.name(), name_of(finding.state)))];
     facts.extend(self::facts(finding));
     facts.push((
@@ -82,6 +82,8 @@ pub fn story(Listed { folder, finding, files, .. }: &Listed, evidence: &Evidence
                 .into(),
         );
     }
+    let indented = |text: &str| text.lines().take(4 * SHOWN_LINES).map(|line| format!("\n  | {line:.300}")).collect::<String>();
+    sections.extend(debug_form.map(|text| format!("As the target's value:{}", indented(text))));
     sections.extend(own_output(&evidence.output).map(|lines| format!("The target printed:\n{lines}")));
     sections.push(format!(
         "Replay it with: squall replay{option} {0}\nDebug it with:  squall replay{option} {0} --gdb",

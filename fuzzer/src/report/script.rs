@@ -43,8 +43,9 @@ pub fn script(spec: &TargetSpec, build: &Build, evidence: &Evidence) -> Result<(
     let is_harness =
         spec.make == Make::Squall && elf::defines(&elf::map(&build.program(Variant::Fast))?, "__squall_harness_main");
     let has_faults = !evidence.case.faults.is_empty();
+    let has_recipes = elf::section(&elf::map(&build.program(Variant::Fast))?, Recipe::SECTION).is_some();
     let (alone, default) = match spec.make {
-        Make::Squall => {
+        Make::Squall if has_recipes => {
             ("builds one with clang, from the sources in $SOURCE", compile(build, is_harness, has_faults, &mut words))
         }
         _ => ("runs the one that the bug was found in", format!("    program={}\n", words.one(&spec.origin))),

@@ -35,11 +35,13 @@ pub struct Launch {
     pub sandbox: Sandbox,
     /// For a whole program. None means the fastest that is safe.
     pub mode: Option<Mode>,
+    /// One more variable for the target.
+    pub variable: Option<(&'static str, &'static str)>,
 }
 
 impl Launch {
     pub fn new(spec: TargetSpec, builds: &Path, sandbox: Sandbox) -> Self {
-        Self { build: Build::at(builds, &spec), spec, sandbox, mode: None }
+        Self { build: Build::at(builds, &spec), spec, sandbox, mode: None, variable: None }
     }
 
     /// The [`setup`] flags to start with.
@@ -111,6 +113,7 @@ impl Launch {
             ("TMPDIR", scratch.clone().into()),
             ("PWD", scratch.join(super::sandbox::WORK).into()),
         ];
+        environment.extend(self.variable.map(|(name, value)| (name, value.into())));
         if variant == Variant::Twin || self.is_foreign() {
             environment.extend(SANITIZER_VARIABLES.map(|name| (name, self.sanitizer_options(name))));
         }

@@ -111,6 +111,8 @@ impl Invocation {
             };
             match text.as_str() {
                 "-s" => {}
+                // OSS-Fuzz's older name for its engine.
+                "-lFuzzingEngine" => new.sanitizers.harness = true,
                 _ if DROPPED.iter().any(|dropped| text.starts_with(dropped)) || new.sanitizers.take(&text) => {}
                 "-Xlinker" => new.add_linker_words(vec![value(&text)?])?,
                 "-z" => new.add_linker_words(vec![word.clone(), value(&text)?])?,
@@ -189,7 +191,7 @@ fn has_extension(path: &OsStr, extensions: &[&str]) -> bool {
 }
 
 /// Replaces each `@FILE` with the words in that file. As in clang, one that cannot be read stays as it is.
-fn expand(words: Vec<OsString>, depth: usize) -> Result<Vec<OsString>> {
+pub fn expand(words: Vec<OsString>, depth: usize) -> Result<Vec<OsString>> {
     let mut expanded = Vec::new();
     for word in words {
         match word.as_bytes().strip_prefix(b"@").and_then(|path| std::fs::read(OsStr::from_bytes(path)).ok()) {

@@ -19,6 +19,12 @@ pub struct Built {
     pub is_harness: bool,
 }
 
+impl Built {
+    pub(super) fn at(path: PathBuf) -> Option<Self> {
+        Some(Self { is_harness: elf::defines(&elf::map(&path).ok()?, "__squall_harness_main"), path })
+    }
+}
+
 /// Returns the programs that the command linked and left in place.
 pub fn build(program: &OsStr, arguments: &[OsString]) -> Result<Vec<Built>> {
     super::Clang::find()?;
@@ -27,6 +33,7 @@ pub fn build(program: &OsStr, arguments: &[OsString]) -> Result<Vec<Built>> {
     let path = env::var_os("PATH").unwrap_or_default();
     let status = Command::new(program)
         .args(arguments)
+        .envs(super::oss_fuzz::environment(&[&[program.into()], arguments].concat())?)
         .env("CC", compilers.join("squall-cc"))
         .env("CXX", compilers.join("squall-c++"))
         .env("PATH", env::join_paths([compilers.clone()].into_iter().chain(env::split_paths(&path)))?)
@@ -38,13 +45,9 @@ pub fn build(program: &OsStr, arguments: &[OsString]) -> Result<Vec<Built>> {
     }
     let list = fs::read(list)?;
     let paths: BTreeSet<_> = list.split(|&byte| byte == 0).map(|path| PathBuf::from(OsStr::from_bytes(path))).collect();
-    // CMake keeps the programs with which it tested the compiler.
-    let wanted = paths.into_iter().filter(|path| !path.iter().any(|part| part == "CMakeFiles"));
-    Ok(wanted
-        .filter_map(|path| {
-            Some(Built { is_harness: elf::defines(&elf::map(&path).ok()?, "__squall_harness_main"), path })
-        })
-        .collect())
+    // CMake and Meson keep the programs with which they tested the compiler.
+    let wanted = paths.into_iter().filter(|path| !path.iter().any(|part| part == "CMakeFiles" || part == "meson-private"));
+    Ok(wanted.filter_map(Built::at).collect())
 }
 
 pub(super) fn record(program: &Path) -> Result<()> {
@@ -59,15 +62,19 @@ pub(super) fn record(program: &Path) -> Result<()> {
 fn compiler_links() -> Result<PathBuf> {
     let squall = env::current_exe()?;
     let folder = cache_folder(&format!("compilers-{:08x}", crc32fast::hash(squall.as_os_str().as_bytes())))?;
-    for (name, _) in COMPILER_NAMES {
-        match std::os::unix::fs::symlink(&squall, folder.join(name)) {
-            Err(error) if error.kind() != ErrorKind::AlreadyExists => {
-                return Err(error).with_context(|| format!("cannot write to {}", folder.display()));
-            }
-            _ => {}
-        }
-    }
+    COMPILER_NAMES.iter().try_for_each(|(name, _)| link_to_self(&folder, name).map(drop))?;
     Ok(folder)
+}
+
+pub(super) fn link_to_self(folder: &Path, name: &str) -> Result<PathBuf> {
+    let (link, squall) = (folder.join(name), env::current_exe()?);
+    if fs::read_link(&link).is_ok_and(|target| target != squall) {
+        let _ = fs::remove_file(&link);
+    }
+    match std::os::unix::fs::symlink(squall, &link) {
+        Err(error) if error.kind() != ErrorKind::AlreadyExists => Err(error).with_context(|| format!("cannot write to {}", folder.display())),
+        _ => Ok(link),
+    }
 }
 
 /// Makes a folder of Squall's in the user's cache.

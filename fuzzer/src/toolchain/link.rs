@@ -4,7 +4,7 @@ use super::arguments::{Argument, Source};
 use super::clang::{self, prefixed};
 use super::compile::{self, COMPARING_FUNCTIONS};
 use super::unit::{self, Unit};
-use super::{Job, build, sanitizers};
+use super::{Job, build, sanitizers, scratch_file};
 use crate::abi::TWIN_SECTION;
 use crate::model::Recipe;
 use crate::sys::elf;
@@ -29,6 +29,44 @@ enum Product {
     Object,
     /// A program that does not start through libc, so the runtime has nowhere to take over.
     Bare,
+}
+
+/// What Squall adds to the link of a program or a shared library.
+pub(super) struct Additions {
+    pub is_program: bool,
+    /// It is one if it has no `main`.
+    pub may_be_harness: bool,
+    pub is_twin: bool,
+    pub is_static: bool,
+}
+
+pub(super) fn runtime_hash() -> u32 {
+    crc32fast::hash(&[FAST_RUNTIME, TWIN_RUNTIME, OBJECT_GLUE, HARNESS_MAIN].concat())
+}
+
+impl Additions {
+    /// The linker's words that go before the user's, and those that go after.
+    pub fn words(&self, scratch: &Path) -> Result<(Vec<OsString>, Vec<OsString>)> {
+        let (mut first, mut last): (Vec<OsString>, Vec<OsString>) = Default::default();
+        if self.is_program {
+            first.extend(["--wrap=main", "--undefined=main", "--export-dynamic-symbol=__squall_*"].map(Into::into));
+            if self.may_be_harness {
+                last.push(scratch_file(scratch, ".a", HARNESS_MAIN)?.into());
+            }
+            if self.is_twin {
+                first.extend(["__sanitizer_cov_trace_*", "__wrap_*"].map(|names| format!("--export-dynamic-symbol={names}").into()));
+                // The program's own `signal` wins over the runtime's, as it would over libc's.
+                first.push("--allow-multiple-definition".into());
+            }
+            last.push(scratch_file(scratch, ".o", if self.is_twin { TWIN_RUNTIME } else { FAST_RUNTIME })?.into());
+        }
+        if self.is_twin {
+            first.extend(COMPARING_FUNCTIONS.map(|name| format!("--wrap={name}").into()));
+        }
+        first.extend((!self.is_static).then(|| "--wrap=dlopen".into()));
+        last.push(scratch_file(scratch, ".o", OBJECT_GLUE)?.into());
+        Ok((first, last))
+    }
 }
 
 struct Link<'a> {
@@ -90,32 +128,14 @@ impl Link<'_> {
     /// The whole command line for one variant.
     fn words(&self, arguments: &[Argument], twin: bool, output: &Path) -> Result<Vec<OsString>> {
         let job = self.job;
-        let (mut first, mut last): (Vec<OsString>, Vec<OsString>) = Default::default();
-        if self.product == Product::Program {
-            first.extend(["--wrap=main", "--undefined=main", "--export-dynamic-symbol=__squall_*"].map(Into::into));
-            if job.invocation.sanitizers.harness {
-                first.push("--undefined=LLVMFuzzerTestOneInput".into());
-                last.push(job.file(".a", HARNESS_MAIN)?.into());
-            }
-            if twin {
-                first.extend(
-                    ["__sanitizer_cov_trace_*", "__wrap_*"]
-                        .map(|names| format!("--export-dynamic-symbol={names}").into()),
-                );
-                // The program's own `signal` wins over the runtime's, as it would over libc's.
-                first.push("--allow-multiple-definition".into());
-            }
-            last.push(job.file(".o", if twin { TWIN_RUNTIME } else { FAST_RUNTIME })?.into());
-        }
-        if self.product != Product::Object {
-            if twin {
-                first.extend(COMPARING_FUNCTIONS.map(|name| format!("--wrap={name}").into()));
-            }
-            if !arguments.iter().any(|argument| argument.is_flag(STATIC)) {
-                first.push("--wrap=dlopen".into());
-            }
-            last.push(job.file(".o", OBJECT_GLUE)?.into());
-        }
+        let additions = Additions {
+            is_program: self.product == Product::Program,
+            may_be_harness: job.invocation.sanitizers.harness,
+            is_twin: twin,
+            is_static: arguments.iter().any(|argument| argument.is_flag(STATIC)),
+        };
+        let (mut first, last) = if self.product == Product::Object { Default::default() } else { additions.words(job.scratch.path())? };
+        first.extend((additions.is_program && additions.may_be_harness).then(|| "--undefined=LLVMFuzzerTestOneInput".into()));
         // libtool and CMake learn what the compiler links by default from `-v`. In a response file, they do not see ours.
         let hidden = |words: &[OsString]| -> Result<_> {
             Ok([prefixed("-Wl,@", job.file(".rsp", &clang::response_file(words))?)])

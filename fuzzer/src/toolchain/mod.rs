@@ -2,13 +2,16 @@
 
 mod arguments;
 mod build;
+mod cargo;
 mod clang;
 mod compile;
 mod link;
+mod oss_fuzz;
 mod sanitizers;
 mod unit;
 
 pub use build::{Built, build, cache_folder};
+pub use cargo::{CargoOptions, CargoProject, link_for_rustc, linker_named};
 pub use clang::Clang;
 
 use anyhow::{Result, bail};
@@ -57,7 +60,11 @@ impl std::error::Error for CompilerFailed {}
 
 /// Does what clang would do with these arguments.
 pub fn drive(language: Language, words: Vec<OsString>) -> Result<()> {
-    let invocation = Invocation::parse(words)?;
+    let mut invocation = Invocation::parse(words)?;
+    if invocation.sources().any(|source| uses_afls_macros(&source.path)) {
+        let definitions = include_str!("afl.h").lines().filter_map(|line| line.strip_prefix("#define ")?.split_once(' '));
+        invocation.arguments.extend(definitions.map(|(name, value)| Argument::Flag(format!("-D{name}={value}").into(), None)));
+    }
     let job = Job { clang: Clang::find()?.speaking(language), scratch: tempfile::tempdir()?, invocation };
     match job.invocation.stage {
         Stage::Other => job.pass_through(&[]),
@@ -65,6 +72,11 @@ pub fn drive(language: Language, words: Vec<OsString>) -> Result<()> {
         Stage::Compile => job.compile_each(),
         Stage::Link => link::link(&job),
     }
+}
+
+/// Other sources are compiled as they would be by clang.
+fn uses_afls_macros(source: &Path) -> bool {
+    source.is_file() && std::fs::read(source).is_ok_and(|text| memchr::memmem::find(&text, b"__AFL_").is_some())
 }
 
 /// One run of the compiler.
@@ -92,10 +104,14 @@ impl Job {
         })
     }
 
-    /// Writes a new file in the scratch folder.
     fn file(&self, suffix: &str, contents: &[u8]) -> Result<PathBuf> {
-        let path = tempfile::Builder::new().suffix(suffix).tempfile_in(&self.scratch)?.into_temp_path().keep()?;
-        std::fs::write(&path, contents)?;
-        Ok(path)
+        scratch_file(self.scratch.path(), suffix, contents)
     }
+}
+
+/// Writes a new file in a scratch folder.
+fn scratch_file(folder: &Path, suffix: &str, contents: &[u8]) -> Result<PathBuf> {
+    let path = tempfile::Builder::new().suffix(suffix).tempfile_in(folder)?.into_temp_path().keep()?;
+    std::fs::write(&path, contents)?;
+    Ok(path)
 }
