@@ -19,7 +19,7 @@ fn main() {
 
     runtime(&out.join("fast.o"), false);
     runtime(&out.join("twin.o"), true);
-    for name in ["object", "harness"] {
+    for name in ["object", "harness", "gcc"] {
         run(Command::new("as")
             .arg(format!("fuzzer/runtime/glue/{name}.s"))
             .arg("-o")

@@ -10,6 +10,8 @@
 
 mod area;
 pub mod faults;
+pub mod parts;
+pub mod scan;
 
 pub use area::Area;
 use core::sync::atomic::{AtomicU32, AtomicU64};
@@ -140,6 +142,11 @@ pub mod setup {
     pub const REDIRECT: u32 = 8;
     /// Run the batch that is waiting in this very process, and end. For a debugger.
     pub const ONCE: u32 = 16;
+    /// The input starts with arguments, and with the values of variables: see [`parts`](super::parts).
+    pub const ARGUMENTS: u32 = 32;
+    pub const VARIABLES: u32 = 64;
+    /// Standard output is a terminal, on which the engine types the input.
+    pub const TERMINAL: u32 = 128;
 }
 
 pub mod traits {
@@ -151,6 +158,8 @@ pub mod traits {
     pub const LEAK_SANITIZER: u32 = 32;
     /// It can inject faults.
     pub const FAULTS: u32 = 64;
+    /// It can take arguments, variables and a terminal.
+    pub const FEEDS: u32 = 128;
 }
 
 pub mod batch {
@@ -212,6 +221,8 @@ pub mod path {
     /// Patterns for the only files that get faults, and for those that get none.
     pub const FAULTED: u8 = b'f';
     pub const SPARED: u8 = b'n';
+    /// Not a path, but the name of a variable that the input gives a value.
+    pub const VARIABLE: u8 = b'e';
 }
 
 /// Whether a fault on this address means that the stack has run out.

@@ -49,8 +49,10 @@ pub unsafe fn replay(mut argc: i32, mut argv: Strings) -> i32 {
 /// Returns if the arguments ask for a replay. `argv` ends with null.
 unsafe fn hand_over_fuzzing(argv: &[*mut c_char]) {
     // SAFETY: passed on to the caller.
-    let arguments = || argv.iter().skip(1).take_while(|word| !word.is_null()).map(|&word| unsafe { CStr::from_ptr(word) });
-    let is_flag_or_folder = |word: &CStr| word.to_bytes().starts_with(b"-") || File::open(AT_FDCWD, word, O_DIRECTORY).is_some();
+    let arguments =
+        || argv.iter().skip(1).take_while(|word| !word.is_null()).map(|&word| unsafe { CStr::from_ptr(word) });
+    let is_flag_or_folder =
+        |word: &CStr| word.to_bytes().starts_with(b"-") || File::open(AT_FDCWD, word, O_DIRECTORY).is_some();
     let is_the_harnesss = |word: &CStr| word.to_bytes().starts_with(b"--");
     let Some(program) = objects::containing(replay_path as *const () as usize) else { return };
     if arguments().all(is_the_harnesss) || !arguments().all(is_flag_or_folder) {
@@ -63,7 +65,9 @@ unsafe fn hand_over_fuzzing(argv: &[*mut c_char]) {
     // SAFETY: the list holds C strings, and ends with null.
     unsafe { execvp(c"squall".as_ptr(), words.as_mut_ptr()) };
     if !arguments().any(|word| word == c"-runs=0") {
-        sys::fail(b"this harness needs `squall` on the path to fuzz. Without it, it replays files, or folders with -runs=0");
+        sys::fail(
+            b"this harness needs `squall` on the path to fuzz. Without it, it replays files, or folders with -runs=0",
+        );
     }
 }
 

@@ -1,7 +1,7 @@
 //! The edge counters of every loaded object, moved into the shared memory.
 
+use crate::abi::scan::{self, LINE, Line, Map, Scan, Summary};
 use crate::abi::{Hit, MAX_EDGES, MAX_REGIONS, PAGE, Region, Span, notice};
-use crate::scan::{self, LINE, Line, Map, Scan, Summary};
 use crate::session::{self, header, shared};
 use crate::sys::{self, Global, nr};
 use crate::{IS_TWIN, objects};

@@ -2,7 +2,7 @@
 
 use crate::abi::{setup, traits};
 use crate::session::{self, header};
-use crate::{by_hand, faults, harness, program, redirect, repeatable, rewind, server, signals, sys, twin};
+use crate::{by_hand, faults, harness, program, redirect, repeatable, rewind, server, signals, sys, twin, words};
 use core::ffi::c_char;
 use core::sync::atomic::Ordering::Relaxed;
 
@@ -21,7 +21,7 @@ unsafe extern "C" fn before_constructors(_: i32, _: Strings, environment: String
     if !unsafe { session::attach(environment) } {
         return;
     }
-    header().traits.store(harness::traits() | twin::traits() | faults::traits(), Relaxed);
+    header().traits.store(harness::traits() | twin::traits() | faults::traits() | traits::FEEDS, Relaxed);
     signals::install();
     if !session::has_trait(traits::HARNESS) {
         rewind::watch();
@@ -36,7 +36,7 @@ unsafe extern "C" fn before_constructors(_: i32, _: Strings, environment: String
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn __wrap_main(mut argc: i32, mut argv: Strings, environment: Strings) -> i32 {
+unsafe extern "C" fn __wrap_main(mut argc: i32, mut argv: Strings, mut environment: Strings) -> i32 {
     let is_harness = harness::traits() & traits::HARNESS != 0;
     // SAFETY: these are the arguments of `main`.
     unsafe {
@@ -50,7 +50,11 @@ unsafe extern "C" fn __wrap_main(mut argc: i32, mut argv: Strings, environment: 
             (Some(_), false) => {
                 rewind::stop_watching();
                 after_setup();
+                let room = words::are_fed().then(words::Room::new);
                 program::prepare();
+                if let Some(room) = room {
+                    (argc, argv, environment) = room.fill(argv);
+                }
                 // A variable that `main` forgets to set then has the same value in every mode.
                 sys::wipe_stack::<8192>();
             }

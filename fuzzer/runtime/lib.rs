@@ -14,7 +14,6 @@
 mod abi;
 mod mutate;
 mod prologue;
-mod scan;
 
 macro_rules! in_targets_only {
     ($($item:item)*) => { $(#[cfg(not(test))] $item)* };
@@ -43,6 +42,7 @@ in_targets_only! {
     mod slot;
     mod text;
     mod twin;
+mod words;
 
     const IS_TWIN: bool = cfg!(twin);
 

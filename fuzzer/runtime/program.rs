@@ -2,15 +2,17 @@
 
 use crate::abi::{Span, batch, path, result, setup};
 use crate::sys::{self, AT_FDCWD, File};
-use crate::{counters, faults, repeatable, rewind, session, slot};
+use crate::{counters, faults, repeatable, rewind, session, slot, words};
 
 /// Returns when `main` is to be called.
 pub fn prepare() {
     if session::batch_has(batch::REWIND) && rewind::begin() {
         return;
     }
-    write_input(slot::bytes(slot::request().input));
-    if session::set_up_with(setup::STANDARD_INPUT)
+    write_input(words::rest());
+    if session::set_up_with(setup::TERMINAL) {
+        File(1).install(&[0, 1, 2]);
+    } else if session::set_up_with(setup::STANDARD_INPUT)
         && let Some(file) = File::open(AT_FDCWD, session::path(path::INPUT), 0)
     {
         file.install(&[0]);

@@ -99,6 +99,15 @@ pub fn flush_output() {
 }
 
 fn become_runner() {
+    const TIOCSCTTY: usize = 0x540e;
+    if session::set_up_with(setup::TERMINAL) {
+        // SAFETY: neither takes a pointer.
+        unsafe {
+            syscall!(nr::SETSID);
+            syscall!(nr::IOCTL, 1, TIOCSCTTY, 0);
+        }
+        return;
+    }
     // SAFETY: takes no pointer.
     unsafe { syscall!(nr::SETPGID, 0, 0) };
     if !session::batch_has(batch::CAPTURE)

@@ -56,7 +56,8 @@ unsafe fn take_descriptor(environment: *mut *mut c_char) -> Option<File> {
     };
     let value = find(abi::DESCRIPTOR_VARIABLE)?;
     let descriptor = CStr::from_bytes_until_nul(value).ok()?.to_str().ok()?.parse().ok()?;
-    value[0] = 0;
+    // A NUL would end the list for a sanitizer that reads it from `/proc` later.
+    value[0] = b'x';
     if let Some(folders) = find("LD_LIBRARY_PATH") {
         let rest = folders.iter().position(|&byte| byte == b':').map_or(folders.len() - 1, |colon| colon + 1);
         folders.copy_within(rest.., 0);

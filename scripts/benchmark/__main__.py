@@ -3,11 +3,13 @@
 import argparse
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from . import faults, survey, tables, triage
-from .fuzzers import Afl, Fuzzer, Honggfuzz, Job, LibFuzzer, Squall
+from .fuzzers import Afl, AflAlone, Fuzzer, Honggfuzz, Job, LibFuzzer, Squall, SquallOnAfl
+from .rust import CRATES, CargoFuzz, CargoSquall
 from .targets import (
+    CJSON,
     EMPTY,
     HARNESS_BUGS,
     HARNESSES,
@@ -17,6 +19,7 @@ from .targets import (
     PROGRAMS,
     UNTUNED,
     WORK,
+    XMLWF,
     Bug,
     Target,
 )
@@ -40,6 +43,7 @@ class Race:
     sanitizers: bool
     tabulate: Callable[[tables.Race], str]
     seconds: int | None = None
+    own: Fuzzer = field(default_factory=Squall)
 
 
 def whole(targets: list[Target]) -> list[Row]:
@@ -62,6 +66,8 @@ RACES = {
     "programs": Race("Programs", whole(PROGRAMS), [Afl()], False, tables.coverage),
     "programs-asan": Race("Programs with sanitizers", whole(PROGRAMS), BOTH_AFLS, True, tables.coverage),
     "programs-bugs": Race("Bugs planted in programs", planted(PROGRAM_BUGS), BOTH_AFLS, True, tables.bugs),
+    "rust": Race("Rust", whole(CRATES), [CargoFuzz("address"), CargoFuzz("none")], True, tables.coverage, own=CargoSquall()),
+    "afl": Race("AFL++'s binaries", whole([CJSON, LIBXML2, XMLWF]), [AflAlone()], False, tables.coverage, own=SquallOnAfl()),
     "empty": Race("An empty harness", LENGTHS, [LibFuzzer()], False, tables.throughput, seconds=2),
     "workers": Race("One worker and two", WORKERS, [], True, tables.throughput, seconds=5),
 }
@@ -80,7 +86,7 @@ STUDIES = {
 def plan(name: str, options: argparse.Namespace) -> tables.Race:
     """Builds what a race needs, and lists its trials."""
     race = RACES[name]
-    fuzzers = [peer for peer in race.peers if not options.peer or peer.name in options.peer] + [Squall()]
+    fuzzers = [peer for peer in race.peers if not options.peer or peer.name in options.peer] + [race.own]
     seeds = range(options.first_seed, options.first_seed + options.trials)
 
     def trials(row: Row, fuzzer: Fuzzer) -> list[Trial]:

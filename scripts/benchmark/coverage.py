@@ -6,6 +6,7 @@ import math
 import os
 import subprocess
 import tempfile
+from functools import partial
 from pathlib import Path
 
 from .targets import Target
@@ -23,7 +24,7 @@ class Curve:
     """Branches covered over time, by the seeds and the files that a trial saved."""
 
     def __init__(self, target: Target, folder: Path, saved: list[tuple[float, str]]) -> None:
-        self.program = toolchain(target).build(target, target.source())
+        self.measure = target.grader or partial(self.branches, toolchain(target).build(target, target.source()))
         self.arguments = target.arguments
         self.seeds = [str(path) for path in (folder / "seeds").iterdir()]
         self.saved = sorted(saved)
@@ -46,11 +47,11 @@ class Curve:
             self.cache_file.write_text(json.dumps(self.cache))
         return self.cache[str(count)]
 
-    def measure(self, inputs: list[str]) -> int:
+    def branches(self, program: Path, inputs: list[str]) -> int:
         with tempfile.TemporaryDirectory() as scratch:
             raw, merged = f"{scratch}/raw", f"{scratch}/merged"
             subprocess.run(
-                [self.program, *self.arguments],
+                [program, *self.arguments],
                 input="".join(f"{path}\n" for path in inputs).encode(),
                 env=os.environ | {"LLVM_PROFILE_FILE": f"{raw}%c"},
                 cwd=scratch,
@@ -59,5 +60,5 @@ class Curve:
             )
             subprocess.run(["llvm-profdata-19", "merge", "-sparse", raw, "-o", merged], check=True)
             export = ["llvm-cov-19", "export", "-summary-only", "-num-threads=1", "-ignore-filename-regex=replay.c"]
-            summary = json.loads(subprocess.check_output([*export, f"-instr-profile={merged}", self.program]))
+            summary = json.loads(subprocess.check_output([*export, f"-instr-profile={merged}", program]))
         return int(summary["data"][0]["totals"]["branches"]["covered"])

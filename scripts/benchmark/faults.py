@@ -63,7 +63,8 @@ SQLITE = Target(
     f"{OWN}/sqlite.c",
     own_seeds("sql"),
     library=["sqlite3.c"],
-    flags=["-I.", "-O1"],
+    # Without this limit, one `printf` in SQL can ask for gigabytes, which is a hang with or without faults.
+    flags=["-I.", "-O1", "-DSQLITE_PRINTF_PRECISION_LIMIT=1048576"],
     libraries=["-lm"],
     configure="./configure --disable-tcl && make sqlite3.c",
 )

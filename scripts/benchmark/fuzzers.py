@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from .targets import ROOT, WORK, Target
-from .toolchain import HERE, Toolchain, clang
+from .toolchain import HERE, Builder, Toolchain, clang
 
 SQUALL = os.environ.get("SQUALL", str(ROOT / "target/release/squall"))
 PEERS = WORK / "peers"
@@ -35,7 +35,7 @@ class Job:
 class Fuzzer:
     name: str
 
-    def toolchains(self, target: Target, sanitizers: bool) -> list[Toolchain]:
+    def toolchains(self, target: Target, sanitizers: bool) -> list[Builder]:
         raise NotImplementedError
 
     def command(self, job: Job, seconds: int) -> Command:
@@ -66,7 +66,7 @@ class Fuzzer:
 class LibFuzzer(Fuzzer):
     name = "libFuzzer"
 
-    def toolchains(self, target: Target, sanitizers: bool) -> list[Toolchain]:
+    def toolchains(self, target: Target, sanitizers: bool) -> list[Builder]:
         extra = ",address" if sanitizers else ""
         link = [f"-fsanitize=fuzzer{extra}", "-Wl,--wrap=unlink"]
         return [clang([f"-fsanitize=fuzzer-no-link{extra}"], link, [HERE / "keep_corpus.c"])]
@@ -91,7 +91,7 @@ class LibFuzzer(Fuzzer):
 class Honggfuzz(Fuzzer):
     name = "honggfuzz"
 
-    def toolchains(self, target: Target, sanitizers: bool) -> list[Toolchain]:
+    def toolchains(self, target: Target, sanitizers: bool) -> list[Builder]:
         """The flags that its compiler wrapper would pass."""
         subprocess.run([HERE / "build-peers"], check=True)
         archives = [str(PEERS / "honggfuzz" / name / f"{name}.a") for name in ("libhfuzz", "libhfcommon")]
@@ -121,7 +121,7 @@ class Afl(Fuzzer):
         self.sand = sand
         self.name = "AFL++ SAND" if sand else "AFL++"
 
-    def toolchains(self, target: Target, sanitizers: bool) -> list[Toolchain]:
+    def toolchains(self, target: Target, sanitizers: bool) -> list[Builder]:
         subprocess.run([HERE / "build-peers"], check=True)
 
         def toolchain(*settings: str) -> Toolchain:
@@ -138,9 +138,9 @@ class Afl(Fuzzer):
         # Its input file is in memory, as its manual advises.
         memory = Path("/dev/shm") / f"squall-bench-{os.getpid()}-{abs(hash(job.folder))}"
         script = 'mkdir "$AFL_TMPDIR" && "$@"; status=$?; rm -r "$AFL_TMPDIR"; exit $status'
-        main, cmplog, *sand = job.programs
-        flags: Command = ["-V", str(seconds), "-s", str(job.seed), "-i", "seeds", "-o", "out", "-c", cmplog]
-        flags += ["-w", *sand] if sand else []
+        main, *others = job.programs
+        flags: Command = ["-V", str(seconds), "-s", str(job.seed), "-i", "seeds", "-o", "out"]
+        flags += [word for pair in zip(["-c", "-w"], others, strict=False) for word in pair]
         environment = [f"AFL_TMPDIR={memory}", *(f"{setting}=1" for setting in settings)]
         fuzz = [PEERS / "AFLplusplus/afl-fuzz", *flags, "--", main, *job.target.arguments]
         return ["env", *environment, "sh", "-c", script, "sh", *fuzz]
@@ -161,7 +161,7 @@ class Afl(Fuzzer):
 class Squall(Fuzzer):
     name = "Squall"
 
-    def toolchains(self, target: Target, sanitizers: bool) -> list[Toolchain]:
+    def toolchains(self, target: Target, sanitizers: bool) -> list[Builder]:
         flags = [] if sanitizers else ["-fno-sanitize=all"]
         link = flags if target.arguments else [*flags, "-fsanitize=fuzzer"]
         version = str(Path(SQUALL).stat().st_mtime_ns)
@@ -187,3 +187,15 @@ class Squall(Fuzzer):
     def crashes(self, job: Job) -> Iterable[Path]:
         findings = json.loads(subprocess.check_output([SQUALL, "findings", "--json"], cwd=job.folder))
         return [Path(finding["input"]).parent for finding in findings if finding["kind"] == "crash"]
+
+
+class AflAlone(Afl):
+    """On one binary, with no CmpLog."""
+
+    def toolchains(self, target: Target, sanitizers: bool) -> list[Builder]:
+        return super().toolchains(target, sanitizers)[:1]
+
+
+class SquallOnAfl(Squall):
+    def toolchains(self, target: Target, sanitizers: bool) -> list[Builder]:
+        return AflAlone().toolchains(target, sanitizers)

@@ -36,6 +36,8 @@ class Target:
     shares_objects_with: str | None = None
     # A whole program has these, and a harness has none.
     arguments: list[str] = field(default_factory=list)
+    # Counts what these files cover, where clang's source coverage cannot.
+    grader: Callable[[list[str]], int] | None = None
 
     def source(self) -> Path:
         """Downloads and configures the package, once."""

@@ -6,10 +6,15 @@ import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Protocol
 
 from .targets import CLANG, WORK, Target
 
 HERE = Path(__file__).parent
+
+
+class Builder(Protocol):
+    def build(self, target: Target, source: Path) -> Path: ...
 
 
 @dataclass(frozen=True)

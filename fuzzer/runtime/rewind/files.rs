@@ -122,7 +122,7 @@ impl Files {
     }
 
     pub fn begin_run(&mut self) {
-        self.input = slot::bytes(slot::request().input);
+        self.input = crate::words::rest();
         if self.is_early {
             self.early_output.clear();
         }

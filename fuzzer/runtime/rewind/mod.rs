@@ -84,8 +84,8 @@ pub fn begin() -> bool {
             files,
             settings: calls::Settings::new(),
             early_hits: List::new(MAX_EARLY_HITS),
-            // What comes before the input can fail too.
-            may_move_checkpoint: !session::batch_has(batch::FAULTS),
+            // What comes before the input can fail too, or depend on the arguments.
+            may_move_checkpoint: !session::batch_has(batch::FAULTS) && !crate::words::are_fed(),
             is_inside_main: false,
         });
     }

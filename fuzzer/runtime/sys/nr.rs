@@ -43,6 +43,7 @@ pub const READLINK: usize = 89;
 pub const UMASK: usize = 95;
 pub const GETRUSAGE: usize = 98;
 pub const SETPGID: usize = 109;
+pub const SETSID: usize = 112;
 pub const SIGALTSTACK: usize = 131;
 pub const PERSONALITY: usize = 135;
 pub const PRCTL: usize = 157;

@@ -1,6 +1,6 @@
 //! The files that OSS-Fuzz keeps beside a target: `NAME.dict`, `NAME.options` and `NAME_seed_corpus.zip`.
 
-use super::{Bounds, Request};
+use super::{Bounds, Request, Requested};
 use crate::abi::MAX_INPUT;
 use anyhow::{Context, Result, ensure};
 use std::ffi::OsString;
@@ -27,9 +27,12 @@ impl Bounds {
 }
 
 impl Request {
-    /// What the user has given comes first. Returns the folder of unpacked seeds, which has to last until they have run.
-    pub fn add_companions_of(&mut self, program: &Path, notes: &mut Vec<String>) -> Result<Option<TempDir>> {
-        let beside = |end: &str| Some(PathBuf::from(OsString::from_iter([program.as_os_str(), end.as_ref()]))).filter(|path| path.is_file());
+    /// What the user has given comes first.
+    pub fn add_companions(&mut self, notes: &mut Vec<String>) -> Result<()> {
+        let Requested::Command(program, _) = &self.targets else { return Ok(()) };
+        let beside = |end: &str| {
+            Some(PathBuf::from(OsString::from_iter([program.as_os_str(), end.as_ref()]))).filter(|path| path.is_file())
+        };
         let (options, archive, mut dictionary) = (beside(".options"), beside("_seed_corpus.zip"), beside(".dict"));
         if let Some(path) = &options {
             let text = fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
@@ -38,31 +41,53 @@ impl Request {
                 if line.starts_with('[') {
                     is_libfuzzers = line.eq_ignore_ascii_case("[libfuzzer]");
                 }
-                match line.split_once('=').filter(|_| is_libfuzzers).map(|(name, value)| (name.trim().to_ascii_lowercase(), value.trim())) {
+                match line
+                    .split_once('=')
+                    .filter(|_| is_libfuzzers)
+                    .map(|(name, value)| (name.trim().to_ascii_lowercase(), value.trim()))
+                {
                     Some((name, value)) if name == "dict" => dictionary = Some(path.with_file_name(value)),
-                    Some((name, value)) => _ = self.bounds.take_libfuzzers(&name, value).with_context(|| format!("in {}", path.display()))?,
+                    Some((name, value)) => {
+                        _ = self
+                            .bounds
+                            .take_libfuzzers(&name, value)
+                            .with_context(|| format!("in {}", path.display()))?
+                    }
                     None => {}
                 }
             }
         }
         let dictionary = dictionary.filter(|_| self.dictionaries.is_empty());
-        let used = [&options, &dictionary, &archive].into_iter().flatten().map(|path| path.file_name().unwrap_or_default().to_string_lossy());
-        notes.extend(Some(used.collect::<Vec<_>>().join(", ")).filter(|used| !used.is_empty()).map(|used| format!("using {used}")));
+        let used = [&options, &dictionary, &archive]
+            .into_iter()
+            .flatten()
+            .map(|path| path.file_name().unwrap_or_default().to_string_lossy());
+        notes.extend(
+            Some(used.collect::<Vec<_>>().join(", "))
+                .filter(|used| !used.is_empty())
+                .map(|used| format!("using {used}")),
+        );
         self.dictionaries.extend(dictionary);
-        let seeds = archive.map(|path| unpack(&path).with_context(|| format!("cannot unpack {}", path.display()))).transpose()?;
-        self.seeds.extend(seeds.as_ref().map(|folder| folder.path().into()));
-        Ok(seeds)
+        self.unpacked = archive
+            .map(|path| unpack(&path).with_context(|| format!("cannot unpack {}", path.display())))
+            .transpose()?;
+        self.seeds.extend(self.unpacked.as_ref().map(|folder| folder.path().into()));
+        Ok(())
     }
 }
 
 /// The names inside are not used, so none can lead outside the folder.
 fn unpack(path: &Path) -> Result<TempDir> {
-    let (mut archive, folder) = (zip::ZipArchive::new(File::open(path)?)?, tempfile::Builder::new().prefix("squall-seeds-").tempdir()?);
+    let (mut archive, folder) =
+        (zip::ZipArchive::new(File::open(path)?)?, tempfile::Builder::new().prefix("squall-seeds-").tempdir()?);
     let mut total = 0;
     for index in 0..archive.len() {
         let entry = archive.by_index(index)?;
         if entry.is_file() {
-            total += std::io::copy(&mut entry.take(MAX_INPUT as u64 + 1), &mut File::create(folder.path().join(index.to_string()))?)?;
+            total += std::io::copy(
+                &mut entry.take(MAX_INPUT as u64 + 1),
+                &mut File::create(folder.path().join(index.to_string()))?,
+            )?;
             ensure!(total <= MAX_UNPACKED, "it holds over 4 GiB");
         }
     }

@@ -31,9 +31,15 @@ pub struct Cover {
 
 /// Every edge stays covered, as often as any input takes it. What the first `given` inputs cover needs no
 /// other, and they are not among those kept. `on_run` is told how many more inputs have run.
-pub fn cover(launch: Arc<Launch>, inputs: &[Input], given: usize, stop: &Stop, on_run: &dyn Fn(usize)) -> Result<Cover> {
+pub fn cover(
+    launch: Arc<Launch>,
+    inputs: &[Input],
+    given: usize,
+    stop: &Stop,
+    on_run: &dyn Fn(usize),
+) -> Result<Cover> {
     ensure!(
-        !launch.is_foreign(),
+        !launch.is_blind(),
         "{} was not built by Squall, so it has no edges to count",
         launch.spec.origin.display()
     );
@@ -74,7 +80,11 @@ pub fn cover(launch: Arc<Launch>, inputs: &[Input], given: usize, stop: &Stop, o
         on_run(batch.len());
         stop.check()?;
     }
-    cover.kept = needed(candidates, &highest, given).into_iter().map(|(index, _)| index).filter(|&index| index >= given).collect();
+    cover.kept = needed(candidates, &highest, given)
+        .into_iter()
+        .map(|(index, _)| index)
+        .filter(|&index| index >= given)
+        .collect();
     cover.kept.sort_unstable();
     cover.edges = highest.iter().filter(|&&class| class > 0).count();
     Ok(cover)

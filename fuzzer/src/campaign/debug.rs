@@ -2,9 +2,12 @@
 
 use crate::model::{Case, Diagnosis, Kind, Variant};
 use crate::target::debuggee::{self, Debuggee};
+use crate::target::terminal::{Terminal, Typing};
 use crate::target::{Launch, Sandbox, sandbox};
 use anyhow::{Context, Result};
-use std::process::Command;
+use std::io;
+use std::path::Path;
+use std::process::{Child, Command, ExitStatus};
 
 const SETTINGS: [&str; 8] = [
     "set debuginfod enabled off",
@@ -55,6 +58,9 @@ pub(super) fn debug(launch: &Launch, case: &Case, sites: Vec<[u64; 2]>, diagnosi
         }
         None => {}
     }
+    let mut terminal = launch.spec.feed.terminal.then(Terminal::new).transpose()?;
+    commands.extend(terminal.iter().map(|terminal| format!("set inferior-tty {}", terminal.path)));
+    terminal.iter_mut().try_for_each(|terminal| terminal.begin(launch.spec.feed.split(&case.input).rest))?;
     commands.extend(["run".into(), "backtrace 24".into()]);
     commands.extend(frame.filter(|frame| frame.line.is_some()).map(|frame| format!("frame function {}", frame.name())));
 
@@ -65,9 +71,31 @@ pub(super) fn debug(launch: &Launch, case: &Case, sites: Vec<[u64; 2]>, diagnosi
         .env("SQUALL_PROGRAM", std::env::current_exe()?)
         .env("SQUALL_DEBUGGEE", file.path())
         .env("SHELL", "/bin/sh")
-        .status();
+        .spawn()
+        .and_then(|gdb| attend(gdb, terminal, &launch.build.program(variant)));
     if launch.sandbox != Sandbox::Namespaces {
         sandbox::remove(&debuggee.scratch);
     }
     status.map(drop).context("cannot run gdb")
+}
+
+/// Waits for gdb, and types the keys of a program that it runs on a terminal.
+fn attend(mut gdb: Child, terminal: Option<Terminal>, program: &Path) -> io::Result<ExitStatus> {
+    let (Some(mut terminal), mut is_done) = (terminal, false) else { return gdb.wait() };
+    let is_program = |pid: &i32| {
+        std::fs::read_link(format!("/proc/{pid}/exe")).is_ok_and(|path| path.file_name() == program.file_name())
+    };
+    while gdb.try_wait()?.is_none() {
+        std::thread::sleep(std::time::Duration::from_millis(5));
+        let _ = io::copy(&mut &terminal.keyboard, &mut io::sink());
+        if let Some(pid) =
+            crate::sys::process::children(gdb.id() as i32).into_iter().find(is_program).filter(|_| !is_done)
+        {
+            is_done = terminal.step(pid) == Typing::Done;
+            if is_done {
+                crate::sys::process::signal(pid, libc::SIGALRM);
+            }
+        }
+    }
+    gdb.wait()
 }

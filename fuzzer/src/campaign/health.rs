@@ -12,7 +12,7 @@ pub fn warnings(progress: &Progress) -> Vec<String> {
     let runs: u64 = progress.worker_executions.iter().sum();
     let checks = [
         (
-            progress.corpus <= 3,
+            progress.corpus <= 3 && progress.total_edges > 0,
             "Almost no input gets anywhere new. Check the arguments, and give it valid files as seeds with -i.".into(),
         ),
         (

@@ -66,6 +66,7 @@ impl Listed {
         value["input"] = json!(files.pop());
         value["earlier_inputs"] = json!(files);
         value["target"] = json!(self.folder.name());
+        value["build"] = json!(self.finding.diagnosis.build);
         value["faults"] = json!(self.faults);
         value
             .as_object_mut()

@@ -1,7 +1,7 @@
 //! Runs findings and files again, and changes nothing that the campaign remembers.
 
 use super::Bounds;
-use crate::model::{Case, FaultSettings, Finding, Limits, Make, TargetSpec, Variant};
+use crate::model::{Case, Feed, Finding, Make, Variant};
 use crate::store::{Evidence, TargetFolder};
 use crate::sys::{Stop, elf};
 use crate::target::{self, Build, Launch, Options, Sandbox, Target};
@@ -33,17 +33,28 @@ impl Replay {
         Self::start(Launch::new(spec, &folder.builds(), sandbox), None, stop)
     }
 
+    /// With the faults, the feed and the reference of the target that it is `like`. It stands for that one's further build
+    /// of the same name too.
     pub fn of_command(
         program: &Path,
         arguments: &[OsString],
-        limits: Limits,
-        faults: FaultSettings,
+        like: Option<&Launch>,
+        (bounds, feed): (Bounds, &Feed),
         sandbox: Sandbox,
         stop: &Stop,
     ) -> Result<Self> {
         let builds = tempfile::Builder::new().prefix("squall-replay-").tempdir()?;
-        let spec = TargetSpec { faults, ..target::install(program, arguments, limits, builds.path(), false)? };
-        Self::start(Launch::new(spec, builds.path(), sandbox), Some(builds), stop)
+        let limits = bounds.over(like.map(|like| like.spec.limits).unwrap_or_default());
+        let mut spec = target::install(program, arguments, limits, builds.path(), false)?;
+        if let Some(like) = like {
+            (spec.faults, spec.feed) = (like.spec.faults.clone(), like.spec.feed.over(spec.feed));
+        }
+        spec.feed = feed.over(spec.feed);
+        let is_further = like.is_some_and(|like| {
+            like.spec.name() != spec.name() && like.spec.also.iter().any(|other| other.name() == spec.name())
+        });
+        let reference = like.and_then(|like| like.reference.clone());
+        Self::start(Launch { is_further, reference, ..Launch::new(spec, builds.path(), sandbox) }, Some(builds), stop)
     }
 
     fn start(launch: Launch, builds: Option<tempfile::TempDir>, stop: &Stop) -> Result<Self> {
@@ -66,9 +77,11 @@ impl Replay {
         let shown = same.iter().chain(&others).map(|bug| &bug.diagnosis);
         let diagnosis = shown.chain(subject.finding.iter().map(|finding| &finding.diagnosis)).next();
         let variant = diagnosis.map_or(Variant::Twin, |diagnosis| diagnosis.variant);
+        let showing = diagnosis.map(|diagnosis| self.target.showing(diagnosis)).transpose()?.flatten();
+        let launch = showing.map(|build| build.launch.clone()).unwrap_or_else(|| self.target.launch.clone());
         let sites = self.target.variant(variant).sites.all();
         // Its faults are where they fired on this build.
-        super::debug::debug(&self.target.launch, same.as_ref().map_or(&subject.case, |bug| &bug.case), sites, diagnosis)
+        super::debug::debug(&launch, same.as_ref().map_or(&subject.case, |bug| &bug.case), sites, diagnosis)
     }
 }
 
@@ -77,12 +90,17 @@ pub fn debug_form(folder: &TargetFolder, input: &[u8]) -> Result<Option<String>>
     const VARIABLE: &str = "RUST_LIBFUZZER_DEBUG_PATH";
     let spec = folder.spec()?;
     let program = elf::map(&Build::at(&folder.builds(), &spec).program(Variant::Fast));
-    let knows = |program: memmap2::Mmap| elf::section(&program, ".rodata").is_some_and(|data| memchr::memmem::find(data, VARIABLE.as_bytes()).is_some());
+    let knows = |program: memmap2::Mmap| {
+        elf::section(&program, ".rodata").is_some_and(|data| memchr::memmem::find(data, VARIABLE.as_bytes()).is_some())
+    };
     if spec.make != Make::Squall || !program.is_ok_and(knows) {
         return Ok(None);
     }
     let options = Options { examine: true, ..Options::within(spec.limits.timeout()) };
-    let launch = Launch { variable: Some((VARIABLE, "/dev/stdout")), ..Launch::new(spec, &folder.builds(), Sandbox::choose(None)?) };
+    let launch = Launch {
+        variable: Some((VARIABLE, "/dev/stdout")),
+        ..Launch::new(spec, &folder.builds(), Sandbox::choose(None)?)
+    };
     let output = Target::start_fast(Arc::new(launch), &Stop::default())?.run_inputs([input], &options)?.output;
     Ok(Some(String::from_utf8_lossy(&output).trim_end().into()))
 }

@@ -1,5 +1,7 @@
 //! One `squall run`, from its workers' start to their end.
 
+use super::excuses::Excuses;
+use super::neighbours::Neighbours;
 use super::requests::carry_out;
 use super::setup::{Prepared, Request};
 use crate::engine::{self, Assignment, Budget, Exchange, Find};
@@ -8,8 +10,9 @@ use crate::store::{Campaign, Corpus, FaultCorpus, TargetFolder};
 use crate::sys::{Stop, Stopped, process};
 use crate::target::{Launch, Sandbox};
 use crate::triage::{Desk, Diagnoser, News};
-use anyhow::Result;
-use std::collections::HashSet;
+use anyhow::{Result, ensure};
+use std::collections::{BTreeMap, HashSet};
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::sync::{Arc, Mutex, OnceLock};
@@ -29,7 +32,13 @@ const MAX_REMARKS: usize = 500;
 type Counts = dyn Fn(&Finding, bool) -> bool;
 
 pub struct Plan {
-    pub request: Request,
+    pub requests: Vec<Request>,
+    /// Findings to mark as known: each id, or its start, with a note.
+    pub known: BTreeMap<String, String>,
+    /// An older build of the one target.
+    pub baseline: Option<PathBuf>,
+    /// The output folder of AFL++ instances that fuzz the one target too.
+    pub neighbours: Option<PathBuf>,
     pub sandbox: Sandbox,
     pub workers: usize,
     pub time: Option<Duration>,
@@ -47,6 +56,8 @@ pub enum Event<'a> {
     Remark(&'a Remark),
     Finding(&'a Finding),
     Fixed(&'a Finding),
+    /// The baseline has it too.
+    Old(&'a Finding),
 }
 
 /// One target, and what its workers share.
@@ -73,6 +84,7 @@ struct Watcher<'a> {
     now: Progress,
     /// The keys of those that have been logged.
     remarks: HashSet<String>,
+    excuses: Excuses<'a>,
     is_announced: bool,
     logged: Instant,
 }
@@ -85,7 +97,18 @@ pub fn run(
     tell: &mut dyn FnMut(&str, Event),
 ) -> Result<Vec<TargetFolder>> {
     let mut notes = Vec::new();
-    let result = plan.request.prepare(campaign, plan.sandbox, &mut notes).and_then(|prepared| {
+    let prepared = plan.requests.iter().map(|request| request.prepare(campaign, plan.sandbox, &mut notes));
+    let result = prepared.collect::<Result<Vec<_>>>().and_then(|prepared| {
+        let prepared: Vec<_> = prepared.into_iter().flatten().collect();
+        let names: HashSet<_> = prepared.iter().map(|target| target.folder.file_name()).collect();
+        ensure!(
+            names.len() == prepared.len(),
+            "two targets have programs of the same name. Rename one, or run them apart with -C"
+        );
+        ensure!(
+            plan.baseline.is_none() && plan.neighbours.is_none() || prepared.len() == 1,
+            "--baseline and --sync are for one target, so name that one"
+        );
         notes.iter().for_each(|note| tell("", Event::Note(note)));
         let folders = prepared.iter().map(|target| target.folder.clone()).collect();
         fuzz(prepared, plan, stop, tell).map(|()| folders)
@@ -101,8 +124,10 @@ fn fuzz(prepared: Vec<Prepared>, plan: &Plan, stop: &Stop, tell: &mut dyn FnMut(
         let ((to_desk, news), (to_store, inputs)) = (mpsc::channel(), mpsc::channel());
         let workers = ((plan.workers + count - 1 - index) / count).max(1);
         let desk = Arc::new(Desk::new(Diagnoser::new(launch.build.clone()), folder.findings()?, to_desk));
+        // A finding that comes at the very end is still compared.
+        let excuses = Excuses::new(&plan.known, plan.baseline.as_deref(), &launch, &Stop::default())?;
         let remarks: HashSet<_> = folder.remarks().read()?.into_iter().map(|remark| remark.key).collect();
-        channels.push((news, inputs, folder.progress()?, remarks));
+        channels.push((news, inputs, folder.progress()?, remarks, excuses));
         let exchange = match launch.spec.faults.is_on() {
             true => Exchange::new(seeds, folder.fault_cases()?, 2 * workers, to_store),
             false => Exchange::new(seeds, Vec::new(), workers, to_store),
@@ -127,12 +152,12 @@ fn fuzz(prepared: Vec<Prepared>, plan: &Plan, stop: &Stop, tell: &mut dyn FnMut(
     let cores = Some(process::allowed_cores())
         .filter(|cores| cores.len() == targets.iter().map(|target| target.workers).sum::<usize>());
     let mut cores = cores.into_iter().flatten();
-    let rng_seed = plan.rng_seed;
+    let (rng_seed, neighbours) = (plan.rng_seed, plan.neighbours.as_deref());
 
     thread::scope(|scope| {
         let (mut workers, mut writers, mut watchers) = (Vec::new(), Vec::new(), Vec::new());
         let (budget, done) = (&budget, &workers_are_done);
-        for (fuzzing, (news, inputs, before, remarks)) in targets.iter().zip(channels) {
+        for (fuzzing, (news, inputs, before, remarks, excuses)) in targets.iter().zip(channels) {
             for index in 0..fuzzing.workers {
                 let core = cores.next();
                 workers.push(scope.spawn(move || {
@@ -140,9 +165,20 @@ fn fuzz(prepared: Vec<Prepared>, plan: &Plan, stop: &Stop, tell: &mut dyn FnMut(
                     stopping_on_error(stop, || fuzzing.work(index, rng_seed, budget, stop))
                 }));
             }
-            writers.push(scope.spawn(move || stopping_on_error(stop, || fuzzing.write_corpus(&inputs, done, stop))));
+            writers.push(
+                scope.spawn(move || stopping_on_error(stop, || fuzzing.write_corpus(&inputs, neighbours, done, stop))),
+            );
             let now = Progress { sandbox: name_of(plan.sandbox), workers: fuzzing.workers, ..Progress::default() };
-            watchers.push(Watcher { fuzzing, news, before, now, remarks, is_announced: false, logged: Instant::now() });
+            watchers.push(Watcher {
+                fuzzing,
+                news,
+                before,
+                now,
+                remarks,
+                excuses,
+                is_announced: false,
+                logged: Instant::now(),
+            });
         }
 
         let watched = stopping_on_error(stop, || {
@@ -212,7 +248,24 @@ impl Fuzzing {
     }
 
     /// Saves what the workers find, off their threads.
-    fn write_corpus(&self, inputs: &Receiver<Find>, workers_are_done: &AtomicBool, stop: &Stop) -> Result<()> {
+    fn write_corpus(
+        &self,
+        inputs: &Receiver<Find>,
+        neighbours: Option<&Path>,
+        workers_are_done: &AtomicBool,
+        stop: &Stop,
+    ) -> Result<()> {
+        let mut neighbours = neighbours.map(Neighbours::join).transpose()?;
+        let look_around = |neighbours: &mut Neighbours| {
+            neighbours
+                .take(self.launch.spec.limits.max_len)
+                .into_iter()
+                .for_each(|input| self.exchange.suggest(input.into()))
+        };
+        if let Some(neighbours) = &mut neighbours {
+            look_around(neighbours);
+            self.folder.corpus_files()?.iter().flat_map(std::fs::read).try_for_each(|input| neighbours.give(&input))?;
+        }
         let (mut corpus, mut faulted, mut synced) = (None::<Corpus>, None::<FaultCorpus>, Instant::now());
         loop {
             let is_last = workers_are_done.load(Relaxed);
@@ -222,6 +275,10 @@ impl Fuzzing {
             }
             if let Some(corpus) = &mut corpus {
                 for Find(input, faults) in first.into_iter().chain(inputs.try_iter()) {
+                    neighbours
+                        .iter_mut()
+                        .filter(|_| faults.is_empty())
+                        .try_for_each(|neighbours| neighbours.give(&input))?;
                     match &mut faulted {
                         _ if faults.is_empty() => corpus.add(&input)?,
                         Some(faulted) => faulted.add(&input, faults)?,
@@ -235,6 +292,7 @@ impl Fuzzing {
                     for files in [corpus].into_iter().chain(faulted.as_mut().map(|faulted| &mut faulted.inputs)) {
                         files.sync(|| start.elapsed() < SYNC_INTERVAL / 8 || is_last && stop.check().is_ok())?;
                     }
+                    neighbours.iter_mut().for_each(look_around);
                     synced = Instant::now();
                 }
             }
@@ -317,13 +375,16 @@ impl Watcher<'_> {
             }
         }
         let Fuzzing { folder, desk, exchange, .. } = self.fuzzing;
+        self.excuses.update(desk)?.iter().for_each(|finding| tell(&name, Event::Old(finding)));
         let mut findings = desk.findings();
         carry_out(folder, &mut findings, |name| {
             let path = folder.corpus_folder().join(std::path::Path::new(name).file_name().unwrap_or_default());
             std::fs::read(path).into_iter().for_each(|input| exchange.offer(input.into()));
         })?;
         if let Some(counts) = &plan.until_finding
-            && findings.seen_since_loading().any(|finding| counts(finding, findings.is_new(&finding.id)))
+            && findings
+                .seen_since_loading()
+                .any(|finding| self.excuses.has_none_for(finding) && counts(finding, findings.is_new(&finding.id)))
         {
             stop.soon();
         }

@@ -3,10 +3,10 @@
 use super::inputs::{self, Want};
 use super::seeds;
 use crate::engine::{self, Seed};
-use crate::model::{FaultSettings, Finding, Limits, Make, Mode, TargetSpec, Variant};
+use crate::model::{FaultSettings, Feed, Finding, Limits, Make, Mode, TargetSpec, Variant};
 use crate::store::{Campaign, TargetFolder};
 use crate::target::{self, Build, Launch, Sandbox};
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -23,12 +23,18 @@ pub struct Request {
     pub targets: Requested,
     pub seeds: Vec<PathBuf>,
     pub dictionaries: Vec<PathBuf>,
+    pub grammar: Option<PathBuf>,
     pub bounds: Bounds,
+    /// Like the faults, these are kept only by a target that is resumed by its name.
+    pub feed: Feed,
+    pub others: super::Others,
     pub mode: Option<Mode>,
     /// Without any, only a target that is resumed by its name keeps its own.
     pub faults: Option<FaultSettings>,
-    /// One that Squall did not build will do.
-    pub takes_any_program: bool,
+    /// It is for `triage`, which leaves the faults as they are.
+    pub is_for_triage: bool,
+    /// Holds seeds that have been unpacked.
+    pub unpacked: Option<tempfile::TempDir>,
 }
 
 /// The limits that the user has given.
@@ -40,6 +46,14 @@ pub struct Bounds {
 }
 
 impl Bounds {
+    pub fn or(self, other: Self) -> Self {
+        Self {
+            timeout_ms: self.timeout_ms.or(other.timeout_ms),
+            memory: self.memory.or(other.memory),
+            max_len: self.max_len.or(other.max_len),
+        }
+    }
+
     pub fn over(self, old: Limits) -> Limits {
         Limits {
             timeout_ms: self.timeout_ms.unwrap_or(old.timeout_ms),
@@ -65,10 +79,14 @@ impl Request {
             targets,
             seeds: Vec::new(),
             dictionaries: Vec::new(),
+            grammar: None,
             bounds: Bounds::default(),
+            feed: Feed::default(),
+            others: Default::default(),
             mode: None,
             faults: None,
-            takes_any_program: false,
+            is_for_triage: false,
+            unpacked: None,
         }
     }
 
@@ -80,12 +98,15 @@ impl Request {
     ) -> Result<Vec<Prepared>> {
         let seed_files = inputs::list(&self.seeds, Want::Corpus, notes)?;
         let tokens = seeds::read_dictionaries(&self.dictionaries, notes)?;
+        let grammar = self.grammar.as_deref().map(engine::grammar::read).transpose()?;
         let folders = match &self.targets {
             Requested::Command(program, _) => vec![folder_for(campaign, program)?],
             Requested::Names(names) => {
                 let mut folders = named(campaign, names)?;
-                // Those that only `triage` can run are passed over, unless they are all that was asked for.
-                let is_own = |folder: &TargetFolder| folder.spec().map_or(true, |spec| spec.make == Make::Squall);
+                // Those that could only be fuzzed blind are passed over, unless they are all that was asked for.
+                let is_own = |folder: &TargetFolder| {
+                    folder.spec().map_or(true, |spec| matches!(spec.make, Make::Squall | Make::Afl))
+                };
                 if names.is_empty() && folders.iter().any(is_own) {
                     folders.retain(is_own);
                 }
@@ -112,12 +133,19 @@ impl Request {
                 (Requested::Names(_), _) => TargetSpec { limits, ..folder.spec()? },
             };
             let remembered = old.as_ref().map(|old| old.faults.clone()).unwrap_or_default();
-            let keeps_faults = matches!(self.targets, Requested::Names(_)) || self.takes_any_program;
+            let keeps_faults = matches!(self.targets, Requested::Names(_)) || self.is_for_triage;
             spec.faults =
                 self.faults.clone().unwrap_or(if keeps_faults { remembered } else { remembered.turned_off() });
-            if spec.make != Make::Squall && !self.takes_any_program {
-                bail!(
-                    "{} was not built by Squall. Rebuild it with CC=\"squall cc\", or under `squall build -- COMMAND`",
+            if let Some(old) = old.as_ref().filter(|_| self.is_for_triage) {
+                (spec.reference, spec.also) = (old.reference.clone(), old.also.clone());
+            }
+            spec.feed = self.feed.over(spec.feed);
+            spec.grammar = grammar.clone().or(old.as_ref().map(|old| old.grammar.clone())).unwrap_or_default();
+            self.others.add_to(&mut spec, &folder.builds())?;
+            if spec.make != Make::Squall && !self.is_for_triage {
+                ensure!(
+                    !spec.faults.is_on(),
+                    "faults need a target that Squall has built, and {} is none",
                     spec.origin.display()
                 );
             }
@@ -137,21 +165,31 @@ impl Request {
                 );
             }
             let findings = folder.findings()?;
-            let has_other_arguments = |old: &&TargetSpec| old.make == spec.make && old.arguments != spec.arguments;
+            let has_other_arguments =
+                |old: &&TargetSpec| old.make == spec.make && old.arguments != spec.arguments || old.feed != spec.feed;
             if let Some(old) = old.as_ref().filter(has_other_arguments).filter(|_| findings.all().any(Finding::is_live))
             {
                 let arguments: Vec<_> = old.arguments.iter().map(|word| word.0.to_string_lossy()).collect();
                 bail!(
-                    "the findings of {} were made with the arguments `{}`, and would be lost with others. Use those, or \
+                    "the findings of {} were made with {}the arguments `{}`, and would be lost with others. Use those, or \
                      start another campaign with -C",
                     folder.name(),
+                    old.feed.options().iter().map(|option| format!("{option} and ")).collect::<String>(),
                     arguments.join(" ")
                 );
             }
             // A finding with no CWE was grouped by older rules, and gets its present key from being replayed.
             let has_old_keys = findings.all().any(|finding| finding.is_live() && finding.diagnosis.cwe.is_none());
-            let is_rebuilt = has_old_keys || old.is_some_and(|old| old.build != spec.build);
+            let is_rebuilt = has_old_keys || old.is_some_and(|old| old.builds() != spec.builds());
             let launch = Launch { mode: self.mode, ..Launch::new(spec, &folder.builds(), sandbox) };
+            if launch.is_blind() && !self.is_for_triage {
+                notes.push(format!(
+                    "{} was not built by Squall, so it is fuzzed blind: with no coverage to guide it, and a process for each input. \
+                     Rebuilt with CC=\"squall cc\", or under `squall build -- COMMAND`, it would get much further, many times \
+                     faster, and with sanitizers",
+                    launch.spec.origin.display()
+                ));
+            }
             Ok(Prepared {
                 seeds: seeds::queue(&folder.corpus_folder(), &seed_files, limits.max_len, notes)?,
                 dictionary: if self.dictionaries.is_empty() { folder.tokens()? } else { tokens.clone() },
@@ -192,8 +230,7 @@ pub fn named(campaign: &Campaign, names: &[OsString]) -> Result<Vec<TargetFolder
         .collect())
 }
 
-/// Those that the campaign in this folder remembers for a target, if it has the target.
-pub fn arguments_of(campaign: &Path, name: &std::ffi::OsStr) -> Vec<OsString> {
-    let spec = Campaign::open(campaign).and_then(|campaign| campaign.target(name).spec());
-    spec.into_iter().flat_map(|spec| spec.arguments).map(|word| word.0).collect()
+/// If there is a campaign in this folder, and it has the target.
+pub fn saved_spec(campaign: &Path, name: &std::ffi::OsStr) -> Option<TargetSpec> {
+    Campaign::open(campaign).and_then(|campaign| campaign.target(name).spec()).ok()
 }

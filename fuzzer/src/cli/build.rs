@@ -8,7 +8,9 @@ use anyhow::{Context, Result};
 use std::ffi::OsString;
 
 #[derive(clap::Args)]
-#[command(after_help = "Examples:\n  squall build -- sh -c './configure && make'\n  squall build -- ./build.sh      an OSS-Fuzz script\n  squall build                    a Cargo project's fuzz targets")]
+#[command(
+    after_help = "Examples:\n  squall build -- sh -c './configure && make'\n  squall build -- ./build.sh      an OSS-Fuzz script\n  squall build                    a Cargo project's fuzz targets"
+)]
 pub struct Build {
     /// The build to run. It gets Squall as CC and CXX, and as cc, gcc and clang on its path
     #[arg(trailing_var_arg = true, value_name = "COMMAND")]
@@ -37,7 +39,10 @@ impl Build {
             let path = path.strip_prefix(&here).map_or(path.clone(), |inside| std::path::Path::new(".").join(inside));
             let (kind, arguments) = if *is_harness { ("harness", "") } else { ("program", " @@") };
             if self.command.is_empty() && *is_harness {
-                return vec![format!("  {kind}"), format!("squall run {}", text::quoted(path.file_name().unwrap_or_default()))];
+                return vec![
+                    format!("  {kind}"),
+                    format!("squall run {}", text::quoted(path.file_name().unwrap_or_default())),
+                ];
             }
             vec![format!("  {kind}"), format!("squall run -- {}{arguments}", text::quoted(path))]
         };

@@ -41,11 +41,8 @@ impl Demo {
         }
         let bounds = Bounds { timeout_ms: Some(250), memory: Some(256 << 20), max_len: None };
         let faults = Some(FaultSettings { kinds: [FaultKind::Memory].into(), ..FaultSettings::default() });
-        self.session.fuzz(Request {
-            seeds: vec![seed],
-            bounds,
-            faults,
-            ..Request::of(Requested::Command(program, Vec::new()))
-        })
+        let request =
+            Request { seeds: vec![seed], bounds, faults, ..Request::of(Requested::Command(program, Vec::new())) };
+        self.session.fuzz(vec![request], Default::default(), [None, None])
     }
 }

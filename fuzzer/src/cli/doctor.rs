@@ -37,6 +37,9 @@ pub(super) fn run() -> Result<Exit> {
         Check {
             name: "compiler",
             result: clang.and_then(|clang| {
+                if clang.is_gcc {
+                    return Ok(format!("gcc {} at {}. clang would be faster", version.unwrap_or(0), clang.path.display()));
+                }
                 ensure!(version >= Some(OLDEST_CLANG), "{} is older than clang {OLDEST_CLANG}, or does not run", clang.path.display());
                 Ok(format!("clang {} at {}", version.unwrap_or(0), clang.path.display()))
             }),

@@ -1,13 +1,14 @@
 //! The options that choose faults, and the list of what they led to short of a finding.
 
 use super::options;
+use super::targets::own_or;
 use crate::fault::check_pattern;
 use crate::model::{FaultKind, FaultSettings, Remark, Verdict};
 use crate::report::text;
 use anyhow::{Result, ensure};
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-enum Choice {
+pub enum Choice {
     /// Allocations
     Memory,
     /// Opening, reading, writing, syncing, closing and renaming files
@@ -18,27 +19,41 @@ enum Choice {
     None,
 }
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Faults")]
 pub struct Faults {
     /// Search over failed calls too, such as memory,disk
     #[arg(long = "faults", value_name = "KINDS", value_delimiter = ',', ignore_case = true)]
-    kinds: Vec<Choice>,
+    pub kinds: Vec<Choice>,
     /// Fail only calls made under this function or source file, or on path:NAME. * is any text. May be repeated
     #[arg(long = "faults-only", value_name = "PATTERN", value_parser = check_pattern)]
-    only: Vec<String>,
+    pub only: Vec<String>,
     /// Never fail those. May be repeated
     #[arg(long = "faults-skip", value_name = "PATTERN", value_parser = check_pattern)]
-    skip: Vec<String>,
+    pub skip: Vec<String>,
     /// Refuse allocations once a run holds this much
     #[arg(long, value_name = "SIZE", value_parser = options::budget)]
-    memory_budget: Option<u64>,
+    pub memory_budget: Option<u64>,
     /// Fill the disk once a run has written this much
     #[arg(long, value_name = "SIZE", value_parser = options::budget)]
-    disk_budget: Option<u64>,
+    pub disk_budget: Option<u64>,
 }
 
 impl Faults {
+    /// Each option that has not been given comes from `other`. Turning faults off turns off all of its.
+    pub fn or(&self, other: Self) -> Self {
+        if self.kinds == [Choice::None] {
+            return self.clone();
+        }
+        Self {
+            kinds: own_or(&self.kinds, &other.kinds),
+            only: own_or(&self.only, &other.only),
+            skip: own_or(&self.skip, &other.skip),
+            memory_budget: self.memory_budget.or(other.memory_budget),
+            disk_budget: self.disk_budget.or(other.disk_budget),
+        }
+    }
+
     /// None if the user has said nothing.
     pub fn settings(self) -> Result<Option<FaultSettings>> {
         let all = [

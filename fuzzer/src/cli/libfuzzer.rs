@@ -42,7 +42,8 @@ impl Flags {
                 [b'-', b'-', ..] => flags.arguments.push(word.clone()),
                 [b'-', flag @ ..] => {
                     let (name, value) = flag.split_at(memchr::memchr(b'=', flag).unwrap_or(flag.len()));
-                    let (name, value) = (String::from_utf8_lossy(name), OsStr::from_bytes(value.get(1..).unwrap_or_default()));
+                    let (name, value) =
+                        (String::from_utf8_lossy(name), OsStr::from_bytes(value.get(1..).unwrap_or_default()));
                     if !flags.bounds.take_libfuzzers(&name, &value.to_string_lossy())? && !HARMLESS.contains(&&*name) {
                         flags.values.insert(name.into(), value.into());
                     }
@@ -54,7 +55,8 @@ impl Flags {
     }
 
     fn take_number(&mut self, name: &str) -> Result<Option<i64>> {
-        let parse = |value: OsString| value.to_string_lossy().parse().with_context(|| format!("-{name} has to be a number"));
+        let parse =
+            |value: OsString| value.to_string_lossy().parse().with_context(|| format!("-{name} has to be a number"));
         self.values.remove(name).map(parse).transpose()
     }
 
@@ -66,7 +68,8 @@ impl Flags {
 
 /// Returns the exit status that libFuzzer would give.
 pub(super) fn main(harness: &Path, words: &[OsString]) -> Result<u8> {
-    let (mut flags, stop, sandbox) = (Flags::parse(words)?, Stop::on_signals()?, Confinement::from_environment()?.choose()?);
+    let (mut flags, stop, sandbox) =
+        (Flags::parse(words)?, Stop::on_signals()?, Confinement::from_environment()?.choose()?);
     let scratch = tempfile::Builder::new().prefix("squall-").tempdir()?;
     if flags.take_positive("merge")?.or(flags.take_positive("set_cover_merge")?).is_some() {
         return merge(harness, &flags, scratch.path(), sandbox, &stop).map(|()| 0);
@@ -85,15 +88,20 @@ pub(super) fn main(harness: &Path, words: &[OsString]) -> Result<u8> {
         runs: flags.take_number("runs")?.and_then(|runs| runs.try_into().ok()),
         until_finding: (!goes_on).then(|| Box::new(move |finding: &Finding, _| counts(finding)) as _),
         rng_seed: flags.take_positive("seed")?.unwrap_or_else(|| rand::random::<u32>().into()),
-        request: Request {
+        known: Default::default(),
+        baseline: None,
+        neighbours: None,
+        requests: vec![Request {
             seeds: flags.folders.clone(),
             dictionaries: flags.values.remove("dict").into_iter().map(Into::into).collect(),
             bounds: flags.bounds,
             ..Request::of(Requested::Command(harness.into(), flags.arguments.clone()))
-        },
+        }],
     };
-    let (prefix, exact) = (flags.values.remove("artifact_prefix").unwrap_or("./".into()), flags.values.remove("exact_artifact_path"));
-    let statuses = [flags.take_number("error_exitcode")?.unwrap_or(77), flags.take_number("timeout_exitcode")?.unwrap_or(70)];
+    let (prefix, exact) =
+        (flags.values.remove("artifact_prefix").unwrap_or("./".into()), flags.values.remove("exact_artifact_path"));
+    let statuses =
+        [flags.take_number("error_exitcode")?.unwrap_or(77), flags.take_number("timeout_exitcode")?.unwrap_or(70)];
     flags.values.keys().for_each(|name| text::say(&format!("Note: -{name} is ignored")));
 
     let campaign = Campaign::take(scratch.path())?;
@@ -103,19 +111,33 @@ pub(super) fn main(harness: &Path, words: &[OsString]) -> Result<u8> {
         add_new(list(&[folder.corpus_folder()])?.iter(), to)?;
     }
     let mut status = 0;
-    for Listed { folder, finding, .. } in listing::list(&folders)?.iter().rev().filter(|listed| counts(&listed.finding)) {
+    for Listed { folder, finding, .. } in listing::list(&folders)?.iter().rev().filter(|listed| counts(&listed.finding))
+    {
         let evidence = folder.findings()?.evidence(&finding.id)?;
         let (kind, code) = match finding.diagnosis.kind {
             Kind::Hang => ("timeout", statuses[1]),
             Kind::OutOfMemory => ("oom", 71),
             Kind::Leak => ("leak", statuses[0]),
             // A sanitizer ends the process itself.
-            _ => ("crash", if evidence.log.contains("Sanitizer") || finding.diagnosis.message.contains("SEGV") { 1 } else { statuses[0] }),
+            _ => (
+                "crash",
+                if evidence.log.contains("Sanitizer") || finding.diagnosis.message.contains("SEGV") {
+                    1
+                } else {
+                    statuses[0]
+                },
+            ),
         };
-        let name = OsString::from_iter([prefix.clone(), format!("{kind}-{}", content_name(&evidence.case.input)).into()]);
+        let name =
+            OsString::from_iter([prefix.clone(), format!("{kind}-{}", content_name(&evidence.case.input)).into()]);
         let path = PathBuf::from(exact.clone().unwrap_or(name));
         write_durably(&std::path::absolute(&path)?, &evidence.case.input, 0o666)?;
-        text::say(&format!("{}\n{}\nTest unit written to {}", evidence.log.trim_end(), finding::what_happened(&finding.diagnosis), path.display()));
+        text::say(&format!(
+            "{}\n{}\nTest unit written to {}",
+            evidence.log.trim_end(),
+            finding::what_happened(&finding.diagnosis),
+            path.display()
+        ));
         status = code as u8;
     }
     Ok(if goes_on { 0 } else { status })
@@ -130,7 +152,10 @@ fn list(folders: &[PathBuf]) -> Result<Vec<Input>> {
 fn add_new<'a>(inputs: impl Iterator<Item = &'a Input>, to: &Path) -> Result<()> {
     let names = list(&[to.into()])?.into_iter().filter_map(|input| Some(content_name(&input.read().ok()?)));
     let names: std::collections::HashSet<_> = names.collect();
-    corpus::copy(inputs.filter(|input| input.read().is_ok_and(|contents| !names.contains(&content_name(&contents)))), to)
+    corpus::copy(
+        inputs.filter(|input| input.read().is_ok_and(|contents| !names.contains(&content_name(&contents)))),
+        to,
+    )
 }
 
 /// Adds to the first folder the inputs of the others that reach more than it does.

@@ -7,6 +7,7 @@ mod doctor;
 mod export;
 mod faults;
 mod findings;
+mod init;
 mod libfuzzer;
 mod mark;
 mod minimize;
@@ -14,9 +15,11 @@ mod options;
 mod progress;
 mod replay;
 mod run;
+mod settings;
 mod show;
 mod status;
 mod subjects;
+mod targets;
 mod triage;
 mod watch;
 
@@ -57,6 +60,8 @@ Exit status: 0 clean, 1 open findings, 2 usage or set-up error.";
 enum Command {
     /// Build and fuzz a bundled parser that has bugs in it
     Demo(demo::Demo),
+    /// Write a squall.toml and a harness to fill in
+    Init(init::Init),
     /// Compile C as clang would, for fuzzing
     Cc,
     /// Compile C++ as clang++ would, for fuzzing
@@ -104,7 +109,9 @@ pub fn main(words: Vec<OsString>) -> ExitCode {
         [_, command, rest @ ..] if command == "c++" => return compile(Language::Cxx, rest.into()),
         [_, command, plan] if command == sandbox::KEEPER_COMMAND => return sandbox::keep(plan),
         [_, command, harness, rest @ ..] if command == crate::abi::LIBFUZZER_COMMAND => {
-            return libfuzzer::main(harness.as_ref(), rest).unwrap_or_else(|error| report(Err(error), Exit::Findings) as u8).into();
+            return libfuzzer::main(harness.as_ref(), rest)
+                .unwrap_or_else(|error| report(Err(error), Exit::Findings) as u8)
+                .into();
         }
         [_, command, job] if command == foreign::COMMAND => return failed(foreign::serve(job)),
         [_, command, file, ..] if command == debuggee::COMMAND => return failed(debuggee::become_target(file)),
@@ -112,6 +119,7 @@ pub fn main(words: Vec<OsString>) -> ExitCode {
     }
     let result = match Arguments::parse_from(words).command {
         Command::Demo(command) => command.run(),
+        Command::Init(command) => command.run(),
         Command::Build(command) => command.run(),
         Command::Run(command) => command.run(),
         Command::Status(command) => command.run(),

@@ -66,7 +66,7 @@ pub struct Destination {
     pub campaign: PathBuf,
     /// How many workers [default: one for each usable core]
     #[arg(short = 'j', long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
-    jobs: Option<u16>,
+    pub jobs: Option<u16>,
 }
 
 impl Destination {
@@ -96,6 +96,42 @@ impl Limits {
 }
 
 #[derive(Args)]
+pub struct Feed {
+    /// A variable that gets its value from a line of the input. May be repeated
+    #[arg(long, value_name = "NAME")]
+    pub env: Vec<String>,
+    /// Type the input on a terminal, for an interactive program
+    #[arg(long)]
+    pub terminal: bool,
+}
+
+impl Feed {
+    pub fn settings(&self) -> Result<crate::model::Feed> {
+        use crate::abi::parts::MAX_VARIABLES;
+        anyhow::ensure!(self.env.len() <= MAX_VARIABLES, "an input can hold at most {MAX_VARIABLES} variables");
+        for (index, name) in self.env.iter().enumerate() {
+            let is_name = (1..=256).contains(&name.len()) && !name.contains(['=', '\0']);
+            anyhow::ensure!(
+                is_name,
+                "--env takes the name of a variable to fuzz, which `{name}` is not. The target has your own variables already"
+            );
+            anyhow::ensure!(!self.env[..index].contains(name), "--env has {name} twice");
+        }
+        Ok(crate::model::Feed { arguments: false, variables: self.env.clone(), terminal: self.terminal })
+    }
+}
+
+/// The words of a command, as a shell would split them.
+pub fn command(text: &str) -> Result<Vec<std::ffi::OsString>> {
+    let words = shlex::split(text).filter(|words| !words.is_empty());
+    let words =
+        words.ok_or_else(|| anyhow::anyhow!("`{text}` is no command: it is empty, or a quote is not closed"))?;
+    let is_for_a_shell = words.iter().any(|word| ["|", "||", "&&", ";", "<", ">"].contains(&&**word));
+    anyhow::ensure!(!is_for_a_shell, "`{text}` needs a shell. Put it in a script, or after `sh -c`");
+    Ok(words.into_iter().map(Into::into).collect())
+}
+
+#[derive(Args)]
 #[command(next_help_heading = "Cargo projects")]
 pub struct Cargo {
     /// Features to turn on
@@ -111,9 +147,14 @@ pub struct Cargo {
 }
 
 impl Cargo {
-    pub fn options(self) -> CargoOptions {
-        let Self { features, no_default_features, all_features, sanitizer } = self;
-        CargoOptions { features, no_default_features, all_features, without_sanitizer: sanitizer == "none" }
+    pub fn options(&self) -> CargoOptions {
+        let Self { no_default_features, all_features, .. } = *self;
+        CargoOptions {
+            features: self.features.clone(),
+            no_default_features,
+            all_features,
+            without_sanitizer: self.sanitizer == "none",
+        }
     }
 }
 
@@ -158,7 +199,7 @@ fn size(text: &str) -> Result<u64, String> {
     size.map(|size| size.0).map_err(|_| "expected a size, such as 4096, 64K, 512M or 2G".into())
 }
 
-fn memory(text: &str) -> Result<u64, String> {
+pub fn memory(text: &str) -> Result<u64, String> {
     let size = size(text)?;
     if size < 8 << 20 { Err("the least is 8M, and a bare number is bytes".into()) } else { Ok(size) }
 }

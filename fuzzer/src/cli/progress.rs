@@ -22,6 +22,8 @@ pub struct Display {
     /// For each target, when its line is next due, in seconds from the start.
     due: BTreeMap<String, f64>,
     new: BTreeSet<String>,
+    /// Those that the baseline has too.
+    old: BTreeSet<String>,
     remarks: usize,
     /// The dashboard opens once a target has started, so that a failure to start is told plainly.
     feed: Option<Feed>,
@@ -38,6 +40,7 @@ impl Display {
             start: Instant::now(),
             due: BTreeMap::new(),
             new: BTreeSet::new(),
+            old: BTreeSet::new(),
             remarks: 0,
             feed,
             dashboard: None,
@@ -86,6 +89,10 @@ impl Display {
                 self.new.insert(finding.id.clone());
                 format!("[{seconds:.1}s] {}", news(finding))
             }
+            Event::Old(finding) => {
+                self.old.insert(finding.id.clone());
+                format!("[{seconds:.1}s] The baseline has it too: {}", about(finding))
+            }
             Event::Fixed(finding) => format!("[{seconds:.1}s] {}", fix(finding)),
         };
         if self.dashboard.is_some() { self.held.push(text) } else { text::say(&text) }
@@ -109,10 +116,10 @@ impl Display {
         self.held.drain(..).for_each(|line| text::say(&line));
     }
 
-    /// Returns the ids of the findings that were new, or back after a fix.
-    pub fn finish(mut self) -> BTreeSet<String> {
+    /// Returns the ids of the findings that were new, or back after a fix, and of those that the baseline has too.
+    pub fn finish(mut self) -> (BTreeSet<String>, BTreeSet<String>) {
         self.close_dashboard();
-        self.new
+        (self.new, self.old)
     }
 }
 

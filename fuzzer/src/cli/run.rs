@@ -1,30 +1,32 @@
 //! `squall run`
 
 use super::faults::Faults;
-use super::options::{self, Cargo, Confinement, Destination, Existing, FailOn, Limits};
+use super::options::{self, Cargo, Confinement, Destination, Existing, FailOn, Feed, Limits};
 use super::progress::Display;
+use super::settings::Settings;
 use super::{Exit, findings};
-use crate::campaign::{self, Bounds, Plan, Request, Requested, listing};
+use crate::campaign::{self, Plan, Request, listing};
 use crate::dashboard;
 use crate::model::Finding;
 use crate::report::text;
 use crate::store::Campaign;
 use crate::sys::{Stop, process};
-use crate::toolchain::CargoProject;
-use anyhow::{Result, bail};
+use anyhow::Result;
+use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 const AFTER_HELP: &str = "\
 Examples:
   squall run -i seeds -- ./harness              a libFuzzer harness
   squall run -i seeds -- ./convert @@.png out   a program that reads a file
+  squall run -- ./tool @@@                      its arguments
   squall run --faults memory -- ./harness       its error handling too
   squall run --time 10m                         resume
 
-The timeout, the memory and length limits and the dictionary are remembered for each target. So are the faults, for
-a run that names no command.";
+The timeout, the memory and length limits, the dictionary and the grammar are remembered for each target. So are the
+faults, --env, --terminal, --against and --also, for a run that names no command.";
 
 #[derive(clap::Args)]
 #[command(after_help = AFTER_HELP)]
@@ -35,6 +37,17 @@ pub struct Run {
     /// An AFL or libFuzzer dictionary. May be repeated
     #[arg(long = "dict", short = 'x', value_name = "FILE")]
     pub dictionaries: Vec<PathBuf>,
+    /// Make inputs from this grammar too, in Nautilus's JSON
+    #[arg(long, value_name = "FILE")]
+    pub grammar: Option<PathBuf>,
+    #[command(flatten)]
+    pub feed: Feed,
+    /// A program that should give the same output and exit status, such as './other @@'
+    #[arg(long, value_name = "COMMAND")]
+    pub against: Option<String>,
+    /// A further build to check each new input on, such as one with MSan or TSan. May be repeated
+    #[arg(long, value_name = "BINARY")]
+    pub also: Vec<PathBuf>,
     #[command(flatten)]
     pub limits: Limits,
     /// The longest input, at most 64M [default: 1M]
@@ -43,12 +56,19 @@ pub struct Run {
     /// How to run a whole program [default: the fastest that is safe for it]
     #[arg(long)]
     pub mode: Option<crate::model::Mode>,
+    /// An older build of the target. A finding that it has too does not fail the run
+    #[arg(long, value_name = "BINARY")]
+    pub baseline: Option<PathBuf>,
+    /// Exchange inputs with the AFL++ instances that have this output folder
+    #[arg(long, value_name = "DIR")]
+    pub sync: Option<PathBuf>,
     #[command(flatten)]
     pub session: Session,
-    /// Targets of the campaign to resume, or one of a Cargo project's to build and fuzz [default: all]
+    /// Targets of squall.toml, a Cargo project or the campaign [default: all of squall.toml's, or else the campaign's]
     #[arg(value_name = "NAME", conflicts_with = "command")]
     pub names: Vec<OsString>,
-    /// The target and its arguments. @@ stands for the input file; without it the input is standard input
+    /// The target and its arguments. @@ stands for the input file; without it the input is standard input.
+    /// @@@ stands for arguments, from the input's first line
     #[arg(last = true, value_name = "TARGET")]
     pub command: Vec<OsString>,
     #[command(flatten)]
@@ -74,9 +94,9 @@ pub struct Session {
     /// With -j 1 and --runs, the same seed gives the same corpus [default: random]
     #[arg(long, value_name = "N")]
     pub rng_seed: Option<u64>,
-    /// Which findings make the exit status 1
-    #[arg(long, value_name = "WHICH", default_value = "open")]
-    pub fail_on: FailOn,
+    /// Which findings make the exit status 1 [default: open]
+    #[arg(long, value_name = "WHICH")]
+    pub fail_on: Option<FailOn>,
     /// Print plain lines on a terminal too
     #[arg(long)]
     pub no_dashboard: bool,
@@ -86,48 +106,30 @@ pub struct Session {
 
 impl Run {
     pub(super) fn run(mut self) -> Result<Exit> {
-        let session = self.session;
-        if let [name] = &self.names[..]
-            && let Some(project) = CargoProject::with_program(name)?
-        {
-            self.seeds.extend(project.corpus(name));
-            self.command.extend(project.build(Some(name), &self.cargo.options())?.pop().map(|built| built.path.into()));
-            self.command.extend(campaign::arguments_of(&session.destination.campaign, name));
-        }
-        let targets = match self.command.split_first() {
-            Some((program, arguments)) => Requested::Command(program.into(), arguments.into()),
-            None if Campaign::is_in(&session.destination.campaign) => Requested::Names(self.names),
-            None => match self.names.first().filter(|name| Path::new(name).exists()) {
-                Some(name) => bail!("a target goes after `--`: squall run -- {}", text::quoted(name)),
-                None => bail!(
-                    "{} holds no campaign to resume. Name a target: squall run -- TARGET [ARGS]",
-                    session.destination.campaign.display()
-                ),
-            },
-        };
-        let bounds = Bounds { max_len: self.max_len, ..self.limits.bounds() };
-        let mut request = Request {
-            seeds: self.seeds,
-            dictionaries: self.dictionaries,
-            bounds,
-            mode: self.mode,
-            faults: self.faults.settings()?,
-            ..Request::of(targets)
-        };
-        let mut notes = Vec::new();
-        let _seeds = self.command.first().map(|program| request.add_companions_of(program.as_ref(), &mut notes)).transpose()?;
-        text::say_notes(&notes);
-        session.fuzz(request)
+        let settings = Settings::read()?;
+        let (requests, session) = (self.requests(&settings)?, &mut self.session);
+        session.time = session.time.or(settings.time.filter(|_| session.runs.is_none()));
+        session.destination.jobs = session.destination.jobs.or(settings.jobs.map(Into::into));
+        session.fail_on = session.fail_on.or(settings.fail_on.map(|which| which.0));
+        self.session.fuzz(requests, settings.known, [self.baseline, self.sync])
     }
 }
 
 impl Session {
-    pub(super) fn fuzz(self, request: Request) -> Result<Exit> {
-        let (stop, fail_on) = (Stop::on_signals()?, self.fail_on);
+    pub(super) fn fuzz(
+        self,
+        requests: Vec<Request>,
+        known: BTreeMap<String, String>,
+        [baseline, neighbours]: [Option<PathBuf>; 2],
+    ) -> Result<Exit> {
+        let (stop, fail_on) = (Stop::on_signals()?, self.fail_on.unwrap_or(FailOn::Open));
         process::allow_many_files();
         let stops_for = if let FailOn::None = fail_on { FailOn::Open } else { fail_on };
         let plan = Plan {
-            request,
+            requests,
+            known,
+            baseline,
+            neighbours,
             sandbox: self.confinement.choose()?,
             workers: self.destination.workers(),
             time: self.time,
@@ -145,13 +147,14 @@ impl Session {
         let feed = feed.map(|campaign| dashboard::Feed::new(campaign, existing.as_option()));
         let mut display = Display::new(plan.rng_seed, feed, stop.clone());
         let result = campaign::run(&campaign, &plan, &stop, &mut |target, event| display.show(target, event));
-        let new = display.finish();
+        let (new, old) = display.finish();
         campaign.remove_if_empty(folder_existed);
 
         let mut listed = listing::list(&result?)?;
         listed.retain(|listed| listed.finding.is_live());
         // The exit status must not depend on whether anyone read this.
         let _ = text::print(&findings::summary(&listed, &existing));
+        listed.retain(|listed| !old.contains(&listed.finding.id) || matches!(fail_on, FailOn::All));
         Ok(findings::exit(&listed, &new, fail_on))
     }
 }

@@ -1,14 +1,14 @@
 //! What `replay` and `minimize` work on: findings or files, on the campaign's copy of a target or on another build.
 
-use super::options::{Confinement, Existing, Limits};
+use super::options::{Confinement, Existing, Feed, Limits};
 use crate::campaign::inputs::{self, Input, Want};
 use crate::campaign::listing::{self, Listed};
 use crate::campaign::{Replay, Subject};
-use crate::model::{Case, Make};
+use crate::model::Case;
 use crate::report::text;
 use crate::store::{Campaign, TargetFolder};
 use crate::sys::Stop;
-use crate::target::Sandbox;
+use crate::target::{Launch, Sandbox};
 use anyhow::{Context, Result, bail};
 use std::ffi::OsString;
 use std::path::Path;
@@ -19,6 +19,8 @@ pub struct Against {
     pub campaign: Existing,
     #[command(flatten)]
     limits: Limits,
+    #[command(flatten)]
+    feed: Feed,
     #[command(flatten)]
     confinement: Confinement,
     /// Another build to try, which need not be Squall's, and its arguments [default: the finding's]
@@ -101,15 +103,15 @@ impl<'a> Stage<'a> {
         let replay = match (self.running.take(), self.against.command.split_first()) {
             (Some((running_for, replay)), _) if running_for == key => replay,
             (_, Some((program, arguments))) => {
-                let spec = folder.map(|folder| folder.spec()).transpose()?;
+                let like = folder
+                    .map(|folder| folder.spec().map(|spec| Launch::new(spec, &folder.builds(), self.sandbox)))
+                    .transpose()?;
                 // Without its arguments a finding would only seem to be fixed.
-                let remembered =
-                    spec.iter().filter(|spec| spec.make != Make::LibFuzzer).flat_map(|spec| &spec.arguments);
-                let remembered: Vec<_> = remembered.map(|word| word.0.clone()).collect();
+                let remembered = like.as_ref().map(|like| like.spec.own_arguments()).unwrap_or_default();
                 let arguments =
                     if arguments.is_empty() && matches!(item, Item::Finding(_)) { &remembered } else { arguments };
-                let (limits, faults) = spec.map(|spec| (spec.limits, spec.faults)).unwrap_or_default();
-                Replay::of_command(program.as_ref(), arguments, bounds.over(limits), faults, self.sandbox, &self.stop)?
+                let given = (bounds, &self.against.feed.settings()?);
+                Replay::of_command(program.as_ref(), arguments, like.as_ref(), given, self.sandbox, &self.stop)?
             }
             (_, None) => Replay::of_saved(&folder.context("there is no target")?, bounds, self.sandbox, &self.stop)?,
         };

@@ -1,6 +1,6 @@
 //! `squall triage`
 
-use super::options::{Confinement, Destination, Existing, FailOn, Limits};
+use super::options::{Confinement, Destination, Existing, FailOn, Feed, Limits};
 use super::{Exit, findings, progress};
 use crate::campaign::inputs::{self, Want};
 use crate::campaign::triage::{self, Event, Plan};
@@ -34,6 +34,8 @@ pub struct Triage {
     destination: Destination,
     #[command(flatten)]
     limits: Limits,
+    #[command(flatten)]
+    feed: Feed,
     /// Which of the files' findings make the exit status 1
     #[arg(long, value_name = "WHICH", default_value = "open")]
     fail_on: FailOn,
@@ -58,7 +60,12 @@ impl Triage {
         ensure!(!files.is_empty(), "there are no files to triage in {}", self.paths[0].display());
         process::allow_many_files();
         let targets = Requested::Command(self.command[0].clone().into(), self.command[1..].into());
-        let request = Request { bounds: self.limits.bounds(), takes_any_program: true, ..Request::of(targets) };
+        let request = Request {
+            bounds: self.limits.bounds(),
+            feed: self.feed.settings()?,
+            is_for_triage: true,
+            ..Request::of(targets)
+        };
         let plan = Plan { request, files, sandbox: self.confinement.choose()?, workers: self.destination.workers() };
 
         let (folder_existed, campaign, bar) = (path.exists(), Campaign::take(path)?, text::bar("Starting", 0));

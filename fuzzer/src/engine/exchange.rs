@@ -71,8 +71,8 @@ pub struct Exchange {
     pub(super) verdicts: Mutex<(usize, usize)>,
     /// Each corpus entry, with the worker that found it.
     found: Mutex<Vec<Published>>,
-    /// Inputs that the user has added while it runs.
-    offers: Mutex<Vec<Arc<[u8]>>>,
+    /// Inputs that have come from outside while it runs, each with whether it is saved already.
+    offers: Mutex<Vec<(Arc<[u8]>, bool)>>,
     to_store: Sender<Find>,
     tallies: Vec<Mutex<Tally>>,
 }
@@ -106,10 +106,15 @@ impl Exchange {
     /// Adds an input to the corpus, and has a worker run it.
     pub fn offer(&self, input: Arc<[u8]>) {
         let _ = self.to_store.send(Find(input.clone(), Vec::new()));
-        self.offers.lock().unwrap().push(input);
+        self.offers.lock().unwrap().push((input, true));
     }
 
-    pub(super) fn take_offer(&self) -> Option<Arc<[u8]>> {
+    /// Has a worker run an input, which is kept if it adds coverage.
+    pub fn suggest(&self, input: Arc<[u8]>) {
+        self.offers.lock().unwrap().push((input, false));
+    }
+
+    pub(super) fn take_offer(&self) -> Option<(Arc<[u8]>, bool)> {
         self.offers.lock().unwrap().pop()
     }
 

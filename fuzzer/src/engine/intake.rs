@@ -109,6 +109,9 @@ impl Worker<'_> {
         if self.faults.is_some() && origin != Origin::OtherWorker {
             self.check_quiet_runs(&batch, &results)?;
         }
+        if self.has_other_programs() && origin != Origin::OtherWorker {
+            self.ask_others(&batch, &results, cost, time)?;
+        }
         self.recipes.clear();
         (self.batch, self.results) = (batch, results);
         self.after_batch(cost)
@@ -183,7 +186,9 @@ impl Worker<'_> {
             // An input that crashes, or that the harness turns down, can still be a start.
             let is_failed_seed =
                 origin == Origin::Seed && !outcome.is_accepted() && self.pool.entries.len() < MAX_FAILED_SEEDS;
-            if is_kept || is_failed_seed || origin == Origin::MadeUp {
+            // Without coverage, the seeds are all that there is to mutate.
+            let is_blind_seed = self.target.launch.is_blind() && !matches!(origin, Origin::Entry(_) | Origin::Retry);
+            if is_kept || is_failed_seed || is_blind_seed || origin == Origin::MadeUp {
                 let index = self.add_entry((input, plan), features, self.pace.cost(cost, time), origin, slot)?;
                 self.pool.entries[index].time = time;
             }
@@ -193,6 +198,14 @@ impl Worker<'_> {
                 if outcome.uneventful && (is_entry || results.trace(slot).flags & trace::NEW_SITE != 0) {
                     search.queue(input, plan, is_entry);
                 }
+            }
+            if (is_kept || is_seed)
+                && outcome.uneventful
+                && plan.is_empty()
+                && origin != Origin::OtherWorker
+                && self.has_other_programs()
+            {
+                self.opinions.required.push(input);
             }
             if needs_twin && outcome.uneventful {
                 if is_kept || is_seed || matches!(origin, Origin::Sweep(_)) && fired.len() <= plan.len() {
@@ -258,7 +271,8 @@ impl Worker<'_> {
             self.past.cost_at_last_edge = self.past.cost;
             self.pace.note_new_edge();
         }
-        if !features.is_empty() && origin != Origin::OtherWorker {
+        let is_blind_seed = matches!(origin, Origin::Seed | Origin::Corpus) && self.target.launch.is_blind();
+        if (!features.is_empty() || is_blind_seed) && origin != Origin::OtherWorker {
             let saved = || plan.iter().map(|fault| self.target.fast.sites.describe(fault)).collect::<Option<Vec<_>>>();
             self.assignment.exchange.publish(
                 self.assignment.index,

@@ -113,7 +113,11 @@ impl Worker<'_> {
 
     /// A file system may not record reads, so the edges have to agree that the input made no difference.
     fn note_unread_input(&mut self) -> Result<()> {
-        if self.target.mode() == Mode::Harness || self.pool.entries.len() > 1 {
+        if self.target.mode() == Mode::Harness
+            || self.pool.entries.len() > 1
+            || self.target.launch.is_foreign()
+            || !self.target.launch.spec.feed.is_plain()
+        {
             return Ok(());
         }
         let options = Options { check_read: true, optional: true, ..Options::within(self.limits().timeout()) };

@@ -47,7 +47,10 @@ impl Worker<'_> {
         }
         if has_own_mutator {
             self.hint_own_mutator(index)?;
-        } else if is_own && (turns == 0 || turns >= FIRST_RETRACE && turns.is_power_of_two()) {
+        } else if is_own
+            && !self.target.launch.is_foreign()
+            && (turns == 0 || turns >= FIRST_RETRACE && turns.is_power_of_two())
+        {
             self.try_operands(index)?;
         }
         self.mutate(index, has_own_mutator)?;

@@ -54,3 +54,26 @@ pub struct Vocabulary {
     pub learned: TokenSet,
     pub records: super::framing::Learner,
 }
+
+/// What libraries without counters take apart: options, which `getopt` does, and the keys of an xterm, which curses does.
+pub fn for_feed(launch: &crate::target::Launch) -> Vec<Vec<u8>> {
+    const KEYS: &str =
+        "OA OB OC OD [A [B [C [D OH OF [2~ [3~ [5~ [6~ [Z OP OQ OR OS [15~ [17~ [18~ [19~ [20~ [21~ [1;5C [1;5D [200~";
+    const MAX_OPTIONS: usize = 1024;
+    let mut tokens = std::collections::BTreeSet::new();
+    if launch.spec.feed.terminal {
+        tokens.extend(
+            KEYS.split(' ').map(|key| format!("\x1b{key}")).chain(["\r", "\t", "\x7f", "\x1b"].map(String::from)),
+        );
+    }
+    if launch.spec.feed.arguments {
+        tokens.extend(('0'..='z').filter(char::is_ascii_alphanumeric).map(|letter| format!(" -{letter} ")));
+        let option = regex_lite::Regex::new("--[a-z][a-z0-9-]{1,30}=?").expect("the pattern is valid");
+        for program in crate::sys::elf::map(&launch.build.program(crate::model::Variant::Fast)).iter() {
+            let text = String::from_utf8_lossy(crate::sys::elf::section(program, ".rodata").unwrap_or_default());
+            let spaced = |option: &str| format!(" {option}{}", if option.ends_with('=') { "" } else { " " });
+            tokens.extend(option.find_iter(&text).take(MAX_OPTIONS).map(|found| spaced(found.as_str())));
+        }
+    }
+    tokens.into_iter().map(Vec::from).collect()
+}

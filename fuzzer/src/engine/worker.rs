@@ -6,9 +6,11 @@ use super::cost::Costs;
 use super::coverage::Coverage;
 use super::exchange::{Budget, Exchange, Tally};
 use super::faults::{ARMED, FaultSearch};
+use super::grammar::Grammar;
 use super::havoc::{Havoc, Recipe};
 use super::intake::Origin;
 use super::operands::Operands;
+use super::opinions::Opinions;
 use super::pace::Pace;
 use super::pool::Pool;
 use super::schedule::Schedule;
@@ -67,6 +69,8 @@ pub(super) struct Worker<'a> {
     pub climber: Climber,
     pub vocabulary: Vocabulary,
     pub twin: TwinQueue,
+    pub opinions: Opinions,
+    pub grammar: Option<Grammar>,
     /// Only in the worker that searches over faults.
     pub faults: Option<FaultSearch>,
 
@@ -93,7 +97,9 @@ pub(super) struct Past {
 /// Fuzzes until the budget is spent or a stop is requested. `on_start` is called once the target has started.
 pub fn work(assignment: Assignment, on_start: impl FnOnce() -> Result<()>) -> Result<()> {
     let (launch, stop, budget) = (assignment.launch.clone(), assignment.stop, assignment.budget);
-    let target = Target::start(launch.clone(), stop)?;
+    let mut target = Target::start(launch.clone(), stop)?;
+    target.also()?;
+    target.pair()?;
     let start_partner = |index| -> Result<_> {
         let assignment = Assignment { index, rng_seed: !assignment.rng_seed, ..assignment.clone() };
         Worker::new(assignment, Target::start_for_faults(launch, stop)?, Some(FaultSearch::default()))
@@ -147,6 +153,8 @@ impl<'a> Worker<'a> {
             climber: Climber::default(),
             vocabulary: Vocabulary { words: assignment.words.into(), ..Vocabulary::default() },
             twin: TwinQueue::new(),
+            opinions: Opinions::default(),
+            grammar: Grammar::of(&target.launch.spec.grammar).filter(|_| faults.is_none()),
             batch: Batch::default(),
             parent: Default::default(),
             recipes: Vec::new(),
@@ -157,20 +165,24 @@ impl<'a> Worker<'a> {
             target,
             assignment,
         };
-        worker.pool.state.add_metadata(Tokens::from(worker.assignment.dictionary));
+        worker.pool.state.add_metadata(Tokens::from(
+            [worker.assignment.dictionary, &super::tokens::for_feed(&worker.target.launch)].concat(),
+        ));
         worker.report();
         Ok(worker)
     }
 
     fn step(&mut self) -> Result<()> {
-        if let Some(input) = self.faults.is_none().then(|| self.assignment.exchange.take_offer()).flatten() {
+        if let Some((input, is_saved)) = self.faults.is_none().then(|| self.assignment.exchange.take_offer()).flatten()
+        {
             self.batch = Batch::from_iter([&input[..input.len().min(self.limits().max_len)]]);
-            return self.run_batch(Origin::Corpus);
+            return self.run_batch(if is_saved { Origin::Corpus } else { Origin::Seed });
         }
         self.import()?;
         if !self.sweep()? {
             self.fuzz_one_entry()?;
         }
+        self.generate()?;
         self.climb()?;
         self.retry(false)?;
         self.polish()

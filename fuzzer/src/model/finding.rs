@@ -12,6 +12,7 @@ pub enum Kind {
     OutOfMemory,
     Leak,
     DataLoss,
+    Mismatch,
     Undefined,
 }
 
@@ -125,12 +126,24 @@ pub struct Diagnosis {
     pub story: Option<String>,
     /// Which variant showed it.
     pub variant: Variant,
+    /// The name of the further build that showed it, if the target itself did not.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub build: Option<String>,
 }
 
 impl Diagnosis {
     /// Such as `heap-use-after-free`.
     pub fn class(&self) -> &str {
         self.title.split(' ').next().unwrap_or_default()
+    }
+
+    /// For when a replay could not have shown it.
+    pub fn why_untested(&self) -> String {
+        match &self.build {
+            Some(name) => format!("only the further build {name} shows it"),
+            None if self.kind == Kind::Mismatch => "there is no reference, or no steady answer to compare".into(),
+            None => "the fault cannot be injected here, or its call was never made".into(),
+        }
     }
 
     /// The frame that the title names.

@@ -1,6 +1,7 @@
 //! The nouns of a campaign, as plain data.
 
 mod fault;
+mod feed;
 mod finding;
 mod progress;
 mod recipe;
@@ -8,6 +9,7 @@ mod spec;
 mod word;
 
 pub use fault::{Fault, FaultKind, FaultSettings, Remark, Stream, Verdict};
+pub use feed::Feed;
 pub use finding::{Diagnosis, Excerpt, Finding, Frame, Kind, Reproduction, Severity, Stack, State};
 pub use progress::{FaultProgress, Mode, Progress};
 pub use recipe::Recipe;

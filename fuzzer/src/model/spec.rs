@@ -1,6 +1,6 @@
 //! What a campaign remembers about a target, so that later commands need no arguments.
 
-use super::{FaultSettings, Word};
+use super::{Diagnosis, FaultSettings, Feed, Word};
 use serde::{Deserialize, Serialize};
 use std::time::Duration;
 
@@ -20,14 +20,47 @@ pub struct TargetSpec {
     pub make: Make,
     #[serde(default)]
     pub faults: FaultSettings,
+    #[serde(default)]
+    pub feed: Feed,
+    /// Each rule with the name that it is for.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub grammar: Vec<(String, String)>,
+    /// The program whose answers the target's should equal.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reference: Option<Box<TargetSpec>>,
+    /// Further builds of the target.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub also: Vec<TargetSpec>,
 }
 
-/// How a program was built. Only Squall's own builds have a twin and can be fuzzed.
+impl TargetSpec {
+    pub fn name(&self) -> String {
+        self.origin.file_name().unwrap_or_default().to_string_lossy().into()
+    }
+
+    /// Its own, and those of the programs that go with it.
+    pub fn builds(&self) -> Vec<&str> {
+        [self].into_iter().chain(self.reference.as_deref()).chain(&self.also).map(|spec| &*spec.build).collect()
+    }
+
+    /// The arguments for another build of it. libFuzzer's are Squall's additions.
+    pub fn own_arguments(&self) -> Vec<std::ffi::OsString> {
+        self.arguments.iter().filter(|_| self.make != Make::LibFuzzer).map(|word| word.0.clone()).collect()
+    }
+
+    /// The build that shows a bug, if it is still there.
+    pub fn showing(&self, bug: &Diagnosis) -> Option<&Self> {
+        bug.build.as_ref().map_or(Some(self), |name| self.also.iter().find(|spec| spec.name() == *name))
+    }
+}
+
+/// How a program was built. Only Squall's own builds have a twin, and only those and AFL++'s have edges.
 #[derive(Clone, Copy, PartialEq, Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Make {
     #[default]
     Squall,
+    Afl,
     LibFuzzer,
     Rust,
     Other,

@@ -13,8 +13,9 @@ pub fn export(listed: &Listed, evidence: &Evidence, to: &Path) -> Result<PathBuf
     let folder = to.join(&listed.finding.id);
     ensure!(!folder.exists(), "{} exists already. Move it, or name another folder with --to", folder.display());
     let spec = listed.folder.spec()?;
-    let build = Build::at(&listed.folder.builds(), &spec);
-    let (script, files) = script::script(&spec, &build, evidence)?;
+    let spec = spec.showing(&evidence.diagnosis).unwrap_or(&spec);
+    let build = Build::at(&listed.folder.builds(), spec);
+    let (script, files) = script::script(spec, &build, evidence)?;
     let log =
         if evidence.log.is_empty() { String::from_utf8_lossy(&evidence.output) } else { evidence.log.as_str().into() };
     for (name, contents) in files {

@@ -2,7 +2,7 @@
 
 use super::text;
 use crate::campaign::listing::Listed;
-use crate::model::{Diagnosis, Excerpt, Finding, Frame, Kind, Reproduction, name_of};
+use crate::model::{Diagnosis, Excerpt, Finding, Frame, Kind, Reproduction, TargetSpec, name_of};
 use crate::store::Evidence;
 use regex_lite::Regex;
 
@@ -22,7 +22,8 @@ pub fn headline(diagnosis: &Diagnosis) -> String {
         [call] => format!(" after a fault in {call}"),
         calls => format!(" after faults in {}", calls.join(", ")),
     };
-    format!("{}{places}{faults}", diagnosis.title)
+    let build = diagnosis.build.as_ref().map(|name| format!(" on {name}")).unwrap_or_default();
+    format!("{}{places}{faults}{build}", diagnosis.title)
 }
 
 pub fn table(listed: &[Listed]) -> String {
@@ -49,7 +50,12 @@ pub fn table(listed: &[Listed]) -> String {
 }
 
 /// All that `show` prints. `option` is what another command needs to find the same campaign.
-pub fn story(Listed { folder, finding, files, .. }: &Listed, evidence: &Evidence, debug_form: Option<&str>, option: &str) -> String {
+pub fn story(
+    Listed { folder, finding, files, .. }: &Listed,
+    evidence: &Evidence,
+    debug_form: Option<&str>,
+    option: &str,
+) -> String {
     let mut facts = vec![("finding", format!("{} in {}, {}", finding.id, folder.name(), name_of(finding.state)))];
     facts.extend(self::facts(finding));
     facts.push((
@@ -61,6 +67,7 @@ pub fn story(Listed { folder, finding, files, .. }: &Listed, evidence: &Evidence
             finding.last_seen
         ),
     ));
+    facts.extend(finding.diagnosis.build.clone().map(|name| ("build", name)));
     facts.extend(finding.note.clone().map(|note| ("note", note)));
     let facts: Vec<_> = facts.into_iter().map(|(name, value)| vec![name.into(), value]).collect();
     let mut sections = vec![what_happened(&finding.diagnosis), text::table(&facts)];
@@ -82,7 +89,10 @@ pub fn story(Listed { folder, finding, files, .. }: &Listed, evidence: &Evidence
                 .into(),
         );
     }
-    let indented = |text: &str| text.lines().take(4 * SHOWN_LINES).map(|line| format!("\n  | {line:.300}")).collect::<String>();
+    sections
+        .extend(folder.spec().ok().filter(|spec| !spec.feed.is_plain()).map(|spec| parts(&spec, &evidence.case.input)));
+    let indented =
+        |text: &str| text.lines().take(4 * SHOWN_LINES).map(|line| format!("\n  | {line:.300}")).collect::<String>();
     sections.extend(debug_form.map(|text| format!("As the target's value:{}", indented(text))));
     sections.extend(own_output(&evidence.output).map(|lines| format!("The target printed:\n{lines}")));
     sections.push(format!(
@@ -91,6 +101,20 @@ pub fn story(Listed { folder, finding, files, .. }: &Listed, evidence: &Evidence
     ));
     sections.retain(|section| !section.is_empty());
     sections.join("\n\n")
+}
+
+/// What an input that is more than a file comes to.
+fn parts(spec: &TargetSpec, input: &[u8]) -> String {
+    let parts = spec.feed.split(input);
+    let variables = parts.variables.iter().map(|(name, value)| format!("{name}={} ", text::quoted(value)));
+    let arguments = parts.among(&spec.arguments).into_iter().map(|word| format!(" {}", text::quoted(word)));
+    let command: String = variables.chain([spec.name()]).chain(arguments).collect();
+    let rest = match parts.rest {
+        [] => String::new(),
+        rest if spec.feed.terminal => format!("\n  and the keys {:.SHOWN_TEXT$}", rest.escape_ascii().to_string()),
+        rest => format!("\n  and {} to read", text::count(rest.len(), "byte")),
+    };
+    format!("That is:\n  {command:.SHOWN_TEXT$}{rest}")
 }
 
 /// Those that hold on any machine.

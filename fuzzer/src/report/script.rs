@@ -3,12 +3,12 @@
 use super::export::homes;
 use super::shim;
 use super::text::quoted;
-use crate::model::{Kind, Make, Placed, Recipe, TargetSpec, Variant};
+use crate::model::{Kind, Make, Placed, Recipe, TargetSpec, Variant, Word};
 use crate::store::Evidence;
 use crate::sys::elf;
-use crate::target::{self, Build, sandbox};
+use crate::target::{self, Build, sandbox, terminal};
 use anyhow::Result;
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
@@ -53,10 +53,12 @@ pub fn script(spec: &TargetSpec, build: &Build, evidence: &Evidence) -> Result<(
 
     let earlier =
         evidence.case.earlier.iter().zip(1..).map(|(input, number)| (format!("earlier-{number}"), input.clone()));
-    let mut files: Files = earlier.chain([("input".into(), evidence.case.input.clone())]).collect();
+    let parts = spec.feed.split(&evidence.case.input);
+    let mut files: Files = earlier.chain([("input".into(), parts.rest.into())]).collect();
     let inputs: String = files.iter().map(|(name, _)| format!(" \"$here\"/{name}")).collect();
     files.extend(has_faults.then(|| (shim::FILE.into(), shim::source(&evidence.case, is_harness).into())));
     let (input, arguments) = target::with_input_file(&spec.arguments, Path::new(SCRATCH));
+    let arguments = parts.among(&arguments);
     let mut furnish = format!("cp \"$here\"/input {}\n", words.one(&input));
     for placement in &spec.placements {
         let path = Path::new(SCRATCH).join(&placement.at);
@@ -75,7 +77,9 @@ pub fn script(spec: &TargetSpec, build: &Build, evidence: &Evidence) -> Result<(
     let limit = if kind == Kind::Hang { format!("timeout --verbose {seconds} ") } else { String::new() };
     let feed = match () {
         _ if is_harness => inputs,
-        _ if spec.arguments.iter().any(|argument| target::names_input_file(&argument.0)) => words.all(&arguments),
+        _ if spec.feed.terminal || spec.arguments.iter().any(|argument| target::names_input_file(&argument.0)) => {
+            words.all(&arguments)
+        }
         _ => format!("{} <{}", words.all(&arguments), words.one(&input)),
     };
     let (about_faults, preload) = match (has_faults, is_harness) {
@@ -90,10 +94,23 @@ pub fn script(spec: &TargetSpec, build: &Build, evidence: &Evidence) -> Result<(
                 .into(),
         ),
     };
-    let run = format!(
-        "{limit}{}\"$program\"{feed}",
-        if has_faults { "env ${preload:+\"LD_PRELOAD=$preload\"} " } else { "" }
-    );
+    let unset = spec.feed.variables.iter().map(|name| format!("-u {} ", quoted(name)));
+    let set = parts
+        .variables
+        .iter()
+        .map(|(name, value)| format!("{} ", quoted(OsString::from_iter([name.as_ref(), "=".as_ref(), &**value]))));
+    let variables: String =
+        unset.chain(set).chain(has_faults.then(|| "${preload:+\"LD_PRELOAD=$preload\"} ".into())).collect();
+    let env = if variables.is_empty() { String::new() } else { format!("env {variables}") };
+    let mut run = format!("{limit}{env}\"$program\"{feed}");
+    if spec.feed.terminal {
+        let settings: String = terminal::ENVIRONMENT.iter().map(|(name, value)| format!(" {name}={value}")).collect();
+        run = format!(
+            "run() {{ stty {}; {run}; }}\nexport -f run\nexport program scratch preload{settings}\n\
+             (sleep 1; cat \"$here\"/input; sleep 2) | SHELL=$BASH script --quiet --return --command run /dev/null",
+            terminal::STTY
+        );
+    }
     let run = match kind {
         Kind::DataLoss => format!(
             "status=0\n{run} >standard-output || status=$?\n\
@@ -102,6 +119,26 @@ pub fn script(spec: &TargetSpec, build: &Build, evidence: &Evidence) -> Result<(
             sandbox::WORK,
             crate::abi::INPUT_NAME
         ),
+        Kind::Mismatch if let Some(reference) = &spec.reference => {
+            let (file, arguments) = target::with_input_file(&reference.arguments, Path::new(SCRATCH));
+            let is_copied = |word: &Word| {
+                reference
+                    .placements
+                    .iter()
+                    .any(|placed| Path::new(sandbox::WORK).join(word).components().eq(placed.at.components()))
+            };
+            // The script runs in another folder than the campaign did.
+            let arguments = parts.among(&arguments).into_iter().map(|word| {
+                if is_copied(&word) { format!(" \"$from\"/{}", words.one(&word)) } else { words.all([word]) }
+            });
+            format!(
+                "from=$OLDPWD\nanswer() {{ local status=0; \"$@\" || status=$?; echo \"[exit status $status]\"; }}\n\
+                 answer {run} >target.out\ncp \"$here\"/input {file}\nanswer {env}{}{} <{file} >reference.out\ndiff --text -u target.out reference.out",
+                words.one(&reference.origin),
+                arguments.collect::<String>(),
+                file = words.one(&file)
+            )
+        }
         _ => run,
     };
     let script = format!(
@@ -169,7 +206,7 @@ fn compile(build: &Build, is_harness: bool, has_faults: bool, words: &mut Words)
         lines += "    \"$CC\" -w -g -c \"$here\"/fault.c -o \"$scratch\"/fault.o\n";
     }
     for link in links.iter().take(1) {
-        let is_library = |word: &&crate::model::Word| {
+        let is_library = |word: &&Word| {
             [&b"-l"[..], b"-L", b"-pthread"]
                 .iter()
                 .any(|start| word.0.as_bytes().starts_with(start) && word.0.len() > 2)

@@ -164,13 +164,13 @@ impl TargetFolder {
 
     /// Removes every build but the one that the saved target uses, and the folder itself if that leaves it empty.
     fn remove_unused_builds(&self) {
-        let used = self.spec().map(|spec| spec.build);
+        let used = self.spec();
         if used.is_err() && self.exists() || self.check_is_ours().is_err() {
             return;
         }
         for name in names(&self.builds()).unwrap_or_default() {
             let is_build = name.len() == 16 && name.as_encoded_bytes().iter().all(u8::is_ascii_hexdigit);
-            if is_build && !used.as_ref().is_ok_and(|used| name == **used) {
+            if is_build && !used.as_ref().is_ok_and(|used| used.builds().iter().any(|build| name == *build)) {
                 let _ = fs::remove_dir_all(self.builds().join(name));
             }
         }

@@ -5,6 +5,7 @@ pub mod elf;
 pub mod process;
 pub mod shared;
 mod stop;
+pub mod terminal;
 pub mod trace;
 
 pub use stop::{Stop, Stopped};

@@ -42,6 +42,8 @@ pub struct Activity {
     pub cpu: Duration,
     /// Some thread is running, or waiting for a core.
     pub runnable: bool,
+    /// Some thread will go on without any input: it runs, or waits for a disk or its tracer.
+    pub is_busy: bool,
     /// Of the largest process.
     pub resident_bytes: u64,
 }
@@ -54,8 +56,10 @@ impl Activity {
             let ticks = stat.utime + stat.stime + (stat.cutime + stat.cstime).max(0) as u64;
             activity.cpu += Duration::from_secs_f64(ticks as f64 / procfs::ticks_per_second() as f64);
             activity.resident_bytes = activity.resident_bytes.max(stat.rss_bytes().get());
-            let mut threads = process.tasks().into_iter().flatten().flatten();
-            activity.runnable |= threads.any(|thread| thread.stat().is_ok_and(|stat| stat.state == 'R'));
+            for thread in process.tasks().into_iter().flatten().flatten().flat_map(|thread| thread.stat()) {
+                activity.runnable |= thread.state == 'R';
+                activity.is_busy |= !matches!(thread.state, 'S' | 'T' | 'Z');
+            }
         }
         activity
     }

@@ -96,3 +96,51 @@ pub fn append<T: Copy + Default, const N: usize>(area: &Area<T, N>, range: Range
     into.resize(start + range.len(), T::default());
     area.read(range.start, &mut into[start..]);
 }
+
+/// Gives the command this descriptor under that number.
+pub fn pass_as(command: &mut Command, descriptor: std::os::fd::OwnedFd, number: i32) {
+    // SAFETY: `dup2` is safe to call between fork and exec.
+    unsafe { command.pre_exec(move || Ok(nix::Error::result(libc::dup2(descriptor.as_raw_fd(), number)).map(drop)?)) };
+}
+
+/// System V shared memory, which goes away with the last process that has it.
+pub struct Segment {
+    pub id: i32,
+    start: *mut u8,
+    len: usize,
+}
+
+impl Segment {
+    pub fn new(len: usize) -> Result<Self> {
+        // SAFETY: the kernel picks an unused address. On Linux a removed segment can still be attached.
+        unsafe {
+            let id = nix::Error::result(libc::shmget(libc::IPC_PRIVATE, len, 0o600))
+                .context("cannot make System V shared memory")?;
+            let start = nix::Error::result(libc::shmat(id, std::ptr::null(), 0));
+            libc::shmctl(id, libc::IPC_RMID, std::ptr::null_mut());
+            Ok(Self { id, start: start?.cast(), len })
+        }
+    }
+
+    pub fn as_ptr(&self) -> *mut u8 {
+        self.start
+    }
+
+    pub fn get(&self, index: usize) -> u8 {
+        // SAFETY: the index is inside the segment.
+        if index < self.len { unsafe { self.start.add(index).read_volatile() } } else { 0 }
+    }
+
+    pub fn write(&mut self, start: usize, bytes: &[u8]) {
+        assert!(start + bytes.len() <= self.len);
+        // SAFETY: the range is inside the segment.
+        unsafe { self.start.add(start).copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) }
+    }
+}
+
+impl Drop for Segment {
+    fn drop(&mut self) {
+        // SAFETY: nothing points into it any more.
+        unsafe { libc::shmdt(self.start.cast()) };
+    }
+}

@@ -12,6 +12,8 @@ pub enum Event {
     Signal(i32),
     /// It is entering or leaving a system call.
     Call,
+    /// It is about to get SIGSTOP, as each new thread is.
+    Stop,
     Other,
 }
 
@@ -38,8 +40,8 @@ pub fn next() -> Option<(Pid, Event)> {
     let event = match libc::WSTOPSIG(status) {
         _ if !libc::WIFSTOPPED(status) => Event::Ended(status, usage.ru_maxrss as u64 * 1024),
         signal if signal == libc::SIGTRAP | 0x80 => Event::Call,
-        // A new thread starts with SIGSTOP.
-        signal if status >> 16 != 0 || signal == libc::SIGSTOP => Event::Other,
+        _ if status >> 16 != 0 => Event::Other,
+        libc::SIGSTOP => Event::Stop,
         signal => Event::Signal(signal),
     };
     (pid > 0).then_some((Pid::from_raw(pid), event))

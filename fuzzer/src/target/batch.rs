@@ -253,6 +253,8 @@ pub struct Results {
     pub(super) comparisons: Vec<Comparison>,
     /// With [`Options::examine`] or [`Options::capture`].
     pub output: Vec<u8>,
+    /// The standard output of a program that [`answers`](super::Launch::answers), which is then not in `output`.
+    pub answer: Vec<u8>,
     /// With [`Options::capture`], a hash of the files that the last run left.
     pub files: u64,
     pub(super) hits: Vec<Hit>,
@@ -271,6 +273,7 @@ impl Results {
         self.incidents.clear();
         self.comparisons.clear();
         self.output.clear();
+        self.answer.clear();
         self.hits.clear();
         self.traces.clear();
         self.fired.clear();

@@ -53,9 +53,16 @@ pub fn become_target(file: &std::ffi::OsStr) -> Result<std::convert::Infallible>
     header.end.store(inputs.len() as u32, Relaxed);
     header.memory_limit.store(u64::MAX, Relaxed);
 
+    if launch.is_foreign() {
+        plan.arguments = launch.spec.feed.split(&debuggee.case.input).among(&plan.arguments);
+    }
     let mut command = sandbox::enter(&plan)?;
-    if launch.spec.make != Make::Squall {
-        launch.files(&plan.scratch).lay_out(inputs.inputs().last().unwrap_or_default(), &mut None, &mut command)?;
+    if launch.is_foreign() {
+        launch.files(&plan.scratch).lay_out(
+            inputs.inputs().last().unwrap_or_default(),
+            &mut None,
+            Some(&mut command),
+        )?;
     }
     if let Some(seconds) = debuggee.alarm {
         nix::unistd::alarm::set(seconds);

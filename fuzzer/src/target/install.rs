@@ -1,8 +1,9 @@
 //! Copies a program, its libraries and their twins out of the build folder.
 
 use super::placement::{Layout, names_input_file};
+use crate::abi::parts::ARGUMENTS_MARK;
 use crate::abi::{TWIN_SECTION, plugin_name};
-use crate::model::{Limits, Make, Recipe, TargetSpec, Variant, name_of};
+use crate::model::{Feed, Limits, Make, Recipe, TargetSpec, Variant, name_of};
 use crate::store::write_whole;
 use crate::symbols::Symbolizer;
 use crate::sys::elf;
@@ -137,6 +138,9 @@ pub fn install(
     if !contents.starts_with(b"\x7fELF") {
         bail!("{} is not a compiled program. Build one with `squall cc`, and name that", program.display());
     }
+    if arguments.iter().filter(|word| *word == ARGUMENTS_MARK).count() > 1 {
+        bail!("{ARGUMENTS_MARK} stands for all of the input's arguments, so it can be given only once");
+    }
     let make = make_of(&contents);
     if make == Make::Squall && elf::section(&contents, ".preinit_array").is_none() {
         bail!("{} is a library. Name a program or a harness that uses it", program.display());
@@ -146,6 +150,10 @@ pub fn install(
         // Squall has its own limits. Without a file, libFuzzer would start to fuzz.
         let input = (!arguments.iter().any(|argument| names_input_file(argument))).then_some("@@");
         arguments.extend(["-rss_limit_mb=0", "-timeout=0"].into_iter().chain(input).map(Into::into));
+    }
+    // Outside its fork server, AFL++'s driver for harnesses reads only files.
+    if make == Make::Afl && arguments.is_empty() && super::foreign::has_afl_driver(&contents) {
+        arguments.push("@@".into());
     }
     let libraries = libraries(&real, &contents, library_path)?;
     let layout = Layout::of(&arguments, &[&origin, builds])?;
@@ -171,6 +179,10 @@ pub fn install(
         limits,
         make,
         faults: Default::default(),
+        feed: Feed { arguments: arguments.iter().any(|word| word == ARGUMENTS_MARK), ..Feed::default() },
+        grammar: Vec::new(),
+        reference: None,
+        also: Vec::new(),
     };
     let build = Build::at(builds, &spec);
     if !build.folder.join(COMPLETE).exists() {
@@ -191,6 +203,7 @@ fn make_of(contents: &[u8]) -> Make {
         |text: &[u8]| elf::section(contents, ".rodata").is_some_and(|data| memchr::memmem::find(data, text).is_some());
     match () {
         _ if elf::section(contents, TWIN_SECTION).is_some() => Make::Squall,
+        _ if has(b"__AFL_SHM_ID") => Make::Afl,
         _ if has(b"libFuzzer: deadly signal") => Make::LibFuzzer,
         _ if has(b"RUST_BACKTRACE") => Make::Rust,
         _ => Make::Other,

@@ -12,6 +12,7 @@ use std::env;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 const SANITIZER_VARIABLES: [&str; 5] =
     ["ASAN_OPTIONS", "UBSAN_OPTIONS", "LSAN_OPTIONS", "MSAN_OPTIONS", "TSAN_OPTIONS"];
@@ -29,6 +30,7 @@ const REQUIRED: &str = "handle_segv=0:handle_sigbus=0:handle_sigfpe=0:handle_sig
 const REQUIRED_FOR_UBSAN: &str = "halt_on_error=0:print_stacktrace=1:report_error_type=1";
 
 /// Everything about a target that its workers have in common.
+#[derive(Clone)]
 pub struct Launch {
     pub spec: TargetSpec,
     pub build: Build,
@@ -37,11 +39,28 @@ pub struct Launch {
     pub mode: Option<Mode>,
     /// One more variable for the target.
     pub variable: Option<(&'static str, &'static str)>,
+    /// Its standard output is an answer, to be kept whole and apart from what else it says.
+    pub answers: bool,
+    /// It is one of a target's further builds.
+    pub is_further: bool,
+    pub reference: Option<Arc<Launch>>,
+    pub also: Vec<Arc<Launch>>,
 }
 
 impl Launch {
     pub fn new(spec: TargetSpec, builds: &Path, sandbox: Sandbox) -> Self {
-        Self { build: Build::at(builds, &spec), spec, sandbox, mode: None, variable: None }
+        let other = |spec: &TargetSpec| Self::new(spec.clone(), builds, sandbox);
+        Self {
+            build: Build::at(builds, &spec),
+            reference: spec.reference.as_deref().map(|spec| Arc::new(Self { answers: true, ..other(spec) })),
+            also: spec.also.iter().map(|spec| Arc::new(Self { is_further: true, ..other(spec) })).collect(),
+            spec,
+            sandbox,
+            mode: None,
+            variable: None,
+            answers: false,
+            is_further: false,
+        }
     }
 
     /// The [`setup`] flags to start with.
@@ -50,6 +69,9 @@ impl Launch {
             (self.reads_standard_input(), setup::STANDARD_INPUT),
             (self.sandbox == Sandbox::Landlock, setup::REDIRECT),
             (self.mode == Some(Mode::Exec) || self.is_foreign(), setup::FORK_EARLY),
+            (self.spec.feed.arguments, setup::ARGUMENTS),
+            (!self.spec.feed.variables.is_empty(), setup::VARIABLES),
+            (self.spec.feed.terminal, setup::TERMINAL),
         ];
         flags.into_iter().filter_map(|(is_set, flag)| is_set.then_some(flag)).sum()
     }
@@ -59,13 +81,24 @@ impl Launch {
         self.spec.make != Make::Squall
     }
 
+    /// Whether it has no edges to count. AFL++'s need a kind of shared memory that the Landlock tier has to refuse.
+    pub fn is_blind(&self) -> bool {
+        self.is_foreign()
+            && (self.spec.make != Make::Afl || self.sandbox == Sandbox::Landlock || !self.spec.feed.is_plain())
+    }
+
     pub(super) fn files(&self, scratch: &Path) -> Files {
         let copies = self.spec.placements.iter().filter_map(|placement| match &placement.what {
             Placed::Copy(name) => Some((scratch.join(&placement.at).into(), self.build.file(name).into())),
             _ => None,
         });
         let (input, _) = placement::with_input_file(&self.spec.arguments, scratch);
-        Files { input: input.into(), is_standard_input: self.reads_standard_input(), copies: copies.collect() }
+        Files {
+            input: input.into(),
+            is_standard_input: self.reads_standard_input(),
+            copies: copies.collect(),
+            feed: self.spec.feed.clone(),
+        }
     }
 
     pub fn reads_standard_input(&self) -> bool {
@@ -98,6 +131,7 @@ impl Launch {
         add(path::PLUGINS, &self.build.plugins(variant));
         visible.iter().for_each(|entry| add(path::VISIBLE, entry));
         Scope::paths(&self.spec.faults).for_each(|(tag, pattern)| add(tag, pattern.as_ref()));
+        self.spec.feed.variables.iter().for_each(|name| add(path::VARIABLE, name.as_ref()));
         for (copy, original) in self.files(&scratch).copies {
             add(path::COPY, &copy);
             add(path::ORIGINAL, &original);
@@ -113,6 +147,9 @@ impl Launch {
             ("TMPDIR", scratch.clone().into()),
             ("PWD", scratch.join(super::sandbox::WORK).into()),
         ];
+        if self.spec.feed.terminal {
+            environment.extend(super::terminal::ENVIRONMENT.map(|(name, value)| (name, value.into())));
+        }
         environment.extend(self.variable.map(|(name, value)| (name, value.into())));
         if variant == Variant::Twin || self.is_foreign() {
             environment.extend(SANITIZER_VARIABLES.map(|name| (name, self.sanitizer_options(name))));

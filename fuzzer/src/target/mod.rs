@@ -6,23 +6,27 @@ mod executor;
 pub mod foreign;
 mod install;
 mod launch;
+mod output;
+mod pair;
 mod placement;
 mod process;
 mod regions;
 mod rewinding;
 pub mod sandbox;
 mod sites;
+pub mod terminal;
 mod watchdog;
 
 pub use batch::{Batch, Ending, Incident, Options, Outcome, Results, Watch};
 pub use executor::Executor;
 pub use install::{Build, install};
 pub use launch::Launch;
+pub use pair::{Answer, Pair};
 pub use placement::{names_input_file, with_input_file};
 pub use sandbox::Sandbox;
 
 use crate::abi::{WARM_UP_INPUT, traits};
-use crate::model::{Mode, Variant};
+use crate::model::{Diagnosis, Mode, Variant};
 use crate::sys::Stop;
 use anyhow::{Result, ensure};
 use std::sync::Arc;
@@ -39,13 +43,24 @@ pub struct Target {
     pub fast: Executor,
     pub twin: Executor,
     pub launch: Arc<Launch>,
+    stop: Stop,
+    /// These start when they are first needed.
+    pair: Option<Pair>,
+    also: Vec<Target>,
 }
 
 impl Target {
     /// Fails with the target's own message if either variant cannot start.
     pub fn start(launch: Arc<Launch>, stop: &Stop) -> Result<Self> {
         let executor = |variant| Executor::new(launch.clone(), variant, stop.clone());
-        let mut target = Self { fast: executor(Variant::Fast)?, twin: executor(Variant::Twin)?, launch };
+        let mut target = Self {
+            fast: executor(Variant::Fast)?,
+            twin: executor(Variant::Twin)?,
+            launch,
+            stop: stop.clone(),
+            pair: None,
+            also: Vec::new(),
+        };
         target.twin.spawn()?;
         target.fast.start()?;
         if target.mode() == Mode::Harness {
@@ -84,6 +99,32 @@ impl Target {
     pub fn start_fast(launch: Arc<Launch>, stop: &Stop) -> Result<Executor> {
         let mut fast = Executor::new(launch, Variant::Fast, stop.clone())?;
         fast.start().map(|()| fast)
+    }
+
+    /// None unless it has a reference.
+    pub fn pair(&mut self) -> Result<Option<&mut Pair>> {
+        if let (None, Some(reference)) = (&self.pair, &self.launch.reference) {
+            self.pair = Some(Pair::start(&self.launch, reference, &self.stop)?);
+        }
+        Ok(self.pair.as_mut())
+    }
+
+    /// Its further builds.
+    pub fn also(&mut self) -> Result<&mut [Target]> {
+        for launch in &self.launch.also[self.also.len()..] {
+            self.also.push(Self::start(launch.clone(), &self.stop)?);
+        }
+        Ok(&mut self.also)
+    }
+
+    /// The build that has to show a bug, unless that is a further build which it does not have.
+    pub fn showing(&mut self, bug: &Diagnosis) -> Result<Option<&mut Self>> {
+        match &bug.build {
+            Some(name) if !self.launch.is_further => {
+                Ok(self.also()?.iter_mut().find(|other| other.launch.spec.name() == *name))
+            }
+            _ => Ok(Some(self)),
+        }
     }
 
     pub fn variant(&mut self, variant: Variant) -> &mut Executor {
@@ -156,6 +197,9 @@ impl Target {
     /// copied into the build, so that the twin loads their twins. Returns whether there were any.
     pub fn brief_twin(&mut self) -> Result<bool> {
         self.twin.learn_habits_from(&self.fast);
+        if self.launch.is_foreign() {
+            return Ok(false);
+        }
         let mut has_new = false;
         for (name, path) in self.fast.take_new_plugins() {
             if self.launch.build.add_plugin(&name, &path)? {

@@ -114,7 +114,7 @@ pub fn temporary_entry(path: &Path) -> Option<PathBuf> {
 }
 
 pub fn names_input_file(argument: &OsStr) -> bool {
-    memchr::memmem::find(argument.as_bytes(), INPUT_MARK).is_some()
+    argument != crate::abi::parts::ARGUMENTS_MARK && memchr::memmem::find(argument.as_bytes(), INPUT_MARK).is_some()
 }
 
 /// The input file's path, and the arguments with each `@@` replaced. The first `@@` gives the file its suffix.
@@ -123,7 +123,7 @@ pub fn with_input_file(arguments: &[Word], scratch: &Path) -> (PathBuf, Vec<Word
     let mut suffix = None;
     let mut replace = |argument: &Word| {
         let (mut rest, mut replaced) = (argument.0.as_bytes(), Vec::new());
-        while let Some(at) = memchr::memmem::find(rest, INPUT_MARK) {
+        while let Some(at) = memchr::memmem::find(rest, INPUT_MARK).filter(|_| names_input_file(&argument.0)) {
             replaced.extend([&rest[..at], &stem].concat());
             rest = &rest[at + INPUT_MARK.len()..];
             let len = rest.iter().take_while(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(byte)).count();

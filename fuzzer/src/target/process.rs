@@ -1,43 +1,51 @@
 //! Owns a keeper, and with it the target's processes and their output.
 
 use super::Launch;
+use super::output::Output;
 use super::sandbox::{self, WORK};
+use super::terminal::Terminal;
 use crate::model::Variant;
 use crate::sys::process;
 use crate::sys::shared::SharedMemory;
 use anyhow::{Context, Result};
-use nix::fcntl::{FcntlArg, OFlag, fcntl};
-use std::io::{PipeReader, Read};
 use std::path::{Path, PathBuf};
 use std::process::Child;
 
 /// Of a long output, this much is kept from each end.
 const KEPT_OUTPUT: usize = 32 << 10;
-const PIPE_SIZE: usize = 1 << 20;
+const KEPT_ANSWER: usize = 8 << 20;
 
 pub struct Process {
     keeper: Child,
     scratch: PathBuf,
-    pipe: PipeReader,
-    output: Vec<u8>,
-    skipped: usize,
+    output: Output,
+    /// Standard output, where that is an answer or a screen.
+    apart: Option<Output>,
+    pub terminal: Option<Terminal>,
 }
 
 impl Process {
     pub fn spawn(launch: &Launch, variant: Variant, shared: &SharedMemory) -> Result<Self> {
-        let (pipe, writer) = std::io::pipe()?;
-        fcntl(&pipe, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
-        let _ = fcntl(&pipe, FcntlArg::F_SETPIPE_SZ(PIPE_SIZE as i32 / 4));
+        let (output, writer) = Output::pipe(KEPT_OUTPUT)?;
+        let terminal =
+            launch.spec.feed.terminal.then(Terminal::new).transpose().context("cannot open a pseudo-terminal")?;
+        let (apart, standard_output) = match &terminal {
+            Some(terminal) => {
+                (Some(Output::of(terminal.keyboard.try_clone()?, KEPT_OUTPUT)), terminal.line.try_clone()?.into())
+            }
+            None if launch.answers => Output::pipe(KEPT_ANSWER).map(|(apart, writer)| (Some(apart), writer))?,
+            None => (None, writer.try_clone()?),
+        };
         let mut command = sandbox::keeper_command();
         let (mut plan, paths) =
             launch.plan(variant, shared.pass_to(&mut command), &launch.sandbox.scratch_folder()?)?;
         if launch.is_foreign() {
-            plan = super::foreign::stand_in(plan, launch)?;
+            plan = super::foreign::stand_in(plan, launch, variant)?;
         }
         shared.paths.write(0, &paths);
-        command.arg(serde_json::to_string(&plan)?).stdout(writer.try_clone()?).stderr(writer);
+        command.arg(serde_json::to_string(&plan)?).stdout(standard_output).stderr(writer);
         let keeper = command.spawn().context("cannot start the target's sandbox")?;
-        Ok(Self { keeper, scratch: plan.scratch.to_path_buf(), pipe, output: Vec::new(), skipped: 0 })
+        Ok(Self { keeper, scratch: plan.scratch.to_path_buf(), output, apart, terminal })
     }
 
     /// The fork server's exit status, once it has ended.
@@ -64,21 +72,27 @@ impl Process {
     }
 
     pub fn collect_output(&mut self) {
-        let _ = (&mut self.pipe).take(PIPE_SIZE as u64).read_to_end(&mut self.output);
-        let excess = self.output.len().saturating_sub(2 * KEPT_OUTPUT);
-        if excess > 0 {
-            self.output.drain(KEPT_OUTPUT..KEPT_OUTPUT + excess);
-            self.skipped += excess;
+        [&mut self.output].into_iter().chain(&mut self.apart).for_each(Output::collect);
+    }
+
+    /// With the answer, if there is one, in which the input file's path is `@@` again.
+    pub fn take_output_and_answer(&mut self) -> (Vec<u8>, Vec<u8>) {
+        let (output, mut apart) = (self.output.take(), self.apart.as_mut().map(Output::take).unwrap_or_default());
+        if self.terminal.is_some() {
+            return ([output, apart].concat(), Vec::new());
         }
+        let stem = self.scratch.join(crate::abi::INPUT_NAME);
+        let (stem, mut answer, mut from) = (stem.as_os_str().as_encoded_bytes(), Vec::new(), 0);
+        for at in memchr::memmem::find_iter(&apart, stem) {
+            answer.extend([&apart[from..at], b"@@"].concat());
+            from = at + stem.len();
+        }
+        apart.splice(..from, answer);
+        (output, apart)
     }
 
     pub fn take_output(&mut self) -> Vec<u8> {
-        self.collect_output();
-        if self.skipped > 0 {
-            let gap = format!("\n[{} bytes left out]\n", std::mem::take(&mut self.skipped));
-            self.output.splice(KEPT_OUTPUT..KEPT_OUTPUT, gap.bytes());
-        }
-        std::mem::take(&mut self.output)
+        self.take_output_and_answer().0
     }
 }
 

@@ -4,6 +4,7 @@
 //! waiting for a core, or on a suspended machine, is not its fault.
 
 use super::process::Process;
+use super::terminal::Typing;
 use super::{Ending, Options};
 use crate::abi::{SAMPLE_SIGNAL, phase, turn};
 use crate::sys::process::{self, Activity};
@@ -17,6 +18,8 @@ pub const SETUP_LIMIT: Duration = Duration::from_secs(120);
 /// The fork server has stalled if it spends this long between runs.
 const IDLE_LIMIT: Duration = Duration::from_secs(5);
 const TICK: Duration = Duration::from_millis(10);
+/// Between two looks at a program on a terminal.
+const SHORTEST_PAUSE: Duration = Duration::from_micros(40);
 /// A tick that takes longer than this was held up.
 const LONGEST_TICK: Duration = Duration::from_millis(50);
 /// While its memory grows this fast for each tick, a run that is being examined is on its way to the memory limit.
@@ -63,7 +66,7 @@ impl Watchdog<'_> {
         let mut charge = Charge::default();
         loop {
             let start = Instant::now();
-            match self.shared.await_turn(TICK) {
+            match self.tick(&mut verdict) {
                 turn::ENGINE => return Ok(verdict),
                 turn::TARGET => self.stop.check()?,
                 _ => return Ok(Verdict::Lost),
@@ -115,6 +118,35 @@ impl Watchdog<'_> {
                 }
             }
         }
+    }
+
+    /// Waits for the turn. On a terminal that means typing, and ending a run that has had all of its keys.
+    fn tick(&mut self, verdict: &mut Verdict) -> u32 {
+        let (start, mut pause, mut runner) = (Instant::now(), SHORTEST_PAUSE, None);
+        while self.process.terminal.is_some() && start.elapsed() < TICK {
+            let turn = self.shared.await_turn(pause);
+            if turn != turn::TARGET {
+                return turn;
+            }
+            pause = (pause * 2).min(TICK / 10);
+            self.process.collect_output();
+            if self.shared.header.phase.load(Relaxed) == phase::RUNNING && matches!(verdict, Verdict::Done) {
+                runner = runner.or_else(|| self.process.runner());
+                match runner
+                    .zip(self.process.terminal.as_mut())
+                    .map(|(runner, terminal)| (runner, terminal.step(runner)))
+                {
+                    Some((_, Typing::Typed)) => pause = SHORTEST_PAUSE,
+                    // One that has just ended looks as if it waited.
+                    Some((runner, Typing::Done)) if self.process.runner() == Some(runner) => {
+                        process::signal(runner, libc::SIGKILL);
+                        (*verdict, pause) = (Verdict::Stopped { slot: 0, ending: Ending::Returned }, TICK);
+                    }
+                    _ => {}
+                }
+            }
+        }
+        self.shared.await_turn(TICK.saturating_sub(start.elapsed()))
     }
 
     fn end_run(&mut self, runner: i32, is_spinning: bool) {

@@ -46,7 +46,8 @@ pub fn build(program: &OsStr, arguments: &[OsString]) -> Result<Vec<Built>> {
     let list = fs::read(list)?;
     let paths: BTreeSet<_> = list.split(|&byte| byte == 0).map(|path| PathBuf::from(OsStr::from_bytes(path))).collect();
     // CMake and Meson keep the programs with which they tested the compiler.
-    let wanted = paths.into_iter().filter(|path| !path.iter().any(|part| part == "CMakeFiles" || part == "meson-private"));
+    let wanted =
+        paths.into_iter().filter(|path| !path.iter().any(|part| part == "CMakeFiles" || part == "meson-private"));
     Ok(wanted.filter_map(Built::at).collect())
 }
 
@@ -72,7 +73,9 @@ pub(super) fn link_to_self(folder: &Path, name: &str) -> Result<PathBuf> {
         let _ = fs::remove_file(&link);
     }
     match std::os::unix::fs::symlink(squall, &link) {
-        Err(error) if error.kind() != ErrorKind::AlreadyExists => Err(error).with_context(|| format!("cannot write to {}", folder.display())),
+        Err(error) if error.kind() != ErrorKind::AlreadyExists => {
+            Err(error).with_context(|| format!("cannot write to {}", folder.display()))
+        }
         _ => Ok(link),
     }
 }

@@ -75,14 +75,19 @@ impl CargoProject {
     }
 
     fn at(manifest: PathBuf) -> Result<Self> {
-        let output = cargo("metadata", &manifest).args(["--no-deps", "--format-version=1"]).output().context(NO_CARGO)?;
+        let output =
+            cargo("metadata", &manifest).args(["--no-deps", "--format-version=1"]).output().context(NO_CARGO)?;
         ensure!(output.status.success(), "cargo cannot read {}", manifest.display());
         let metadata: Value = serde_json::from_slice(&output.stdout)?;
         let items = |value: &Value| value.as_array().cloned().unwrap_or_default();
         let is_default = |package: &Value| items(&metadata["workspace_default_members"]).contains(&package["id"]);
-        let targets = items(&metadata["packages"]).into_iter().filter(is_default).flat_map(|package| items(&package["targets"]));
-        let programs = targets.filter(|target| target["kind"][0] == "bin").filter_map(|target| Some(target["name"].as_str()?.into()));
-        let output = Path::new(metadata["target_directory"].as_str().context("cargo names no target folder")?).join("squall");
+        let targets =
+            items(&metadata["packages"]).into_iter().filter(is_default).flat_map(|package| items(&package["targets"]));
+        let programs = targets
+            .filter(|target| target["kind"][0] == "bin")
+            .filter_map(|target| Some(target["name"].as_str()?.into()));
+        let output =
+            Path::new(metadata["target_directory"].as_str().context("cargo names no target folder")?).join("squall");
         Ok(Self { manifest, output, programs: programs.collect() })
     }
 
@@ -97,11 +102,17 @@ impl CargoProject {
 
     /// Without a name, every program.
     pub fn build(&self, name: Option<&OsStr>, options: &CargoOptions) -> Result<Vec<Built>> {
-        ensure!(!self.programs.is_empty(), "{} has no program and no fuzz folder. `squall init` adds a fuzz target", self.manifest.display());
-        let (fast, twins) = (self.build_variant(Variant::Fast, name, options)?, self.build_variant(Variant::Twin, name, options)?);
+        ensure!(
+            !self.programs.is_empty(),
+            "{} has no program and no fuzz folder. `squall init` adds a fuzz target",
+            self.manifest.display()
+        );
+        let (fast, twins) =
+            (self.build_variant(Variant::Fast, name, options)?, self.build_variant(Variant::Twin, name, options)?);
         let join = |(name, fast): (String, PathBuf)| -> Result<Built> {
             let twin = twins.get(&name).with_context(|| format!("cargo did not build the twin of {name}"))?;
-            let (path, partial) = (self.output.join(&name), tempfile::NamedTempFile::new_in(&self.output)?.into_temp_path());
+            let (path, partial) =
+                (self.output.join(&name), tempfile::NamedTempFile::new_in(&self.output)?.into_temp_path());
             fs::copy(&fast, &partial)?;
             clang::replace_sections(&partial, TWIN_SECTION, &[(TWIN_SECTION, twin)])?;
             partial.persist(&path)?;
@@ -111,7 +122,12 @@ impl CargoProject {
     }
 
     /// Returns each program's file, by its name.
-    fn build_variant(&self, variant: Variant, name: Option<&OsStr>, options: &CargoOptions) -> Result<BTreeMap<String, PathBuf>> {
+    fn build_variant(
+        &self,
+        variant: Variant,
+        name: Option<&OsStr>,
+        options: &CargoOptions,
+    ) -> Result<BTreeMap<String, PathBuf>> {
         // Cargo links again when its flags change, and so when Squall's runtime does.
         let tools = cache_folder(&format!("rust-{:08x}", link::runtime_hash()))?;
         let linker = link_to_self(&tools, &format!("{LINKER}{}", name_of(variant)))?;
@@ -121,13 +137,19 @@ impl CargoProject {
             crate::store::write_durably(&engine, b"!<arch>\n", 0o666)?;
         }
         let has_sanitizer = variant == Variant::Twin && !options.without_sanitizer;
-        let mut flags: Vec<String> = BOTH.iter().chain(if variant == Variant::Fast { FAST } else { TWIN }).map(|&flag| flag.into()).collect();
-        flags.extend([format!("-Clinker={}", linker.display())].into_iter().chain(has_sanitizer.then(|| "-Zsanitizer=address".into())));
+        let mut flags: Vec<String> =
+            BOTH.iter().chain(if variant == Variant::Fast { FAST } else { TWIN }).map(|&flag| flag.into()).collect();
+        flags.extend(
+            [format!("-Clinker={}", linker.display())]
+                .into_iter()
+                .chain(has_sanitizer.then(|| "-Zsanitizer=address".into())),
+        );
         match env::var("CARGO_ENCODED_RUSTFLAGS") {
             Ok(own) => flags.extend(own.split_terminator('\x1f').map(String::from)),
             Err(_) => flags.extend(env::var("RUSTFLAGS").unwrap_or_default().split_whitespace().map(String::from)),
         }
-        let switches = [(options.no_default_features, "--no-default-features"), (options.all_features, "--all-features")];
+        let switches =
+            [(options.no_default_features, "--no-default-features"), (options.all_features, "--all-features")];
         let output = cargo("build", &self.manifest)
             .args(["--release", "--target", PLATFORM, "--message-format=json-render-diagnostics", "--target-dir"])
             .arg(self.output.join(format!(".{}", name_of(variant))))
@@ -145,7 +167,8 @@ impl CargoProject {
             bail!("cargo failed to build the {} variant{hint}", name_of(variant));
         }
         let messages = output.stdout.split(|&byte| byte == b'\n').flat_map(serde_json::from_slice::<Value>);
-        let program = |message: Value| Some((message["target"]["name"].as_str()?.into(), message["executable"].as_str()?.into()));
+        let program =
+            |message: Value| Some((message["target"]["name"].as_str()?.into(), message["executable"].as_str()?.into()));
         Ok(messages.filter_map(program).collect())
     }
 }
@@ -167,7 +190,8 @@ pub fn linker_named(program: &OsStr) -> Option<Variant> {
 pub fn link_for_rustc(variant: Variant, words: &[OsString]) -> Result<()> {
     let scratch = tempfile::tempdir()?;
     let is_program = !super::arguments::expand(words.into(), 0)?.iter().any(|word| word == "-shared");
-    let additions = link::Additions { is_program, may_be_harness: true, is_twin: variant == Variant::Twin, is_static: false };
+    let additions =
+        link::Additions { is_program, may_be_harness: true, is_twin: variant == Variant::Twin, is_static: false };
     let (first, last) = additions.words(scratch.path())?;
     let for_linker = |words: Vec<OsString>| words.into_iter().flat_map(|word| ["-Xlinker".into(), word]);
     // rustc names its libraries before the runtime comes, which needs them too.

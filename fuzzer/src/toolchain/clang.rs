@@ -1,4 +1,4 @@
-//! Finds and starts clang and objcopy.
+//! Finds and starts clang, or gcc in its place, and objcopy.
 
 use super::{CompilerFailed, Language};
 use anyhow::{Context, Result, bail};
@@ -14,22 +14,31 @@ const MAX_COMMAND_LINE: usize = 100_000;
 
 pub struct Clang {
     pub path: PathBuf,
+    pub is_gcc: bool,
     language: Language,
 }
 
 impl Clang {
-    /// `$SQUALL_CLANG`, or else the newest `clang` or `clang-N` on the path.
+    /// `$SQUALL_CC`, `$SQUALL_CLANG`, the newest `clang` or `clang-N` on the path, or else `gcc`.
     pub fn find() -> Result<Self> {
-        let path = match env::var_os("SQUALL_CLANG") {
-            Some(name) => which::which(&name).with_context(|| format!("SQUALL_CLANG names {}", name.display()))?,
-            None => {
-                newest().context("no clang is installed. On Debian: apt-get install clang-19 libclang-rt-19-dev")?
+        let named =
+            ["SQUALL_CC", "SQUALL_CLANG"].into_iter().find_map(|variable| Some((variable, env::var_os(variable)?)));
+        let path = match named {
+            Some((variable, name)) => {
+                real(&name).with_context(|| format!("{variable} names {}, which is not there", name.display()))?
             }
+            None => newest()
+                .or_else(|| real("gcc".as_ref()))
+                .context("no compiler is installed. On Debian: apt-get install clang-19 libclang-rt-19-dev")?,
         };
-        Ok(Self { path, language: Language::C })
+        let is_gcc = path.file_name().is_some_and(|name| name.to_string_lossy().contains("gcc"));
+        Ok(Self { path, is_gcc, language: Language::C })
     }
 
-    pub fn speaking(self, language: Language) -> Self {
+    pub fn speaking(mut self, language: Language) -> Self {
+        if self.is_gcc && language == Language::Cxx {
+            self.path.set_file_name(self.path.file_name().unwrap_or_default().to_string_lossy().replace("gcc", "g++"));
+        }
         Self { language, ..self }
     }
 
@@ -48,7 +57,8 @@ impl Clang {
 
     pub(super) fn command(&self, words: &[OsString], scratch: &Path) -> Result<Command> {
         let mut command = Command::new(&self.path);
-        if self.language == Language::Cxx {
+        let words = &if self.is_gcc { super::gcc::translate(words) } else { words.into() };
+        if self.language == Language::Cxx && !self.is_gcc {
             command.arg("--driver-mode=g++");
         }
         if words.iter().map(|word| word.len() + 1).sum::<usize>() < MAX_COMMAND_LINE {
@@ -62,8 +72,16 @@ impl Clang {
     }
 }
 
-fn newest() -> Option<PathBuf> {
+/// On the path, but neither a link to Squall nor a cache that might call one.
+fn real(name: &std::ffi::OsStr) -> Option<PathBuf> {
     let own = env::current_exe().ok();
+    which::which_all(name).into_iter().flatten().find(|path| {
+        path.canonicalize()
+            .is_ok_and(|real| Some(&real) != own.as_ref() && !real.ends_with("ccache") && !real.ends_with("squall"))
+    })
+}
+
+fn newest() -> Option<PathBuf> {
     let mut numbered = Vec::new();
     for entry in env::split_paths(&env::var_os("PATH")?).flat_map(fs::read_dir).flatten().flatten() {
         if let Some(version) =
@@ -73,11 +91,7 @@ fn newest() -> Option<PathBuf> {
         }
     }
     let numbered = numbered.into_iter().rev().filter(|(_, path)| path.exists()).max_by_key(|(version, _)| *version);
-    let plain = which::which_all("clang").into_iter().flatten().find(|path| {
-        // Neither a link to Squall, nor a cache that might call one.
-        path.canonicalize()
-            .is_ok_and(|real| Some(&real) != own.as_ref() && !real.ends_with("ccache") && !real.ends_with("squall"))
-    });
+    let plain = real("clang".as_ref());
     match (numbered, plain) {
         (Some((version, numbered)), Some(plain)) => {
             let same = numbered.canonicalize().ok() == plain.canonicalize().ok();

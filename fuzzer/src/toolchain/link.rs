@@ -54,7 +54,10 @@ impl Additions {
                 last.push(scratch_file(scratch, ".a", HARNESS_MAIN)?.into());
             }
             if self.is_twin {
-                first.extend(["__sanitizer_cov_trace_*", "__wrap_*"].map(|names| format!("--export-dynamic-symbol={names}").into()));
+                first.extend(
+                    ["__sanitizer_cov_trace_*", "__wrap_*"]
+                        .map(|names| format!("--export-dynamic-symbol={names}").into()),
+                );
                 // The program's own `signal` wins over the runtime's, as it would over libc's.
                 first.push("--allow-multiple-definition".into());
             }
@@ -134,8 +137,14 @@ impl Link<'_> {
             is_twin: twin,
             is_static: arguments.iter().any(|argument| argument.is_flag(STATIC)),
         };
-        let (mut first, last) = if self.product == Product::Object { Default::default() } else { additions.words(job.scratch.path())? };
-        first.extend((additions.is_program && additions.may_be_harness).then(|| "--undefined=LLVMFuzzerTestOneInput".into()));
+        let (mut first, last) =
+            if self.product == Product::Object { Default::default() } else { additions.words(job.scratch.path())? };
+        first.extend(
+            (additions.is_program && additions.may_be_harness).then(|| "--undefined=LLVMFuzzerTestOneInput".into()),
+        );
+        if job.clang.is_gcc && self.product != Product::Object {
+            first.push(job.file(".o", super::gcc::GLUE)?.into());
+        }
         // libtool and CMake learn what the compiler links by default from `-v`. In a response file, they do not see ours.
         let hidden = |words: &[OsString]| -> Result<_> {
             Ok([prefixed("-Wl,@", job.file(".rsp", &clang::response_file(words))?)])

@@ -5,6 +5,7 @@ mod build;
 mod cargo;
 mod clang;
 mod compile;
+mod gcc;
 mod link;
 mod oss_fuzz;
 mod sanitizers;
@@ -62,8 +63,11 @@ impl std::error::Error for CompilerFailed {}
 pub fn drive(language: Language, words: Vec<OsString>) -> Result<()> {
     let mut invocation = Invocation::parse(words)?;
     if invocation.sources().any(|source| uses_afls_macros(&source.path)) {
-        let definitions = include_str!("afl.h").lines().filter_map(|line| line.strip_prefix("#define ")?.split_once(' '));
-        invocation.arguments.extend(definitions.map(|(name, value)| Argument::Flag(format!("-D{name}={value}").into(), None)));
+        let definitions =
+            include_str!("afl.h").lines().filter_map(|line| line.strip_prefix("#define ")?.split_once(' '));
+        invocation
+            .arguments
+            .extend(definitions.map(|(name, value)| Argument::Flag(format!("-D{name}={value}").into(), None)));
     }
     let job = Job { clang: Clang::find()?.speaking(language), scratch: tempfile::tempdir()?, invocation };
     match job.invocation.stage {

@@ -19,7 +19,9 @@ pub(super) fn environment(words: &[OsString]) -> Result<Vec<(&'static str, OsStr
         Some((PathBuf::from(word), String::from_utf8_lossy(&fs::read(word).ok()?).into_owned()))
     };
     let is_one = pattern(r"LIB_FUZZING_ENGINE|-lFuzzingEngine|\$\{?OUT\b");
-    let Some((script, text)) = words.iter().filter_map(read).find(|(_, text)| is_one.is_match(text)) else { return Ok(Vec::new()) };
+    let Some((script, text)) = words.iter().filter_map(read).find(|(_, text)| is_one.is_match(text)) else {
+        return Ok(Vec::new());
+    };
     let here = env::current_dir()?;
     let mut variables: Vec<(_, OsString)> = [
         ("CFLAGS", FLAGS),
@@ -31,13 +33,19 @@ pub(super) fn environment(words: &[OsString]) -> Result<Vec<(&'static str, OsStr
     ]
     .map(|(name, value)| (name, value.into()))
     .into();
-    variables.extend([("SRC", "src"), ("WORK", "work"), ("OUT", "out")].map(|(name, folder)| (name, here.join(FOLDER).join(folder).into())));
+    variables.extend(
+        [("SRC", "src"), ("WORK", "work"), ("OUT", "out")]
+            .map(|(name, folder)| (name, here.join(FOLDER).join(folder).into())),
+    );
     variables.retain(|(name, _)| env::var_os(name).is_none());
     for (name, folder) in variables.iter().filter(|(name, _)| ["SRC", "WORK", "OUT"].contains(name)) {
         fs::create_dir_all(folder).with_context(|| format!("cannot make {}", folder.display()))?;
         if *name == "SRC" {
             let names = pattern(r#"\$\{?SRC\}?"?/([\w.+-]+)"#);
-            let names = names.captures_iter(&text).map(|parts| OsString::from(&parts[1])).chain(here.file_name().map(Into::into));
+            let names = names
+                .captures_iter(&text)
+                .map(|parts| OsString::from(&parts[1]))
+                .chain(here.file_name().map(Into::into));
             names.for_each(|name| link_source(folder.as_ref(), &name, &here, &script));
         }
     }
@@ -58,5 +66,7 @@ fn link_source(sources: &Path, name: &OsStr, here: &Path, script: &Path) {
 }
 
 fn is_like(folder: &Path, name: &OsStr) -> bool {
-    folder.file_name().is_some_and(|own| own.as_encoded_bytes().to_ascii_lowercase().starts_with(&name.as_encoded_bytes().to_ascii_lowercase()))
+    folder.file_name().is_some_and(|own| {
+        own.as_encoded_bytes().to_ascii_lowercase().starts_with(&name.as_encoded_bytes().to_ascii_lowercase())
+    })
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 const DEFAULT: [&str; 2] = ["address", "undefined"];
 /// `vptr` and `function` need type information that many builds turn off. ASan or a fault shows what `object-size` and
 /// `null` see. The last two test every pointer, which makes the twin take 70% longer to compile.
-const LEFT_OUT: &str = "-fno-sanitize=vptr,function,object-size,null,alignment,pointer-overflow";
+pub const LEFT_OUT: &str = "-fno-sanitize=vptr,function,object-size,null,alignment,pointer-overflow";
 /// These are no part of UBSan, and cannot run beside ASan or make it needless.
 const INSTEAD_OF_DEFAULT: [&str; 6] = ["memory", "thread", "leak", "hwaddress", "dataflow", "safe-stack"];
 

@@ -70,6 +70,9 @@ impl Class {
         let says = |text| self.message.contains(text);
         let (name, writes) = (&*self.name, says("WRITE"));
         match name {
+            _ if self.kind == Kind::Mismatch => {
+                (Medium, 436, "two programs take one input differently, and either may be wrong")
+            }
             _ if self.kind == Kind::Undefined => {
                 let known =
                     [("integer-overflow", 190), ("shift", 1335), ("divide", 369), ("index", 129), ("float-cast", 681)];

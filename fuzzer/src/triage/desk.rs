@@ -113,10 +113,9 @@ impl Desk {
             let replayed = examiner.replay(target, &case, Some(&finding))?;
             match replayed.same {
                 Some(evidence) => self.findings().redescribe(&finding.id, evidence)?,
-                None if !replayed.is_tested => self.note(format!(
-                    "{} is not tested: this build never makes the call that its fault is in",
-                    finding.id
-                )),
+                None if !replayed.is_tested => {
+                    self.note(format!("{} is not tested, because {}", finding.id, finding.diagnosis.why_untested()))
+                }
                 // One that does not always fail cannot be shown to be fixed.
                 None if !finding.reproducible => {}
                 None => {

@@ -105,6 +105,11 @@ impl Diagnoser {
         self.diagnosis(class, grouping::of_loss(fault, &place.stack), &place.stack, Variant::Fast)
     }
 
+    pub(super) fn diagnose_mismatch(&self, key: String, title: String, message: String) -> Diagnosis {
+        let class = Class { kind: Kind::Mismatch, name: title, message };
+        self.diagnosis(class, Key { text: key, frames: Vec::new() }, &[], Variant::Fast)
+    }
+
     fn diagnosis(&self, class: Class, key: Key, symbols: &[Symbol], variant: Variant) -> Diagnosis {
         let (severity, cwe, reason) = class.rank();
         let title =
@@ -127,6 +132,7 @@ impl Diagnoser {
             injected: Vec::new(),
             story: None,
             variant,
+            build: None,
         }
     }
 

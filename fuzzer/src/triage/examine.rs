@@ -3,6 +3,7 @@
 use super::diagnose::Diagnoser;
 use super::faulted;
 use super::leaks::can_leak;
+use super::mismatch::{self, Verdict};
 use super::report::{self, Report, Source};
 use crate::abi::faults::{Trace, trace};
 use crate::abi::traits;
@@ -55,7 +56,7 @@ pub struct Replayed {
     pub others: Vec<Evidence>,
     pub ending: Ending,
     pub output: Vec<u8>,
-    /// Every fault in the case happened. Otherwise it says nothing that the bug did not show.
+    /// Every fault in the case happened, and every program that the bug needs was there. Otherwise it says nothing that the bug did not show.
     pub is_tested: bool,
 }
 
@@ -187,7 +188,50 @@ impl Examiner {
             let earlier = Case { input: case.earlier[index].clone(), earlier: case.earlier[..index].into(), faults };
             return self.examine_once(target, &earlier, places);
         }
-        self.judge(target, case, places, fast.as_ref(), twin.as_ref())
+        let mut examination = self.judge(target, case, places, fast.as_ref(), twin.as_ref())?;
+        // A further build is slower and larger, so only the target itself can show that a limit is reached.
+        if target.launch.is_further {
+            let is_limit =
+                |bug: &Diagnosis| matches!(bug.kind, Kind::Hang | Kind::OutOfMemory) || bug.class() == "stack-overflow";
+            examination.bugs.retain(|bug| !is_limit(&bug.diagnosis));
+            examination.bugs.iter_mut().for_each(|bug| bug.diagnosis.build = Some(target.launch.spec.name()));
+        }
+        Ok(examination)
+    }
+
+    /// Examines a case wherever the `wanted` bug shows, or else on the target, its further builds and its reference until
+    /// one has a bug. With it comes whether the wanted one could have shown.
+    pub(super) fn examine_for(
+        &mut self,
+        target: &mut Target,
+        case: &Case,
+        wanted: Option<&Diagnosis>,
+    ) -> Result<(Examination, bool)> {
+        if let Some(wanted) = wanted.filter(|wanted| wanted.kind != Kind::Mismatch) {
+            return match target.showing(wanted)? {
+                Some(build) => Ok((self.examine(build, case)?, true)),
+                None => Ok((self.examine(target, case)?, false)),
+            };
+        }
+        let mut examination = self.examine(target, case)?;
+        let has_failed = |bugs: &[Evidence]| bugs.iter().any(|bug| bug.diagnosis.kind < Kind::Leak);
+        for build in target.also()?.iter_mut().filter(|_| wanted.is_none()) {
+            if examination.bugs.is_empty() {
+                examination.bugs = self.examine(build, case)?.bugs;
+            }
+        }
+        let verdict = match target.pair()? {
+            Some(pair) if !has_failed(&examination.bugs) => {
+                mismatch::examine(pair, &self.diagnoser, &case.input, wanted)?
+            }
+            Some(_) => Verdict::Agree,
+            None => Verdict::Unknown,
+        };
+        let is_tested = wanted.is_none() || !matches!(verdict, Verdict::Unknown);
+        if let Verdict::Disagree(bug) = verdict {
+            examination.bugs.push(*bug);
+        }
+        Ok((examination, is_tested))
     }
 
     fn judge(
@@ -253,8 +297,9 @@ impl Examiner {
         let (mut tries, mut failures, mut same, mut is_tested) = (0, 0, None, false);
         let (mut case, mut may_have_moved) = (case.clone(), !case.faults.is_empty());
         loop {
-            let Examination { mut bugs, ending, output, fired, .. } = self.examine(target, &case)?;
-            is_tested |= fired.len() == case.faults.len();
+            let (Examination { mut bugs, ending, output, fired, .. }, could_show) =
+                self.examine_for(target, &case, finding.map(|finding| &finding.diagnosis))?;
+            is_tested |= could_show && fired.len() == case.faults.len();
             let position = finding.and_then(|finding| position_of(finding, &bugs));
             if std::mem::take(&mut may_have_moved)
                 && let Some(finding) = finding.filter(|_| position.is_none())

@@ -12,7 +12,9 @@ type Leak<'a> = (&'a Report, Diagnosis);
 
 /// Memory that is left when a whole program exits is no leak.
 pub fn can_leak(target: &Target) -> bool {
-    (target.twin.has(traits::HARNESS) || target.launch.is_foreign()) && target.twin.has(traits::LEAK_SANITIZER)
+    !target.launch.is_further
+        && (target.twin.has(traits::HARNESS) || target.launch.is_foreign())
+        && target.twin.has(traits::LEAK_SANITIZER)
 }
 
 impl Examiner {

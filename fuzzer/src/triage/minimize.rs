@@ -72,7 +72,7 @@ pub fn measure(
     let tries = if is_slow(wanted.diagnosis.kind) { 1 } else { tries };
     let mut shown = Vec::new();
     for _ in 0..tries {
-        let bugs = examiner.examine(target, &wanted.case)?.bugs;
+        let bugs = examiner.examine_for(target, &wanted.case, Some(&wanted.diagnosis))?.0.bugs;
         shown.extend(bugs.into_iter().find(|bug| bug.diagnosis.key == wanted.diagnosis.key));
     }
     let reproduction = Reproduction { tries, failures: shown.len() as u32 };
@@ -86,6 +86,14 @@ pub fn minimize(
     time: Duration,
     tries: u32,
 ) -> Result<Minimized> {
+    let only = |evidence, ran_out_of_time| Ok(Minimized { evidence, others: Vec::new(), ran_out_of_time });
+    let Some(target) = target.showing(&wanted.diagnosis)? else { return only(Some(wanted.clone()), false) };
+    if wanted.diagnosis.kind == Kind::Mismatch {
+        let (Some(pair), start) = (target.pair()?, Instant::now()) else { return only(Some(wanted.clone()), false) };
+        let case = Case::of(&super::mismatch::minimize(pair, &wanted.case.input, time)?);
+        let (ran_out_of_time, smaller) = (start.elapsed() > time, Evidence { case, ..wanted.clone() });
+        return only(measure(target, examiner, &smaller, tries)?.or(Some(wanted.clone())), ran_out_of_time);
+    }
     let (kind, limit, deadline) = (wanted.diagnosis.kind, target.launch.spec.limits.timeout(), Instant::now() + time);
     let (mut variant, mut timeout) = (Variant::Fast, (limit / SLOWDOWN).max(SHORTEST_TIMEOUT).min(limit));
     if !is_slow(kind) {

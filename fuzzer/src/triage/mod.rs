@@ -9,6 +9,7 @@ mod faulted;
 mod grouping;
 mod leaks;
 mod minimize;
+mod mismatch;
 mod report;
 mod sequence;
 mod shrink;

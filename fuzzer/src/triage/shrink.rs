@@ -8,7 +8,7 @@ use std::ops::Range;
 use xxhash_rust::xxh3::xxh3_64;
 
 /// What a byte becomes if its value does not matter.
-const PLAIN: u8 = b'0';
+pub const PLAIN: u8 = b'0';
 const MAX_BATCH: usize = 512;
 const MAX_BATCH_BYTES: usize = 4 << 20;
 /// The longest cut that is tried at every offset.

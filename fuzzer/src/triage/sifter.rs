@@ -5,6 +5,7 @@
 
 use super::examine::{Examiner, TWIN_SLOWDOWN};
 use super::leaks::can_leak;
+use super::mismatch::Mismatches;
 use super::report::{self, Source};
 use super::signature::{is_fatal, signature};
 use super::{Desk, sequence};
@@ -38,11 +39,12 @@ pub struct Sifter {
     desk: Arc<Desk>,
     examiner: Examiner,
     seen: FxHashMap<u64, Seen>,
+    mismatches: Mismatches,
 }
 
 impl Sifter {
     pub fn new(desk: Arc<Desk>) -> Self {
-        Self { examiner: desk.examiner(), desk, seen: FxHashMap::default() }
+        Self { examiner: desk.examiner(), desk, seen: FxHashMap::default(), mismatches: Mismatches::default() }
     }
 
     /// `fired` are the run's faults, by the fast variant's contexts. `has_new_edge` tells that no earlier failure, and nothing in the corpus, went where this run did.
@@ -298,6 +300,11 @@ impl Sifter {
             }
         }
         Ok(())
+    }
+
+    /// Compares the target's answer with its reference's.
+    pub fn sift_answers(&mut self, target: &mut Target, input: &[u8]) -> Result<()> {
+        self.mismatches.sift(&self.desk, &mut self.examiner, target, input)
     }
 
     pub fn recheck(&mut self, target: &mut Target) -> Result<()> {

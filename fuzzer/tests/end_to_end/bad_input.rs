@@ -11,7 +11,6 @@ fn each_mistake_is_named_and_leaves_no_campaign() {
     for (arguments, message) in [
         ("run -- ./missing", "the target ./missing does not exist"),
         ("run -- seeds", "is not a file"),
-        ("run -- /bin/true", "was not built by Squall"),
         ("run -- ./target.c", "is not a compiled program"),
         ("run -- ./library.so", "is a library"),
         ("run ./target", "squall run -- ./target"),

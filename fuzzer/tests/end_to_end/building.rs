@@ -69,6 +69,38 @@ fn cmake_under_squall_build() {
 }
 
 #[test]
+fn meson_under_squall_build() {
+    let project = sources();
+    project.write(
+        "meson.build",
+        "project('x', 'c', 'cpp')\nlibraries = [static_library('archived', 'archived.c'), shared_library('shared', 'shared.cc')]\n\
+         executable('target', 'main.c', link_with: libraries)\n",
+    );
+    project.squall("build -- meson setup build --buildtype release").exits(0).never_says("Ready");
+    project.squall("build -- ninja -C build").exits(0).says("squall run -- ./build/target @@");
+    check(&project, "build/target");
+}
+
+#[test]
+fn gcc_builds_programs_libraries_and_harnesses() {
+    let mut project = sources();
+    project.environment.push(("SQUALL_CC", "gcc".into()));
+    let build = "mkdir build; cd build; cc -O2 -c ../archived.c; ar rcs libarchived.a archived.o; c++ -O2 -shared -fPIC ../shared.cc -o libshared.so
+        cc -O2 ../main.c -L. -larchived -lshared -Wl,-rpath,$PWD -o target; readelf -p .comment target | grep -c clang || true";
+    project.write("build.sh", build).squall("build -- bash -e build.sh").exits(0).says("0\n");
+    check(&project, "build/target");
+    let source = r#"static void get(void) { volatile char *block = malloc(1); *block = 1; free((void *)block); }
+        HARNESS { if (size > 11 && *(uint32_t *)data == 0x12345678 && !memcmp(data + 4, "tempest", 7)) sink = 1 << data[11], get(); return 0; }"#;
+    let project = project.with_target(source, "-O1 -fsanitize=fuzzer");
+    project.shell("rm -r squall-out").exits(0);
+    project.fuzz(100_000, "--faults memory").exits(1);
+    assert!(project.titles().contains(&"null-dereference in get".into()), "{:?}", project.titles());
+    assert!(
+        project.findings().iter().any(|finding| finding["title"] == "invalid-shift-exponent in LLVMFuzzerTestOneInput")
+    );
+}
+
+#[test]
 fn plain_make_that_names_gcc_and_strips() {
     let project = sources();
     project.write(

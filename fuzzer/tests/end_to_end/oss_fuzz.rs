@@ -25,7 +25,11 @@ fn an_oss_fuzz_script_builds_and_its_files_are_picked_up() {
         printf '\xef\xbb\xbf[LibFuzzer]\r\nmax_len = 9\r\ndict = words.dict\r\n[asan]\r\ntimeout = x\r\n' >"$OUT/new.options""#,
     );
     project.write("wind-1.2/fuzz/words.dict", "\"token\"");
-    project.shell("cd wind-1.2; squall build -- bash -eu fuzz/build.sh").exits(0).says("./squall-build/out/new").says("./squall-build/out/old");
+    project
+        .shell("cd wind-1.2; squall build -- bash -eu fuzz/build.sh")
+        .exits(0)
+        .says("./squall-build/out/new")
+        .says("./squall-build/out/old");
     let run = |arguments| project.fuzz(3000, &format!("{arguments} -- wind-1.2/squall-build/out/new"));
     project.fuzz(0, "-- wind-1.2/squall-build/out/new").exits(1);
     run("").exits(1).says("using new.options, words.dict, new_seed_corpus.zip");
@@ -42,14 +46,21 @@ fn a_harness_takes_libfuzzers_flags() {
     let project = Project::harness(HARNESS);
     let names = |folder: &str| project.shell(&format!("ls {folder}")).stdout;
     project.write("corpus/a", "dee").write("more/b", "deep!").write("more/c", "deep!!").write("more/d", "dee");
-    project.shell("./target -runs=0 -print_final_stats=1 -odd=1 corpus").exits(0).says("-odd is ignored").never_says("print_final");
+    project
+        .shell("./target -runs=0 -print_final_stats=1 -odd=1 corpus")
+        .exits(0)
+        .says("-odd is ignored")
+        .never_says("print_final");
     project.shell("./target -merge=1 corpus more").exits(0).says("Added 1 new file");
     assert_eq!(project.files("corpus"), [&b"dee"[..], b"deep!"]);
     project.shell("mkdir short; ./target -runs=5000 -max_len=3 -seed=1 short more").exits(0);
     assert!(!project.files("short").is_empty() && project.files("short").iter().all(|input| input.len() <= 3));
     for (input, status, artifact) in [("over", 1, "crash-"), ("stop", 77, "crash-"), ("spin", 70, "timeout-")] {
         project.write(format!("{input}/seed"), input);
-        project.shell(&format!("./target -runs=0 -timeout=1 -artifact_prefix=found/{input}- {input}")).exits(status).says("Test unit written to found/");
+        project
+            .shell(&format!("./target -runs=0 -timeout=1 -artifact_prefix=found/{input}- {input}"))
+            .exits(status)
+            .says("Test unit written to found/");
         assert!(names("found").contains(&format!("{input}-{artifact}")));
     }
     assert_eq!(project.files("found"), [b"over", b"spin", b"stop"]);
@@ -82,7 +93,8 @@ fn allow_and_deny_lists_choose_what_is_instrumented() {
     let edges = |list: &str, flag: &str| {
         let project = Project::new();
         project.write("list", list);
-        let source = "void wanted(int a) { if (a) sink++; }\nvoid other(int a) { if (a > 1) sink++; if (a > 2) sink--; }
+        let source =
+            "void wanted(int a) { if (a) sink++; }\nvoid other(int a) { if (a > 1) sink++; if (a > 2) sink--; }
             HARNESS { wanted(size), other(size); return 0; }";
         let project = project.with_target(source, &format!("-fsanitize=fuzzer {flag}"));
         project.fuzz(10, "").exits(0);

@@ -56,7 +56,10 @@ fn cargo_fuzz_targets_run_unchanged() {
     project.squall("run parse -C gusts --features gusts -j 1 --rng-seed 1 --runs 200000 --until-finding").exits(1);
     let findings = project.squall("findings -C gusts --json").json();
     assert_eq!(findings[0]["title"], "panic in wind::parse");
-    project.squall(&format!("show -C gusts {}", text(&findings[0]["id"]))).says("attempt to add with overflow").says("|     \"sirocco\",");
+    project
+        .squall(&format!("show -C gusts {}", text(&findings[0]["id"])))
+        .says("attempt to add with overflow")
+        .says("|     \"sirocco\",");
     project.squall("run nothing -j 1").exits(2).says("no target named nothing");
 }
 

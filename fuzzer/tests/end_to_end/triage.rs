@@ -76,7 +76,7 @@ fn other_fuzzers_folders_are_read_as_they_are() {
     assert_eq!((&worst["id"], &worst["count"], input_of(worst)), (&files[0]["finding"], &json!(2), b"K00!".to_vec()));
     assert_eq!(worst["reproduction"], json!({"tries": 10, "failures": 10}));
     project.squall("replay").exits(1).never_says("fixed");
-    project.squall("run").exits(2).says("not built by Squall");
+    project.squall("run -j 1 --runs 1").exits(1).says("not built by Squall");
 }
 
 #[test]

@@ -54,8 +54,12 @@ pub struct Executor {
 impl Executor {
     pub(super) fn new(launch: Arc<Launch>, variant: Variant, stop: Stop) -> Result<Self> {
         let setup = launch.setup();
+        let mut rewinding = Rewinding::new(launch.mode);
+        if launch.spec.feed.terminal {
+            rewinding.stop("it runs on a terminal");
+        }
         Ok(Self {
-            rewinding: Rewinding::new(launch.mode),
+            rewinding,
             sites: Sites::new(launch.clone(), variant),
             is_for_faults: false,
             warms_runners: false,
@@ -87,6 +91,7 @@ impl Executor {
     pub fn mode(&self) -> Mode {
         match self.rewinding.reason() {
             _ if self.has(traits::HARNESS) => Mode::Harness,
+            _ if self.launch.is_foreign() && !self.launch.is_blind() => Mode::Fork,
             _ if self.forks_early() => Mode::Exec,
             Some(_) => Mode::Fork,
             None => Mode::Rewind,
@@ -184,6 +189,7 @@ impl Executor {
             }
             self.traits = self.shared.header.traits.load(Relaxed);
             self.check_edges()?;
+            self.check_feed()?;
             if self.has(traits::THREADS_IN_SETUP) && !self.forks_early() {
                 self.setup |= setup::FORK_EARLY;
                 self.rewinding.stop("it starts threads before `main`");
@@ -212,6 +218,20 @@ impl Executor {
             self.launch.spec.origin.display(),
             report.trim_end()
         )
+    }
+
+    fn check_feed(&self) -> Result<()> {
+        let (spec, origin) = (&self.launch.spec, self.launch.spec.origin.display());
+        let is_harness = self.has(traits::HARNESS) || spec.make == crate::model::Make::LibFuzzer;
+        ensure!(
+            spec.feed.is_plain() || !is_harness,
+            "@@@, --env and --terminal are for whole programs, and {origin} is a harness"
+        );
+        ensure!(
+            spec.feed.is_plain() || self.has(traits::FEEDS),
+            "{origin} was built by an older Squall, which has no @@@, --env or --terminal: rebuild it"
+        );
+        Ok(())
     }
 
     fn check_edges(&mut self) -> Result<()> {

@@ -89,7 +89,12 @@ impl Executor {
             started => started?,
         }
         let first = results.outcomes.len();
-        let requests = &batch.requests[first..batch.len().min(first + abi::MAX_SLOTS)];
+        let mut most = abi::MAX_SLOTS;
+        if let Some(terminal) = self.process.as_mut().and_then(|process| process.terminal.as_mut()) {
+            terminal.begin(self.launch.spec.feed.split(batch.input(first)).rest)?;
+            most = 1;
+        }
+        let requests = &batch.requests[first..batch.len().min(first + most)];
         let count = requests.len();
         let fresh = std::mem::take(&mut self.runner_is_spent);
         if fresh {
@@ -120,7 +125,9 @@ impl Executor {
             self.send_faults(batch);
         }
         self.prepare_turn(count, flags, options);
-        if let Some(process) = self.process.as_mut().filter(|_| fresh && keeps_output) {
+        if let Some(process) =
+            self.process.as_mut().filter(|_| (fresh || self.launch.spec.feed.terminal) && keeps_output)
+        {
             process.take_output();
         }
         self.shared.hand_over();
@@ -183,7 +190,9 @@ impl Executor {
             }
         }
         if let Some(process) = self.process.as_mut().filter(|_| keeps_output) {
-            results.output.extend(process.take_output());
+            let (output, answer) = process.take_output_and_answer();
+            results.output.extend(output);
+            results.answer.extend(answer);
             results.files = self.shared.header.files_hash.load(Relaxed);
         }
         if lost {

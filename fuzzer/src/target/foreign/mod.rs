@@ -1,14 +1,17 @@
 //! Runs a program that Squall did not build. Squall itself stands in for the runtime, inside the sandbox: it takes the
 //! same turns with the engine, starts the program for each input, and watches it with ptrace.
 
+mod afl;
 mod template;
 mod tracer;
 mod unwind;
 
+pub(super) use afl::has_driver as has_afl_driver;
+
 use super::Launch;
 use super::sandbox::Plan;
 use crate::abi::{self, SlotResult, batch, ending, phase, traits};
-use crate::model::{Make, Word};
+use crate::model::{Feed, Make, Variant, Word};
 use crate::sys::shared::{SharedMemory, append};
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
@@ -39,15 +42,30 @@ pub struct Files {
     pub is_standard_input: bool,
     /// Each with its original.
     pub copies: Vec<(Word, Word)>,
+    pub feed: Feed,
 }
 
 impl Files {
     /// `standard_input` is made by the first call, and refilled by later ones, since a template keeps it open.
-    pub fn lay_out(&self, input: &[u8], standard_input: &mut Option<File>, command: &mut Command) -> Result<()> {
+    pub fn lay_out(
+        &self,
+        input: &[u8],
+        standard_input: &mut Option<File>,
+        mut command: Option<&mut Command>,
+    ) -> Result<()> {
         for (copy, original) in &self.copies {
             fs::write(copy, fs::read(original)?)?;
         }
-        if !self.is_standard_input {
+        let parts = self.feed.split(input);
+        let input = parts.rest;
+        if let Some(command) = &mut command {
+            self.feed.variables.iter().for_each(|name| _ = command.env_remove(name));
+            command.envs(parts.variables);
+            if self.feed.terminal {
+                command.stdin(std::io::stdout()).stderr(std::io::stdout());
+            }
+        }
+        if !self.is_standard_input || self.feed.terminal {
             return fs::write(&self.input, input).context("cannot write the input file");
         }
         let open = || File::options().read(true).write(true).create(true).truncate(true).open(&self.input);
@@ -57,8 +75,7 @@ impl Files {
             .and_then(|()| file.rewind())
             .and_then(|()| file.write_all(input))
             .and_then(|()| file.rewind())?;
-        command.stdin(file.try_clone()?);
-        Ok(())
+        command.into_iter().try_for_each(|command| Ok(_ = command.stdin(file.try_clone()?)))
     }
 }
 
@@ -67,6 +84,7 @@ impl Files {
 struct Kept {
     template: Option<Template>,
     standard_input: Option<File>,
+    fork_server: Option<afl::ForkServer>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -74,11 +92,14 @@ struct Job {
     plan: Plan,
     files: Files,
     make: Make,
+    /// It has an AFL++ fork server, for all but the runs that are examined.
+    has_fork_server: bool,
 }
 
 /// Turns the plan for the program into one for the stand-in.
-pub(super) fn stand_in(plan: Plan, launch: &Launch) -> Result<Plan> {
-    let job = Job { files: launch.files(&plan.scratch), make: launch.spec.make, plan };
+pub(super) fn stand_in(plan: Plan, launch: &Launch, variant: Variant) -> Result<Plan> {
+    let has_fork_server = variant == Variant::Fast && !launch.is_blind() && launch.spec.make == Make::Afl;
+    let job = Job { files: launch.files(&plan.scratch), make: launch.spec.make, has_fork_server, plan };
     let arguments = ["squall", COMMAND, &serde_json::to_string(&job)?].map(|word| Word(word.into())).into();
     Ok(Plan { program: PathBuf::from("/proc/self/exe").into(), arguments, environment: Vec::new(), ..job.plan })
 }
@@ -89,12 +110,25 @@ pub fn serve(job: &OsStr) -> Result<std::convert::Infallible> {
     let shared = SharedMemory::inherit(job.plan.shared_descriptor.context("there is no shared memory")?)?;
     let header = &shared.header;
     header.runtime_version.store(abi::VERSION, Relaxed);
-    header.traits.store(if job.make == Make::LibFuzzer { traits::LEAK_SANITIZER } else { 0 }, Relaxed);
+    header.traits.store(traits::FEEDS | if job.make == Make::LibFuzzer { traits::LEAK_SANITIZER } else { 0 }, Relaxed);
     let furnished = job.entries().map(walkdir::DirEntry::into_path).collect();
     let mut kept = Kept::default();
+    if job.has_fork_server {
+        kept.fork_server = Some(job.start_fork_server(&mut kept.standard_input, &shared)?);
+    }
     loop {
         header.phase.store(phase::IDLE, Relaxed);
         shared.give_back_and_wait();
+        if job.has_fork_server && header.batch.load(Relaxed) & batch::CAPTURE == 0 {
+            header.phase.store(phase::STARTING, Relaxed);
+            let mut server =
+                kept.fork_server.take().map_or_else(|| job.start_fork_server(&mut kept.standard_input, &shared), Ok)?;
+            let lay_out = |input: &[u8]| job.files.lay_out(input, &mut kept.standard_input, None);
+            kept.fork_server = server.run_batch(&shared, lay_out, || job.tidy(&furnished))?.then_some(server);
+            continue;
+        }
+        // The tracer ends every other process.
+        kept.fork_server = None;
         let is_together = job.make == Make::LibFuzzer && header.batch.load(Relaxed) & batch::TOGETHER != 0;
         let input = |slot| {
             let mut input = Vec::new();
@@ -116,6 +150,29 @@ pub fn serve(job: &OsStr) -> Result<std::convert::Infallible> {
 }
 
 impl Job {
+    fn command(&self, mut plan: Plan, input: &[u8], sanitizer_options: &str) -> Result<Command> {
+        plan.add_sanitizer_options(sanitizer_options);
+        let (name, arguments) = plan.arguments.split_first().context("the program has no name")?;
+        let mut command = Command::new(&plan.program);
+        command.arg0(name).args(self.files.feed.split(input).among(arguments)).stdin(Stdio::null());
+        match self.files.feed.terminal {
+            true => crate::sys::confine::before_exec(&mut command, || Ok(crate::sys::terminal::take_control()?)),
+            false => _ = command.process_group(0),
+        }
+        command.envs(plan.environment).env_remove(abi::DESCRIPTOR_VARIABLE);
+        Ok(command)
+    }
+
+    fn start_fork_server(&self, standard_input: &mut Option<File>, shared: &SharedMemory) -> Result<afl::ForkServer> {
+        let (program, mut plan) = (crate::sys::elf::map(&self.plan.program)?, self.plan.clone());
+        if afl::has_driver(&program) {
+            plan.arguments.truncate(1);
+        }
+        let mut command = self.command(plan, &[], "abort_on_error=1:detect_leaks=0:malloc_context_size=0")?;
+        self.files.lay_out(&[], standard_input, Some(&mut command))?;
+        afl::ForkServer::start(command, &program, shared)
+    }
+
     /// libFuzzer can run `more` files in the same process. Returns how many passed before the last that ran, and that.
     fn run(
         &self,
@@ -124,17 +181,12 @@ impl Job {
         kept: &mut Kept,
         shared: &SharedMemory,
     ) -> Result<(usize, SlotResult)> {
-        let (name, arguments) = self.plan.arguments.split_first().context("the program has no name")?;
-        let mut command = Command::new(&self.plan.program);
-        command.arg0(name).args(arguments).process_group(0).stdin(Stdio::null());
         // LeakSanitizer cannot run under ptrace.
         let checks_leaks = shared.header.batch.load(Relaxed) & batch::CHECK_LEAKS != 0;
         let leaks = if checks_leaks { "leak_check_at_exit=1" } else { "detect_leaks=0" };
         let options = format!("log_path='{}':{leaks}", self.plan.scratch.join(LOG).display());
-        let mut plan = self.plan.clone();
-        plan.add_sanitizer_options(&options);
-        command.envs(plan.environment).env_remove(abi::DESCRIPTOR_VARIABLE);
-        self.files.lay_out(input, &mut kept.standard_input, &mut command)?;
+        let mut command = self.command(self.plan.clone(), input, &options)?;
+        self.files.lay_out(input, &mut kept.standard_input, Some(&mut command))?;
         let (stem, said) = (self.plan.scratch.join(MORE), self.plan.scratch.join("squall-said"));
         for (number, input) in more.iter().enumerate() {
             let path = stem.with_added_extension(number.to_string());
@@ -148,7 +200,7 @@ impl Job {
         shared.header.phase.store(phase::RUNNING, Relaxed);
         let start = match more {
             _ if checks_leaks => Start::Untraced,
-            [] if shared.header.batch.load(Relaxed) & batch::ANEW == 0 => Start::Forked,
+            [] if shared.header.batch.load(Relaxed) & batch::ANEW == 0 && self.files.feed.is_plain() => Start::Forked,
             _ => Start::Anew,
         };
         let end = tracer::run(command, start, &mut kept.template, self.make, shared)?;

@@ -80,7 +80,7 @@ pub fn run(
                 (end.status, end.peak_bytes) = (status, peak_bytes);
                 break;
             }
-            Event::Ended(..) | Event::Other => {}
+            Event::Ended(..) | Event::Stop | Event::Other => {}
             Event::Signal(_) if !std::mem::replace(&mut has_started, true) => trace::follow_children(pid),
             Event::Call if seeks_template && let Some(call) = getregs(pid).ok().filter(is_entry) => {
                 seeks_template = template::is_harmless(pid, &call, make);

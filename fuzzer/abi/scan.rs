@@ -3,7 +3,7 @@
 //! Counters are read in lines of 64. Most lines are zero, so a first loop lists the others without a branch, and
 //! everything else looks only at that list.
 
-use crate::abi::Hit;
+use super::Hit;
 use core::arch::x86_64::*;
 
 pub const LINE: usize = 64;

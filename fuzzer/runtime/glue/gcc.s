@@ -1,0 +1,35 @@
+# gcc has no inline counters, and calls this in each block. Linked into each executable and shared library that gcc builds,
+# it counts in a table of that object's own, by where the call is.
+    .section __sancov_cntrs, "awR", @progbits
+    .balign 4096
+counters:
+    .zero 65536
+
+    .text
+    .globl __sanitizer_cov_trace_pc
+    .hidden __sanitizer_cov_trace_pc
+__sanitizer_cov_trace_pc:
+    lea counters(%rip), %rdx
+    mov (%rsp), %rax
+    sub %rdx, %rax
+    shr $2, %rax
+    movzwl %ax, %eax
+    incb (%rdx, %rax)
+    ret
+
+# Floating-point operands are not logged.
+    .globl __sanitizer_cov_trace_cmpf, __sanitizer_cov_trace_cmpd
+    .hidden __sanitizer_cov_trace_cmpf, __sanitizer_cov_trace_cmpd
+__sanitizer_cov_trace_cmpf:
+__sanitizer_cov_trace_cmpd:
+    ret
+
+register:
+    lea counters(%rip), %rdi
+    jmp __sanitizer_cov_8bit_counters_init
+
+    .section .init_array.00002, "aw"
+    .balign 8
+    .quad register
+
+    .section .note.GNU-stack, "", @progbits

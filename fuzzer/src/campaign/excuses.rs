@@ -1,0 +1,62 @@
+//! Findings that are not to fail a run: those that the project knows of, and those that an older build has too.
+
+use super::{Replay, Subject};
+use crate::model::Finding;
+use crate::sys::Stop;
+use crate::target::Launch;
+use crate::triage::Desk;
+use anyhow::{Context, Result};
+use std::collections::{BTreeMap, HashMap};
+use std::path::Path;
+
+pub(super) struct Excuses<'a> {
+    known: &'a BTreeMap<String, String>,
+    baseline: Option<Replay>,
+    /// For each finding that has been looked at, whether the baseline has it.
+    checked: HashMap<String, bool>,
+}
+
+impl<'a> Excuses<'a> {
+    pub fn new(
+        known: &'a BTreeMap<String, String>,
+        baseline: Option<&Path>,
+        launch: &Launch,
+        stop: &Stop,
+    ) -> Result<Self> {
+        let given = (Default::default(), &Default::default());
+        let start = |program| {
+            Replay::of_command(program, &launch.spec.own_arguments(), Some(launch), given, launch.sandbox, stop)
+        };
+        Ok(Self {
+            known,
+            baseline: baseline.map(start).transpose().context("cannot start the baseline")?,
+            checked: HashMap::new(),
+        })
+    }
+
+    /// Looks at the findings that are new to it, and returns those that the baseline has too.
+    pub fn update(&mut self, desk: &Desk) -> Result<Vec<Finding>> {
+        let is_new = |finding: &&Finding| finding.is_open() && !self.checked.contains_key(&finding.id);
+        let (new, mut old) = (Vec::from_iter(desk.findings().all().filter(is_new).cloned()), Vec::new());
+        for finding in new {
+            let id = finding.id.clone();
+            if let Some((_, note)) =
+                self.known.iter().find(|(start, _)| !start.is_empty() && id.starts_with(&start.to_ascii_lowercase()))
+            {
+                desk.findings().mark(&id, true, Some(note.clone()))?;
+            } else if let Some(baseline) = &mut self.baseline {
+                let case = desk.findings().case(&id)?;
+                if baseline.run(&Subject { name: id.clone(), case, finding: Some(finding.clone()) })?.same.is_some() {
+                    old.push(finding);
+                }
+            }
+            self.checked.insert(id.clone(), old.last().is_some_and(|last| last.id == id));
+        }
+        Ok(old)
+    }
+
+    /// Whether it has been looked at, and the baseline does not have it.
+    pub fn has_none_for(&self, finding: &Finding) -> bool {
+        self.checked.get(&finding.id).map_or(!finding.is_open(), |is_old| !is_old)
+    }
+}

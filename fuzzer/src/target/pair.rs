@@ -1,0 +1,57 @@
+//! A target and its reference, each asked for its answer to one input.
+
+use super::{Batch, Ending, Executor, Launch, Options, Results, Target};
+use crate::sys::Stop;
+use anyhow::{Context, Result};
+use std::sync::Arc;
+use std::time::Duration;
+
+pub struct Pair {
+    /// The target's first, each with its timeout.
+    sides: [(Executor, Duration); 2],
+    /// How many inputs it has been asked about.
+    pub runs: u64,
+}
+
+#[derive(Clone)]
+pub struct Answer {
+    /// For a harness, 1 if it returned -1.
+    pub status: u8,
+    pub output: Vec<u8>,
+    /// Its standard error.
+    pub complaint: Vec<u8>,
+    /// In order. A program without counters has none.
+    pub edges: Vec<usize>,
+}
+
+impl Pair {
+    pub(super) fn start(own: &Launch, reference: &Arc<Launch>, stop: &Stop) -> Result<Self> {
+        let start = |launch: Arc<Launch>| -> Result<_> {
+            Ok((Target::start_fast(launch.clone(), stop)?, launch.spec.limits.timeout()))
+        };
+        let own = start(Arc::new(Launch { answers: true, ..own.clone() }))?;
+        Ok(Self { sides: [own, start(reference.clone()).context("cannot start the reference")?], runs: 0 })
+    }
+
+    /// None if either does not run to its end. `fresh` gives each a new process.
+    pub fn ask(&mut self, input: &[u8], fresh: bool) -> Result<Option<[Answer; 2]>> {
+        self.runs += 1;
+        let mut answers = Vec::new();
+        for (executor, timeout) in &mut self.sides {
+            let (mut batch, mut results) = (Batch::from_iter([input]), Results::default());
+            batch.want_hits(0);
+            executor.starts_anew = fresh;
+            executor.run(&mut batch, &Options { capture: true, fresh, ..Options::within(*timeout) }, &mut results)?;
+            let status = match results.outcomes[0].ending {
+                Ending::Returned => 0,
+                Ending::Rejected => 1,
+                Ending::Exited(status) => status,
+                _ => return Ok(None),
+            };
+            let mut edges = Vec::from_iter(results.hits(0).iter().map(|hit| hit.edge()));
+            edges.sort_unstable();
+            answers.push(Answer { status, edges, output: results.answer, complaint: results.output });
+        }
+        Ok(answers.try_into().ok())
+    }
+}
