@@ -66,8 +66,12 @@ RACES = {
     "programs": Race("Programs", whole(PROGRAMS), [Afl()], False, tables.coverage),
     "programs-asan": Race("Programs with sanitizers", whole(PROGRAMS), BOTH_AFLS, True, tables.coverage),
     "programs-bugs": Race("Bugs planted in programs", planted(PROGRAM_BUGS), BOTH_AFLS, True, tables.bugs),
-    "rust": Race("Rust", whole(CRATES), [CargoFuzz("address"), CargoFuzz("none")], True, tables.coverage, own=CargoSquall()),
-    "afl": Race("AFL++'s binaries", whole([CJSON, LIBXML2, XMLWF]), [AflAlone()], False, tables.coverage, own=SquallOnAfl()),
+    "rust": Race(
+        "Rust", whole(CRATES), [CargoFuzz("address"), CargoFuzz("none")], True, tables.coverage, own=CargoSquall()
+    ),
+    "afl": Race(
+        "AFL++'s binaries", whole([CJSON, LIBXML2, XMLWF]), [AflAlone()], False, tables.coverage, own=SquallOnAfl()
+    ),
     "empty": Race("An empty harness", LENGTHS, [LibFuzzer()], False, tables.throughput, seconds=2),
     "workers": Race("One worker and two", WORKERS, [], True, tables.throughput, seconds=5),
 }

@@ -28,7 +28,10 @@ HARNESSES = {
 
 def write_project() -> None:
     package = '[package]\nname = "{}"\nversion = "0.0.0"\nedition = "2021"\n'
-    fuzz = package.format("crates-fuzz") + '[package.metadata]\ncargo-fuzz = true\n[workspace]\n[dependencies]\nlibfuzzer-sys = "0.4"\n'
+    fuzz = (
+        package.format("crates-fuzz")
+        + '[package.metadata]\ncargo-fuzz = true\n[workspace]\n[dependencies]\nlibfuzzer-sys = "0.4"\n'
+    )
     fuzz += "".join(f'{name} = "={version}"\n' for name, (version, _) in HARNESSES.items())
     fuzz += "".join(f'[[bin]]\nname = "{name}"\npath = "{name}.rs"\n' for name in HARNESSES)
     contents = {"Cargo.toml": package.format("crates") + "[workspace]\n", "src/lib.rs": "", "fuzz/Cargo.toml": fuzz}
@@ -86,7 +89,9 @@ def grader(name: str) -> Callable[[list[str]], int]:
             for number, path in enumerate(inputs):
                 (Path(folder) / str(number)).symlink_to(path)
             program = PROJECT / "none/x86_64-unknown-linux-gnu/release" / name
-            log = subprocess.run([program, "-runs=0", folder], cwd=PROJECT, capture_output=True, text=True, check=True).stderr
+            log = subprocess.run(
+                [program, "-runs=0", folder], cwd=PROJECT, capture_output=True, text=True, check=True
+            ).stderr
         return int(re.findall(r"INITED cov: (\d+)", log)[0])
 
     return count

@@ -5,7 +5,7 @@
 use crate::abi::{MAX_INPUT, PAGE, batch, path, setup};
 use crate::intercept::Arguments;
 use crate::sys::{self, AT_FDCWD, File, List, Status, nr};
-use crate::{program, repeatable, scratch, session, slot};
+use crate::{program, repeatable, scratch, session};
 use core::ffi::CStr;
 
 /// A run that uses a descriptor above this escapes.

@@ -178,7 +178,7 @@ mod tests {
                 (0..30).map(|edge| counts(edge).unwrap_or(0)).collect()
             };
             let all = highest(&Vec::from_iter(0..runs.len()));
-            let kept: Vec<_> = needed(runs.iter().map(hits).enumerate().collect(), &all).into_iter().map(|(index, _)| index).collect();
+            let kept: Vec<_> = needed(runs.iter().map(hits).enumerate().collect(), &all, 0).into_iter().map(|(index, _)| index).collect();
             prop_assert_eq!(&highest(&kept), &all);
             for without in 0..kept.len() {
                 prop_assert_ne!(&highest(&[&kept[..without], &kept[without + 1..]].concat()), &all);

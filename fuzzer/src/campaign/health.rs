@@ -55,6 +55,7 @@ mod tests {
         let well = Progress {
             elapsed_seconds: 60.0,
             last_edge_seconds: 50.0,
+            total_edges: 1000,
             corpus: 99,
             stability: 1.0,
             executions_per_second: 9000.0,

@@ -70,7 +70,7 @@ enum Command {
     /// Run a build with those compilers, or build a Cargo project, and list what can be fuzzed
     Build(build::Build),
     /// Fuzz a target, or resume a campaign
-    Run(run::Run),
+    Run(Box<run::Run>),
     /// Sort files from any fuzzer into findings, with any build of the target
     Triage(triage::Triage),
     /// Open the dashboard on a campaign, running or not

@@ -112,7 +112,10 @@ impl Grammar {
         let mutant = match random.under(32) {
             0 => {
                 let mut made = None;
-                let mut keep = |mutant: &TreeMutation, context: &Context| Ok(made = Some(mutant.to_tree(context)));
+                let mut keep = |mutant: &TreeMutation, context: &Context| {
+                    made = Some(mutant.to_tree(context));
+                    Ok(())
+                };
                 self.mutator
                     .mut_random_recursion(random, tree, &mut tree.calc_recursions(context)?, context, &mut keep)
                     .ok()?;

@@ -63,7 +63,7 @@ Esc                go back, or clear the filter
 q, Ctrl-C          {leave}
 
 edges              the branches of the target that inputs have reached
-fault sites        the calls that have been made to fail, of those that inputs reach
+fault sites        the calls that were made to fail, of those reached
 stability          the share of the edges that behave the same in every run
 twin               the share of the time that goes to the sanitizers"
     )
