@@ -40,6 +40,8 @@ fn measure(code: &[u8]) -> Option<(usize, Option<usize>)> {
         (..0x40, _) if opcode & 7 < 4 => with_operand(after, 0),
         (0x63 | 0x84..=0x8b | 0x8d, _) => with_operand(after, 0),
         (0x80 | 0x83 | 0xc1 | 0xc6, _) => with_operand(after, 1),
+        // `xbegin` has a distance where `mov` has a value.
+        (0xc7, 0xf8) => None,
         (0x81 | 0xc7, _) => with_operand(after, 4),
         (0xf6 | 0xf7, _) => with_operand(after, if extension > 1 { 0 } else { [1, 4][usize::from(opcode & 1)] }),
         (0xff, _) if extension == 4 => with_operand(after, 0),

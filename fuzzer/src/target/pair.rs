@@ -1,6 +1,7 @@
 //! A target and its reference, each asked for its answer to one input.
 
 use super::{Batch, Ending, Executor, Launch, Options, Results, Target};
+use crate::model::Mode;
 use crate::sys::Stop;
 use anyhow::{Context, Result};
 use std::sync::Arc;
@@ -31,6 +32,11 @@ impl Pair {
         };
         let own = start(Arc::new(Launch { answers: true, ..own.clone() }))?;
         Ok(Self { sides: [own, start(reference.clone()).context("cannot start the reference")?], runs: 0 })
+    }
+
+    /// Whether neither needs a process for each input.
+    pub fn is_quick(&self) -> bool {
+        self.sides.iter().all(|(executor, _)| matches!(executor.mode(), Mode::Harness | Mode::Rewind))
     }
 
     /// None if either does not run to its end. `fresh` gives each a new process.

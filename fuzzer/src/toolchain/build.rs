@@ -31,9 +31,9 @@ pub fn build(program: &OsStr, arguments: &[OsString]) -> Result<Vec<Built>> {
     let compilers = compiler_links()?;
     let list = tempfile::NamedTempFile::new()?;
     let path = env::var_os("PATH").unwrap_or_default();
-    let status = Command::new(program)
-        .args(arguments)
-        .envs(super::oss_fuzz::environment(&[&[program.into()], arguments].concat())?)
+    let mut command = Command::new(program);
+    let output = super::oss_fuzz::prepare(command.args(arguments))?;
+    let status = command
         .env("CC", compilers.join("squall-cc"))
         .env("CXX", compilers.join("squall-c++"))
         .env("PATH", env::join_paths([compilers.clone()].into_iter().chain(env::split_paths(&path)))?)
@@ -48,7 +48,16 @@ pub fn build(program: &OsStr, arguments: &[OsString]) -> Result<Vec<Built>> {
     // CMake and Meson keep the programs with which they tested the compiler.
     let wanted =
         paths.into_iter().filter(|path| !path.iter().any(|part| part == "CMakeFiles" || part == "meson-private"));
-    Ok(wanted.filter_map(Built::at).collect())
+    // A script may copy its programs to where their dictionaries and seeds are.
+    let delivered = |path: PathBuf| {
+        output
+            .as_ref()
+            .zip(path.file_name())
+            .map(|(folder, name)| folder.join(name))
+            .filter(|copy| copy.is_file())
+            .unwrap_or(path)
+    };
+    Ok(BTreeSet::from_iter(wanted.map(delivered)).into_iter().filter_map(Built::at).collect())
 }
 
 pub(super) fn record(program: &Path) -> Result<()> {

@@ -2,17 +2,20 @@
 
 use anyhow::{Context, Result};
 use regex_lite::Regex;
+use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::{env, fs};
 
 const FOLDER: &str = "squall-build";
 const FLAGS: &str = "-O2 -DFUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION";
 const MAX_SCRIPT: u64 = 1 << 20;
 
-/// The variables that the user has not set, if one of the words is such a script. Other builds get none: a makefile may
-/// well add to a `SRC` or a `CFLAGS` of its own.
-pub(super) fn environment(words: &[OsString]) -> Result<Vec<(&'static str, OsString)>> {
+/// If one of the command's words is such a script, gives it the variables that the user has not set, and returns `$OUT`.
+/// Other builds get none: a makefile may well add to a `SRC` or a `CFLAGS` of its own.
+pub(super) fn prepare(command: &mut Command) -> Result<Option<PathBuf>> {
+    let words = Vec::from_iter([command.get_program()].into_iter().chain(command.get_args()).map(OsString::from));
     let pattern = |pattern| Regex::new(pattern).expect("the pattern is valid");
     let read = |word: &OsString| {
         fs::metadata(word).ok().filter(|file| file.is_file() && file.len() <= MAX_SCRIPT)?;
@@ -20,7 +23,7 @@ pub(super) fn environment(words: &[OsString]) -> Result<Vec<(&'static str, OsStr
     };
     let is_one = pattern(r"LIB_FUZZING_ENGINE|-lFuzzingEngine|\$\{?OUT\b");
     let Some((script, text)) = words.iter().filter_map(read).find(|(_, text)| is_one.is_match(text)) else {
-        return Ok(Vec::new());
+        return Ok(None);
     };
     let here = env::current_dir()?;
     let mut variables: Vec<(_, OsString)> = [
@@ -42,27 +45,50 @@ pub(super) fn environment(words: &[OsString]) -> Result<Vec<(&'static str, OsStr
         fs::create_dir_all(folder).with_context(|| format!("cannot make {}", folder.display()))?;
         if *name == "SRC" {
             let names = pattern(r#"\$\{?SRC\}?"?/([\w.+-]+)"#);
-            let names = names
-                .captures_iter(&text)
-                .map(|parts| OsString::from(&parts[1]))
-                .chain(here.file_name().map(Into::into));
-            names.for_each(|name| link_source(folder.as_ref(), &name, &here, &script));
+            let names = BTreeSet::from_iter(names.captures_iter(&text).map(|parts| OsString::from(&parts[1])));
+            if let Some(copy) = furnish(folder.as_ref(), &names, &here, &script)? {
+                command.current_dir(&copy).env("PWD", copy);
+            }
         }
     }
-    Ok(variables)
+    command.envs(variables);
+    Ok(Some(env::var_os("OUT").map_or(here.join(FOLDER).join("out"), |own| here.join(own))))
 }
 
 /// In `$SRC`, a project has its upstream name, and beside it are its dependencies and the files that came with the script.
-fn link_source(sources: &Path, name: &OsStr, here: &Path, script: &Path) {
-    let beside_script = here.join(script).with_file_name(name);
-    let target = match here.with_file_name(name) {
-        _ if beside_script.is_file() => beside_script,
-        // Under another name, this may be the project's own folder.
-        sibling if sibling.exists() && !is_like(here, name) => sibling,
-        _ => here.into(),
-    };
-    let _ = fs::remove_file(sources.join(name));
-    let _ = std::os::unix::fs::symlink(target, sources.join(name));
+/// Those are links. The project is a new copy, which is returned: scripts edit it, and search it with `find`, which
+/// follows no link.
+fn furnish(sources: &Path, names: &BTreeSet<OsString>, here: &Path, script: &Path) -> Result<Option<PathBuf>> {
+    let mut copy = None;
+    let (own, others): (Vec<_>, Vec<_>) =
+        names.iter().filter(|name| Path::new(name).file_name().is_some()).partition(|name| is_like(here, name));
+    for name in own.into_iter().chain(others) {
+        let (path, beside_script, sibling) =
+            (sources.join(name), here.join(script).with_file_name(name), here.with_file_name(name));
+        let _ = fs::remove_file(&path).or_else(|_| fs::remove_dir_all(&path));
+        let original = match &copy {
+            _ if beside_script.is_file() => beside_script,
+            // Under another name, this may be the project's own folder.
+            _ if sibling.exists() && !is_like(here, name) => sibling,
+            Some(copy) => PathBuf::clone(copy),
+            None => {
+                copy_project(here, &path).with_context(|| format!("cannot copy the project to {}", path.display()))?;
+                copy = Some(path);
+                continue;
+            }
+        };
+        std::os::unix::fs::symlink(original, path)?;
+    }
+    Ok(copy)
+}
+
+fn copy_project(from: &Path, to: &Path) -> Result<()> {
+    fs::create_dir(to)?;
+    let entries = fs::read_dir(from)?.flatten().map(|entry| entry.path());
+    let own = entries.filter(|path| !path.ends_with(FOLDER) && !crate::store::Campaign::is_in(path));
+    let status =
+        Command::new("cp").args(["--archive", "--reflink=auto", "--target-directory"]).arg(to).args(own).status()?;
+    super::clang::succeeded(status)
 }
 
 fn is_like(folder: &Path, name: &OsStr) -> bool {

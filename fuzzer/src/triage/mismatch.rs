@@ -15,6 +15,10 @@ use std::hash::BuildHasher;
 use std::time::{Duration, Instant};
 
 const MAX_WORDS: usize = 8;
+/// Words that lead up to a place in the input, which a message may or may not give.
+const PLACES: [&str; 8] = ["at", "near", "line", "column", "col", "char", "position", "offset"];
+/// A shape with this many kinds is no accident, so one that has them all is taken for the same disagreement.
+const TELLING_KINDS: usize = 3;
 const MAX_QUOTED: usize = 60;
 /// Two programs that print in different styles disagree in countless ways. So there are only so many findings for each
 /// class, and in all.
@@ -23,28 +27,31 @@ const MAX_FINDINGS: usize = 200;
 const MAX_SEEN: usize = 1 << 20;
 /// New processes in which both have to give the same answers.
 const CONFIRMATIONS: usize = 3;
-const THOROUGH_BELOW: usize = 24;
+/// See [`shrink`]: with a process for each run, and without.
+const THOROUGH_BELOW: [usize; 2] = [16, 96];
 
 struct Disagreement {
     answers: [Answer; 2],
-    /// Such as `status 0 against 1: invalid token near`.
+    /// Such as `status 0 against 1: invalid token`.
     class: String,
     has_reason: bool,
+}
+
+fn letters(text: &str) -> impl Iterator<Item = &str> {
+    text.split(|character: char| !character.is_ascii_alphabetic()).filter(|part| !part.is_empty())
 }
 
 /// Without whatever depends on the input: its quoted parts, numbers, paths and own words.
 fn reason(complaint: &[u8], input: &[u8]) -> String {
     let (complaint, input) = (String::from_utf8_lossy(complaint), String::from_utf8_lossy(input));
     let line = complaint.lines().rfind(|line| line.contains(char::is_alphabetic)).unwrap_or_default();
-    let words = line
-        .split_whitespace()
-        .filter(|word| !word.contains('/'))
-        .take_while(|word| !word.contains(['\'', '"', '`']) || word.contains("n't"));
-    let words = words
-        .map(|word| word.trim_matches([':', ',', '.', ';', '(', ')']))
-        .filter(|word| word.bytes().all(|byte| byte.is_ascii_alphabetic() || b"'-_.".contains(&byte)));
-    let is_echo = |word: &&str| input.split(|character: char| !character.is_ascii_alphabetic()).any(|own| own == *word);
-    words.filter(|word| !word.is_empty() && !is_echo(word)).take(MAX_WORDS).collect::<Vec<_>>().join(" ")
+    let own: FxHashSet<_> = letters(&input).collect();
+    let words = line.split_whitespace().map(|word| word.trim_matches([':', ',', '.', ';', '(', ')']));
+    let is_word = |word: &&str| {
+        word.replace("n't", "nt").bytes().all(|byte| byte.is_ascii_alphabetic() || b"-_.".contains(&byte))
+            && letters(word).any(|part| !own.contains(part))
+    };
+    words.filter(is_word).filter(|word| !PLACES.contains(word)).take(MAX_WORDS).collect::<Vec<_>>().join(" ")
 }
 
 /// The kinds of bytes in an input. Each mark of punctuation is its own.
@@ -160,11 +167,13 @@ pub(super) fn examine(
 struct Search<'a> {
     pair: &'a mut Pair,
     wanted: Disagreement,
+    /// Of the smallest input so far.
+    len: usize,
     deadline: Instant,
 }
 
 impl Judge for Search<'_> {
-    /// Without a reason to keep to, a candidate that takes new edges could be any other disagreement.
+    /// Without a reason to keep to, a candidate whose new bytes take new edges could be any other disagreement.
     fn first_failing(&mut self, candidates: &[Vec<u8>]) -> Result<Option<usize>> {
         for (index, candidate) in candidates.iter().enumerate() {
             if self.is_out_of_time() {
@@ -175,9 +184,12 @@ impl Judge for Search<'_> {
             };
             let is_it = |found: Disagreement| {
                 found.class == self.wanted.class
-                    && (found.has_reason || found.answers.iter().zip(&self.wanted.answers).all(stays))
+                    && (found.has_reason
+                        || candidate.len() < self.len
+                        || found.answers.iter().zip(&self.wanted.answers).all(stays))
             };
             if compare(self.pair, candidate, false)?.is_some_and(is_it) {
+                self.len = candidate.len();
                 return Ok(Some(index));
             }
         }
@@ -192,7 +204,11 @@ impl Judge for Search<'_> {
 /// The smallest input for which they disagree in the same way.
 pub(super) fn minimize(pair: &mut Pair, input: &[u8], time: Duration) -> Result<Vec<u8>> {
     let Some(wanted) = compare(pair, input, false)? else { return Ok(input.into()) };
-    shrink(input.into(), THOROUGH_BELOW, &mut Search { pair, wanted, deadline: Instant::now() + time })
+    shrink(
+        input.into(),
+        THOROUGH_BELOW[usize::from(pair.is_quick())],
+        &mut Search { pair, wanted, len: input.len(), deadline: Instant::now() + time },
+    )
 }
 
 /// What one worker knows of the disagreements so far.
@@ -240,18 +256,21 @@ fn file(
     found: &Disagreement,
     input: &[u8],
 ) -> Result<Option<String>> {
-    let mut findings = desk.findings();
-    if let Some(id) =
-        findings.with_key(&found.key(input)).filter(|finding| finding.is_live()).map(|finding| finding.id.clone())
-    {
+    let (mut findings, start, key) = (desk.findings(), format!("mismatch {};", found.class), found.key(input));
+    let all =
+        Vec::from_iter(findings.all().filter(|finding| finding.is_live() && finding.diagnosis.kind == Kind::Mismatch));
+    let of_its_class = Vec::from_iter(
+        all.iter().filter_map(|finding| Some((&finding.id, finding.diagnosis.key.strip_prefix(&start)?))),
+    );
+    let shape = &key[start.len()..];
+    let explains = |(_, other): &&(_, &str)| {
+        *other == shape || other.len() >= TELLING_KINDS && other.chars().all(|kind| shape.contains(kind))
+    };
+    if let Some(id) = of_its_class.iter().find(explains).map(|(id, _)| id.to_string()) {
         findings.seen(&id);
         return Ok(Some(id));
     }
-    let all = || findings.all().filter(|finding| finding.is_live() && finding.diagnosis.kind == Kind::Mismatch);
-    let start = format!("mismatch {};", found.class);
-    if all().count() >= MAX_FINDINGS
-        || all().filter(|finding| finding.diagnosis.key.starts_with(&start)).count() >= MAX_OF_A_CLASS
-    {
+    if all.len() >= MAX_FINDINGS || of_its_class.len() >= MAX_OF_A_CLASS {
         desk.note(format!(
             "there are more mismatches of {} than are listed. Fix these, or make both programs print alike",
             found.class
@@ -277,12 +296,10 @@ mod tests {
     #[test]
     fn a_reason_has_nothing_of_the_input() {
         for (complaint, expected) in [
-            ("/tmp/x:1:7: invalid token near '\"b c'\n", "invalid token near"),
-            (
-                "Traceback:\n  File x\nValueError: Extra data: line 1 column 2 (char 1)\n",
-                "ValueError Extra data line column char",
-            ),
-            ("can't read gale at 0x1f\n  ^\n", "can't read at"),
+            ("/tmp/x:1:7: invalid token near '\"b gale c'\n", "invalid token"),
+            ("']' expected near 'gale'", "expected"),
+            ("Traceback:\n  File x\nValueError: Extra data: line 1 column 2 (char 1)\n", "ValueError Extra data"),
+            ("can't read gale at 0x1f\n  ^\n", "can't read"),
         ] {
             assert_eq!(reason(complaint.as_bytes(), b"[gale]"), expected);
         }

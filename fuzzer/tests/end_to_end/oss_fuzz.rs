@@ -19,14 +19,15 @@ fn an_oss_fuzz_script_builds_and_its_files_are_picked_up() {
         r#"#!/bin/bash -eu
         $CC $CFLAGS -w -c "$SRC/wind/fuzz/wind.c" -o "$WORK/wind.o"
         $CXX $CXXFLAGS "$WORK/wind.o" $LIB_FUZZING_ENGINE -o "$OUT/new"
-        $CXX $CXXFLAGS "$WORK/wind.o" -lFuzzingEngine -o "$OUT/old"
-        (cd "$SRC/wind" && python3 -m zipfile -c "$OUT/new_seed_corpus.zip" seeds)
+        $CXX $CXXFLAGS "$WORK/wind.o" -lFuzzingEngine -o old && cp "$SRC/wind/old" "$OUT"
+        python3 -m zipfile -c "$OUT/new_seed_corpus.zip" $(find "$SRC/wind" -name one)
+        mkdir build
         cp "$SRC/words.dict" "$OUT"
         printf '\xef\xbb\xbf[LibFuzzer]\r\nmax_len = 9\r\ndict = words.dict\r\n[asan]\r\ntimeout = x\r\n' >"$OUT/new.options""#,
     );
     project.write("wind-1.2/fuzz/words.dict", "\"token\"");
     project
-        .shell("cd wind-1.2; squall build -- bash -eu fuzz/build.sh")
+        .shell("cd wind-1.2; chmod +x fuzz/build.sh; squall build -- bash -eu fuzz/build.sh; squall build -- fuzz/build.sh; test ! -e build")
         .exits(0)
         .says("./squall-build/out/new")
         .says("./squall-build/out/old");

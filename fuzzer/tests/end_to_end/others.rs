@@ -18,7 +18,7 @@ fn disagreements_are_grouped_minimised_and_rechecked() {
     let project = Project::new().with_target(SUM, "-DWRONG=1");
     project.shell("cc -w -DWRONG=0 target.c -o reference").exits(0);
     project.seeds(&["123", "1+2+3", "55+", "1273"]).fuzz(20_000, "--against ./reference").exits(1);
-    assert_eq!(project.titles(), ["mismatch of output for `7`", "mismatch of status 0 against 1: no digit at"]);
+    assert_eq!(project.titles(), ["mismatch of output for `7`", "mismatch of status 0 against 1: no digit"]);
     for finding in project.findings() {
         assert_eq!((&finding["kind"], input_of(&finding).len()), (&"mismatch".into(), 1));
         project.reproduce(text(&finding["id"])).exits(1).says("+++ reference.out");
