@@ -21,7 +21,10 @@ fn files(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
 impl Neighbours {
     pub fn join(folder: &Path) -> Result<Self> {
         let queue = folder.join("squall/queue");
-        fs::create_dir_all(&queue).with_context(|| format!("cannot make {}", queue.display()))?;
+        // Readers of such folders know an instance by these two.
+        fs::create_dir_all(&queue)
+            .and_then(|()| fs::create_dir_all(queue.with_file_name("crashes")))
+            .with_context(|| format!("cannot make {}", queue.display()))?;
         let name = |path: PathBuf| Some(path.to_str()?.rsplit_once(",sha1:")?.1.into());
         Ok(Self {
             folder: folder.into(),

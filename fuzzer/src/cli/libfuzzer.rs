@@ -5,10 +5,10 @@ use super::progress::Display;
 use crate::campaign::inputs::{self, Input, Want};
 use crate::campaign::listing::{self, Listed};
 use crate::campaign::{self, Bounds, Plan, Request, Requested, corpus};
-use crate::model::{Finding, Kind, Limits, content_name};
+use crate::model::{Finding, Kind, Limits, Recipe, content_name};
 use crate::report::{finding, text};
 use crate::store::{Campaign, write_durably};
-use crate::sys::Stop;
+use crate::sys::{Stop, elf};
 use crate::target::{self, Launch, Sandbox};
 use anyhow::{Context, Result, ensure};
 use std::collections::HashMap;
@@ -24,6 +24,12 @@ const HARMLESS: [&str; 14] = [
     "print_final_stats", "print_pcs", "print_funcs", "print_corpus_stats", "verbosity", "close_fd_mask", "use_value_profile",
     "len_control", "reduce_inputs", "shrink", "entropic", "reload", "report_slow_units", "malloc_limit_mb",
 ];
+
+const HELP: &str = "\
+Squall built this harness. Given files, it replays them. Given folders, it is fuzzed as libFuzzer would, with these flags:
+  -runs -max_total_time -max_len -dict -timeout -rss_limit_mb -seed -fork -jobs -workers -merge -detect_leaks
+  -artifact_prefix -exact_artifact_path -ignore_crashes -error_exitcode -timeout_exitcode
+`squall run -- HARNESS` does more, and keeps a campaign.";
 
 #[derive(Default)]
 struct Flags {
@@ -66,18 +72,31 @@ impl Flags {
     }
 }
 
+/// Whether its build, or the user's options, would make libFuzzer stop there.
+fn halts_on_undefined_behaviour(harness: &Path) -> Result<bool> {
+    let options = std::env::var("UBSAN_OPTIONS").unwrap_or_default();
+    let recipes = Recipe::all(elf::section(&elf::map(harness)?, Recipe::SECTION).unwrap_or_default());
+    Ok(recipes.iter().any(|recipe| recipe.halts)
+        || ["1", "true"].iter().any(|yes| options.contains(&format!("halt_on_error={yes}"))))
+}
+
 /// Returns the exit status that libFuzzer would give.
 pub(super) fn main(harness: &Path, words: &[OsString]) -> Result<u8> {
     let (mut flags, stop, sandbox) =
         (Flags::parse(words)?, Stop::on_signals()?, Confinement::from_environment()?.choose()?);
+    if flags.take_positive("help")?.is_some() {
+        text::say(HELP);
+        return Ok(0);
+    }
     let scratch = tempfile::Builder::new().prefix("squall-").tempdir()?;
     if flags.take_positive("merge")?.or(flags.take_positive("set_cover_merge")?).is_some() {
         return merge(harness, &flags, scratch.path(), sandbox, &stop).map(|()| 0);
     }
     let reports_leaks = flags.take_number("detect_leaks")? != Some(0);
     let goes_on = flags.take_positive("ignore_crashes")?.is_some();
+    let halts = halts_on_undefined_behaviour(harness)?;
     let counts = move |finding: &Finding| match finding.diagnosis.kind {
-        Kind::Undefined => false,
+        Kind::Undefined => halts,
         kind => kind != Kind::Leak || reports_leaks,
     };
     let workers = [flags.take_positive("fork")?, flags.take_positive("workers")?, flags.take_positive("jobs")?];

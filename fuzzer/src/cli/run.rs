@@ -153,7 +153,14 @@ impl Session {
         let mut listed = listing::list(&result?)?;
         listed.retain(|listed| listed.finding.is_live());
         // The exit status must not depend on whether anyone read this.
+        listed.sort_by_key(|listed| old.contains(&listed.finding.id));
         let _ = text::print(&findings::summary(&listed, &existing));
+        if !old.is_empty() {
+            let _ = text::print(&format!(
+                "The baseline has these too, so they do not count: {}",
+                Vec::from_iter(old.iter().cloned()).join(", ")
+            ));
+        }
         listed.retain(|listed| !old.contains(&listed.finding.id) || matches!(fail_on, FailOn::All));
         Ok(findings::exit(&listed, &new, fail_on))
     }

@@ -126,6 +126,7 @@ impl Settings {
             }
         }
         let text = str::from_utf8(crate::sys::without_bom(&bytes)).context("squall.toml is not UTF-8")?;
+        let text = &text.replace("\r\n", "\n");
         toml::from_str(text).map_err(|error| {
             let line =
                 1 + text.bytes().take(error.span().map_or(0, |span| span.start)).filter(|&byte| byte == b'\n').count();

@@ -13,6 +13,9 @@ pub struct Recipe {
     pub folder: Word,
     pub arguments: Vec<Word>,
     pub sanitizers: BTreeSet<String>,
+    /// It asked for undefined behaviour to be fatal. The twin goes on all the same.
+    #[serde(default)]
+    pub halts: bool,
 }
 
 impl Recipe {

@@ -144,6 +144,9 @@ impl Launch {
             ("LD_LIBRARY_PATH", library_path),
             // Symbols are then looked up once, and not again in each fork.
             ("LD_BIND_NOW", "1".into()),
+            // A backtrace takes Rust a hundred times as long as the run, and Squall makes its own.
+            ("RUST_BACKTRACE", "0".into()),
+            ("RUST_LIB_BACKTRACE", "0".into()),
             ("TMPDIR", scratch.clone().into()),
             ("PWD", scratch.join(super::sandbox::WORK).into()),
         ];

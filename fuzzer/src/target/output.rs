@@ -29,13 +29,17 @@ impl Output {
         Ok((Self::of(OwnedFd::from(reader).into(), limit), writer.into()))
     }
 
-    pub fn collect(&mut self) {
+    /// Returns how much there was.
+    pub fn collect(&mut self) -> usize {
+        let before = self.kept.len();
         let _ = (&mut self.source).take(4 * PIPE_SIZE as u64).read_to_end(&mut self.kept);
+        let read = self.kept.len() - before;
         let excess = self.kept.len().saturating_sub(2 * self.limit);
         if excess > 0 {
             self.kept.drain(self.limit..self.limit + excess);
             self.skipped += excess;
         }
+        read
     }
 
     pub fn take(&mut self) -> Vec<u8> {

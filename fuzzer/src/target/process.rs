@@ -71,15 +71,22 @@ impl Process {
         Path::new(&format!("/proc/{}/root", self.keeper.id())).join(inside.strip_prefix("/").unwrap_or(&inside))
     }
 
-    pub fn collect_output(&mut self) {
-        [&mut self.output].into_iter().chain(&mut self.apart).for_each(Output::collect);
+    /// Returns how much there was.
+    pub fn collect_output(&mut self) -> usize {
+        [&mut self.output].into_iter().chain(&mut self.apart).map(Output::collect).sum()
     }
 
     /// With the answer, if there is one, in which the input file's path is `@@` again.
     pub fn take_output_and_answer(&mut self) -> (Vec<u8>, Vec<u8>) {
         let (output, mut apart) = (self.output.take(), self.apart.as_mut().map(Output::take).unwrap_or_default());
         if self.terminal.is_some() {
-            return ([output, apart].concat(), Vec::new());
+            let moves = regex_lite::Regex::new(r"(\x1b\[[0-9;?]*[Hd]|\r|\n)+").expect("the pattern is valid");
+            let others = regex_lite::Regex::new(r"\x1b(\[[0-9;?>]*[ -/]*[@-~]|[()].|.)").expect("the pattern is valid");
+            let screen = String::from_utf8_lossy(&apart);
+            return (
+                [&output, others.replace_all(&moves.replace_all(&screen, "\n"), "").as_bytes()].concat(),
+                Vec::new(),
+            );
         }
         let stem = self.scratch.join(crate::abi::INPUT_NAME);
         let (stem, mut answer, mut from) = (stem.as_os_str().as_encoded_bytes(), Vec::new(), 0);

@@ -17,8 +17,8 @@ use std::time::Duration;
 pub const ENVIRONMENT: [(&str, &str); 3] = [("TERM", "xterm"), ("COLUMNS", "80"), ("LINES", "24")];
 /// The same settings in the words of `stty`. A key that sends a signal would race with the keys before it.
 pub const STTY: &str = "cols 80 rows 24 -ixon intr undef quit undef susp undef";
-/// Well below what the terminal holds.
-const MAX_LINE: usize = 1024;
+/// Few enough that a program deals with them well within its timeout.
+const MAX_LINE: usize = 64;
 /// A program that has run for this long without waiting may be asking for a key again and again.
 const PATIENCE: Duration = Duration::from_millis(50);
 

@@ -20,6 +20,8 @@ const IDLE_LIMIT: Duration = Duration::from_secs(5);
 const TICK: Duration = Duration::from_millis(10);
 /// Between two looks at a program on a terminal.
 const SHORTEST_PAUSE: Duration = Duration::from_micros(40);
+/// In one tick. A run that prints this much may be waiting for room in the pipe.
+const MUCH_OUTPUT: usize = 32 << 10;
 /// A tick that takes longer than this was held up.
 const LONGEST_TICK: Duration = Duration::from_millis(50);
 /// While its memory grows this fast for each tick, a run that is being examined is on its way to the memory limit.
@@ -56,6 +58,9 @@ struct Charge {
     starting: Duration,
     excused: Duration,
     is_sampled: bool,
+    is_printing: bool,
+    /// A program that takes keys has not hung, so its timeout counts from the last that it was given.
+    typed_at: Duration,
     last: Option<Activity>,
 }
 
@@ -66,7 +71,7 @@ impl Watchdog<'_> {
         let mut charge = Charge::default();
         loop {
             let start = Instant::now();
-            match self.tick(&mut verdict) {
+            match self.tick(&mut verdict, &mut charge) {
                 turn::ENGINE => return Ok(verdict),
                 turn::TARGET => self.stop.check()?,
                 _ => return Ok(Verdict::Lost),
@@ -74,7 +79,7 @@ impl Watchdog<'_> {
             if self.options.optional && self.stop.is_requested() {
                 header.end.store(0, Relaxed);
             }
-            self.process.collect_output();
+            charge.is_printing |= self.process.collect_output() > MUCH_OUTPUT;
             if self.process.exit_status().is_some() {
                 return Ok(Verdict::Lost);
             }
@@ -103,7 +108,7 @@ impl Watchdog<'_> {
                     }
                     let ending = match activity.resident_bytes > self.memory_limit {
                         true => Ending::OverMemory,
-                        false if charge.time > self.options.timeout => Ending::TimedOut,
+                        false if charge.time > charge.typed_at + self.options.timeout => Ending::TimedOut,
                         false => continue,
                     };
                     self.end_run(runner, activity.runnable);
@@ -120,25 +125,30 @@ impl Watchdog<'_> {
         }
     }
 
-    /// Waits for the turn. On a terminal that means typing, and ending a run that has had all of its keys.
-    fn tick(&mut self, verdict: &mut Verdict) -> u32 {
+    /// Waits for the turn, and keeps up with a run that prints much. On a terminal it types, and ends a run that has had all
+    /// of its keys or all of its time.
+    fn tick(&mut self, verdict: &mut Verdict, charge: &mut Charge) -> u32 {
         let (start, mut pause, mut runner) = (Instant::now(), SHORTEST_PAUSE, None);
-        while self.process.terminal.is_some() && start.elapsed() < TICK {
+        while (self.process.terminal.is_some() || charge.is_printing) && start.elapsed() < TICK {
             let turn = self.shared.await_turn(pause);
             if turn != turn::TARGET {
                 return turn;
             }
-            pause = (pause * 2).min(TICK / 10);
-            self.process.collect_output();
-            if self.shared.header.phase.load(Relaxed) == phase::RUNNING && matches!(verdict, Verdict::Done) {
+            pause = if self.process.collect_output() > 0 { SHORTEST_PAUSE } else { (pause * 2).min(TICK / 10) };
+            if self.process.terminal.is_some()
+                && self.shared.header.phase.load(Relaxed) == phase::RUNNING
+                && matches!(verdict, Verdict::Done)
+            {
                 runner = runner.or_else(|| self.process.runner());
                 match runner
                     .zip(self.process.terminal.as_mut())
                     .map(|(runner, terminal)| (runner, terminal.step(runner)))
                 {
-                    Some((_, Typing::Typed)) => pause = SHORTEST_PAUSE,
+                    Some((_, Typing::Typed)) if charge.time <= self.options.timeout => {
+                        (pause, charge.typed_at) = (SHORTEST_PAUSE, charge.time)
+                    }
                     // One that has just ended looks as if it waited.
-                    Some((runner, Typing::Done)) if self.process.runner() == Some(runner) => {
+                    Some((runner, Typing::Typed | Typing::Done)) if self.process.runner() == Some(runner) => {
                         process::signal(runner, libc::SIGKILL);
                         (*verdict, pause) = (Verdict::Stopped { slot: 0, ending: Ending::Returned }, TICK);
                     }

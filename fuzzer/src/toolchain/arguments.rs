@@ -26,7 +26,7 @@ const HEADERS: &[&str] = &["h", "hh", "hpp", "hxx", "H"];
 const DROPPED: &[&str] = &[
     "-flto", "-fwhole-program-vtables", "-fvirtual-function-elimination", "-gsplit-dwarf", "-fsanitize-coverage=",
     "-fno-sanitize-coverage=", "-fsanitize-trap", "-fsanitize-undefined-trap", "-fsanitize-recover",
-    "-fno-sanitize-recover", "-shared-libasan", "-shared-libsan", "-static-libasan", "-static-libubsan",
+    "-shared-libasan", "-shared-libsan", "-static-libasan", "-static-libubsan",
 ];
 const STRIPS: &[&str] = &["-s", "-S", "--strip-all", "--strip-debug"];
 
@@ -113,6 +113,7 @@ impl Invocation {
                 "-s" => {}
                 // OSS-Fuzz's older name for its engine.
                 "-lFuzzingEngine" => new.sanitizers.harness = true,
+                _ if text.starts_with("-fno-sanitize-recover") => new.sanitizers.halts = true,
                 _ if DROPPED.iter().any(|dropped| text.starts_with(dropped)) || new.sanitizers.take(&text) => {}
                 "-Xlinker" => new.add_linker_words(vec![value(&text)?])?,
                 "-z" => new.add_linker_words(vec![word.clone(), value(&text)?])?,

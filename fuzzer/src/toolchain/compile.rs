@@ -88,7 +88,7 @@ pub(super) fn compile(job: &Job, source: &Source, output: &Path, fast_only: &[Os
         return Ok(());
     }
     clang::twin_succeeded(twin, output)?;
-    embed(job, output, &twin_object, &recipe(plain, job.invocation.sanitizers.names())?)
+    embed(job, output, &twin_object, &recipe(job, plain, job.invocation.sanitizers.names())?)
 }
 
 /// Makes `twin` the one unit of `object`.
@@ -97,9 +97,18 @@ pub(super) fn embed(job: &Job, object: &Path, twin: &Path, recipe: &[u8]) -> Res
     clang::replace_sections(object, unit::SECTION, &[(unit::SECTION, &job.file(".unit", &unit.encode())?)])
 }
 
-pub fn recipe(words: Vec<OsString>, sanitizers: std::collections::BTreeSet<String>) -> Result<Vec<u8>> {
+pub(super) fn recipe(
+    job: &Job,
+    words: Vec<OsString>,
+    sanitizers: std::collections::BTreeSet<String>,
+) -> Result<Vec<u8>> {
     let arguments = words.into_iter().map(Into::into).collect();
-    Ok(serde_json::to_vec(&Recipe { folder: std::env::current_dir()?.into(), arguments, sanitizers })?)
+    Ok(serde_json::to_vec(&Recipe {
+        folder: std::env::current_dir()?.into(),
+        arguments,
+        sanitizers,
+        halts: job.invocation.sanitizers.halts,
+    })?)
 }
 
 /// A precompiled header fits only the fast variant's flags. Build systems name its source beside it.

@@ -192,7 +192,7 @@ impl Link<'_> {
             clang::replace_sections(&twin, unit::SECTION, &[])?;
         }
 
-        let recipe = compile::recipe(job.invocation.arguments.iter().flat_map(Argument::words).collect(), names)?;
+        let recipe = compile::recipe(job, job.invocation.arguments.iter().flat_map(Argument::words).collect(), names)?;
         if self.product == Product::Object {
             return compile::embed(job, &self.output, &twin, &recipe);
         }

@@ -13,6 +13,8 @@ const INSTEAD_OF_DEFAULT: [&str; 6] = ["memory", "thread", "leak", "hwaddress", 
 pub struct Sanitizers {
     /// `-fsanitize=fuzzer` was given.
     pub harness: bool,
+    /// `-fno-sanitize-recover` was.
+    pub halts: bool,
     named: BTreeSet<String>,
     refused: BTreeSet<String>,
     no_default: bool,

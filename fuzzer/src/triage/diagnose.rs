@@ -112,6 +112,8 @@ impl Diagnoser {
 
     fn diagnosis(&self, class: Class, key: Key, symbols: &[Symbol], variant: Variant) -> Diagnosis {
         let (severity, cwe, reason) = class.rank();
+        let is_machinery = |symbol: &Symbol| class.name == "panic" && stack::is_library(symbol);
+        let symbols = &symbols[symbols.iter().position(|symbol| !is_machinery(symbol)).unwrap_or(0)..];
         let title =
             key.frames.first().map_or(class.name.clone(), |symbol| format!("{} in {}", class.name, symbol.name()));
         let mut sources = self.sources.lock().unwrap();

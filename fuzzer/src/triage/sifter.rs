@@ -110,7 +110,11 @@ impl Sifter {
 
         let case = case_of(target, input, fired);
         let case = if was_stopped { super::faulted::simplest_that_hangs(target, case)? } else { case };
-        let (mut bugs, is_explained) = self.examine(target, &case)?;
+        let (mut bugs, is_explained) = self.examine(target, &case).inspect_err(|error| {
+            if error.is::<crate::sys::Stopped>() && self.seen[&signature].times == 1 {
+                self.note_unconfirmed(&case.input, "a run failed, but the campaign ended before that was confirmed");
+            }
+        })?;
         let is_twins_limit = variant == Variant::Twin && is_limit(&incident.report, &reports);
         let is_open = |bugs: &[Evidence]| is_fatal && !is_explained && !shows_crash(bugs);
         if target.is_for_faults() {
@@ -262,13 +266,14 @@ impl Sifter {
             }
         }
         target.variant(variant).note_stray_crash();
-        if let Some(path) = self.desk.findings().keep_unconfirmed(&case.input)? {
-            self.desk.note(format!(
-                "a run crashed but never did again, alone or after the inputs before it, so it is not a finding: {}",
-                path.display()
-            ));
-        }
+        self.note_unconfirmed(&case.input, "a run crashed but never did again, alone or after the inputs before it");
         Ok(Vec::new())
+    }
+
+    fn note_unconfirmed(&self, input: &[u8], what: &str) {
+        if let Ok(Some(path)) = self.desk.findings().keep_unconfirmed(input) {
+            self.desk.note(format!("{what}, so it is not a finding: {}", path.display()));
+        }
     }
 
     /// Looks for leaks among inputs that allocated more than they freed.

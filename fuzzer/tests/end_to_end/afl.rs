@@ -43,6 +43,7 @@ fn inputs_go_both_ways_while_both_run() {
     let queue = || std::fs::read_dir(project.path("out/squall/queue")).into_iter().flatten().flatten();
     wait_until(|| queue().any(|file| std::fs::read(file.path()).is_ok_and(|input| input.starts_with(b"ours"))));
     assert!(queue().any(|file| file.file_name().as_encoded_bytes().starts_with(b"id:000000,")));
+    project.squall("triage -C sorted out -- ./target").exits(2).says("no files to triage");
     send(squall.id(), nix::sys::signal::Signal::SIGINT);
     finish(squall).exits(0);
     // Nothing guides a search to this one.

@@ -63,6 +63,7 @@ fn a_program_on_a_terminal_hangs_only_if_it_stops_taking_keys() {
         let project = Project::new();
         project.source("target.c", source).shell(&format!("{compiler} -w target.c -o target")).exits(0);
         project.seeds(&["", "quiet\rlines\n"]).fuzz(0, &format!("--terminal -- ./target {arguments}")).exits(0);
+        project.write("long", "\n".repeat(100_000)).squall("replay long --timeout 200ms").exits(0);
         project.write("spins", "a\rS").write("interrupts", "P\r\x03");
         project.squall("replay spins interrupts --timeout 500ms").exits(1).says("hang in spin").says("abort in main");
     }

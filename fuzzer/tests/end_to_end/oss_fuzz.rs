@@ -65,10 +65,26 @@ fn a_harness_takes_libfuzzers_flags() {
         assert!(names("found").contains(&format!("{input}-{artifact}")));
     }
     assert_eq!(project.files("found"), [b"over", b"spin", b"stop"]);
+    project.shell("./target -help=1").exits(0).says("-max_total_time");
     project.shell("./target -runs=many").exits(1).says("-runs has to be a number");
     project.shell("PATH= ./target corpus").exits(2).says("needs `squall` on the path");
     project.shell("PATH= ./target -runs=0 corpus").exits(0).says("Running corpus/a");
     assert!(!project.path("squall-out").exists());
+}
+
+#[test]
+fn undefined_behaviour_fails_a_libfuzzer_run_only_where_that_was_asked_for() {
+    for (flag, variable, status) in
+        [("", "", 0), ("-fno-sanitize-recover=all", "", 1), ("", "UBSAN_OPTIONS=halt_on_error=1", 1)]
+    {
+        let project = Project::new()
+            .with_target("HARNESS { sink = 1u << size; return 0; }", &format!("-fsanitize=fuzzer {flag}"));
+        project
+            .seeds(&[&"x".repeat(40)])
+            .shell(&format!("{variable} ./target -runs=0 -artifact_prefix=found/ seeds"))
+            .exits(status);
+        assert_eq!(project.files("found").len(), status as usize);
+    }
 }
 
 #[test]

@@ -55,7 +55,10 @@ fn cargo_fuzz_targets_run_unchanged() {
     project.squall("run parse -C plain -j 1 --rng-seed 1 --runs 20000").exits(0);
     project.squall("run parse -C gusts --features gusts -j 1 --rng-seed 1 --runs 200000 --until-finding").exits(1);
     let findings = project.squall("findings -C gusts --json").json();
-    assert_eq!(findings[0]["title"], "panic in wind::parse");
+    assert_eq!(
+        (text(&findings[0]["title"]), text(&findings[0]["frames"][0]["function"])),
+        ("panic in wind::parse", "wind::parse")
+    );
     project
         .squall(&format!("show -C gusts {}", text(&findings[0]["id"])))
         .says("attempt to add with overflow")

@@ -94,3 +94,12 @@ fn a_program_that_squall_did_not_build_is_fuzzed_blind() {
     assert_eq!(project.corpus().len(), 1);
     project.fuzz(1, "--faults all").exits(2).says("faults need a target that Squall has built");
 }
+
+#[test]
+fn a_build_of_several_lines_may_have_windows_line_ends_and_the_target_gets_no_backtrace() {
+    let mut project = Project::new();
+    project.environment.push(("RUST_BACKTRACE", "1".into()));
+    project.source("target.c", r#"int main() { if (strcmp(getenv("RUST_BACKTRACE"), "0")) abort(); }"#);
+    let settings = "build = '''\n$CC -w target.c -o target\ntrue\n'''\n[targets.target]\ncommand = ['./target']\n";
+    project.write("squall.toml", settings.replace('\n', "\r\n")).squall("run -j 1 --runs 0").exits(0);
+}
