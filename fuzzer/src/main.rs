@@ -1,6 +1,6 @@
 //! Squall: a coverage-guided fuzzer. `docs/architecture.md` describes the parts.
 //!
-//! Imports point one way: `cli`, `dashboard`, `report`, `campaign`, `engine`, `triage`, `target` and `toolchain`, `fault`,
+//! Imports point one way: `cli`, `dashboard`, `report`, `campaign`, `engine`, `triage` and `sync`, `target` and `toolchain`, `fault`,
 //! `store` and `symbols`, `model`, `sys`.
 
 #[path = "../abi/mod.rs"]
@@ -14,6 +14,7 @@ mod model;
 mod report;
 mod store;
 mod symbols;
+mod sync;
 mod sys;
 mod target;
 mod toolchain;

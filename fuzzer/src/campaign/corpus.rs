@@ -119,14 +119,13 @@ fn needed(mut candidates: Vec<(usize, Vec<Hit>)>, highest: &[usize], given: usiz
 }
 
 /// Moves inputs out of a campaign's corpus. One that is not named as Squall names them is the user's own, and stays.
-pub fn retire<'a>(folder: &TargetFolder, inputs: impl Iterator<Item = &'a Input>) -> Result<usize> {
+pub fn move_out<'a>(folder: &TargetFolder, inputs: impl Iterator<Item = &'a Input>, to: &Path) -> Result<usize> {
     let mut count = 0;
     for input in inputs {
         let name = content_name(&input.read()?);
         if input.path == folder.corpus_folder().join(&name) {
-            fs::create_dir_all(folder.retired_folder())?;
-            fs::rename(&input.path, folder.retired_folder().join(name))
-                .with_context(|| format!("cannot move {}", input.path.display()))?;
+            fs::create_dir_all(to)?;
+            fs::rename(&input.path, to.join(name)).with_context(|| format!("cannot move {}", input.path.display()))?;
             count += 1;
         }
     }

@@ -44,7 +44,7 @@ impl<'a> Excuses<'a> {
                 self.known.iter().find(|(start, _)| !start.is_empty() && id.starts_with(&start.to_ascii_lowercase()))
             {
                 desk.findings().mark(&id, true, Some(note.clone()))?;
-            } else if let Some(baseline) = &mut self.baseline {
+            } else if let Some(baseline) = self.baseline.as_mut().filter(|_| desk.findings().can_replay(&id)) {
                 let case = desk.findings().case(&id)?;
                 if baseline.run(&Subject { name: id.clone(), case, finding: Some(finding.clone()) })?.same.is_some() {
                     old.push(finding);

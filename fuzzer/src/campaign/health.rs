@@ -16,7 +16,7 @@ pub fn warnings(progress: &Progress) -> Vec<String> {
             "Almost no input gets anywhere new. Check the arguments, and give it valid files as seeds with -i.".into(),
         ),
         (
-            speed < 100.0,
+            speed < 100.0 && progress.workers > 0 && progress.cores.is_none(),
             format!("Each worker makes only {speed:.0} runs a second. Try smaller seeds, a lower --max-len, or a harness that skips the slow part."),
         ),
         (
@@ -43,7 +43,17 @@ pub fn warnings(progress: &Progress) -> Vec<String> {
         ),
     ];
     let judged = checks.into_iter().filter(|(applies, _)| *applies && progress.elapsed_seconds >= SETTLING_SECONDS);
-    progress.notes.iter().cloned().chain(judged.map(|(_, warning)| warning)).collect()
+    let full = crate::store::room::is_full().then(|| crate::store::room::PAUSED.into());
+    let cut_off = progress
+        .nodes
+        .iter()
+        .filter_map(|node| node.error.as_ref())
+        .map(|error| format!("The store cannot be reached, so this node fuzzes alone until it can: {error}"));
+    full.into_iter()
+        .chain(cut_off)
+        .chain(progress.notes.iter().cloned())
+        .chain(judged.map(|(_, warning)| warning))
+        .collect()
 }
 
 #[cfg(test)]
@@ -56,6 +66,7 @@ mod tests {
             elapsed_seconds: 60.0,
             last_edge_seconds: 50.0,
             total_edges: 1000,
+            workers: 1,
             corpus: 99,
             stability: 1.0,
             executions_per_second: 9000.0,

@@ -56,6 +56,10 @@ impl Listed {
         }
     }
 
+    pub fn has_inputs(&self) -> bool {
+        self.files.iter().all(|file| file.exists())
+    }
+
     pub fn case(&self) -> Result<Case> {
         crate::store::read_case(&self.files, &self.faults)
     }
@@ -63,7 +67,7 @@ impl Listed {
     pub fn json(&self) -> Value {
         let mut value = json!(self.finding);
         let mut files: Vec<_> = self.files.iter().map(|file| file.to_string_lossy()).collect();
-        value["input"] = json!(files.pop());
+        value["input"] = json!(files.pop().filter(|_| self.has_inputs()));
         value["earlier_inputs"] = json!(files);
         value["target"] = json!(self.folder.name());
         value["build"] = json!(self.finding.diagnosis.build);

@@ -1,25 +1,33 @@
 //! What commands do with a campaign: fuzz its targets, sort files into findings, replay those, and tend the corpus.
 
+mod announcing;
 mod audit;
 mod companions;
 pub mod corpus;
 mod debug;
 mod excuses;
+pub mod farm;
+mod fuzzing;
 pub mod health;
 pub mod inputs;
 pub mod listing;
+mod metrics;
 mod neighbours;
 mod others;
 mod replay;
 mod requests;
 mod run;
+mod saving;
 mod seeds;
 mod setup;
+mod shares;
+mod sharing;
 pub mod triage;
+mod watcher;
 
 pub use audit::audit;
 pub use others::Others;
 pub use replay::{Replay, Subject, debug_form};
 pub use requests::submit;
-pub use run::{Event, Plan, run};
+pub use run::{Event, Extras, Plan, run};
 pub use setup::{Bounds, Request, Requested, named, saved_spec};

@@ -2,15 +2,24 @@
 
 use super::inputs::{Input, Want, list, name_some};
 use crate::engine::{Seed, dictionary};
+use crate::store::TargetFolder;
 use anyhow::{Context, Result, ensure};
 use bytesize::ByteSize;
 use std::fs::{self, File};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 const MAX_DICTIONARY: u64 = 16 << 20;
 
-/// The saved corpus, and then the user's seeds that fit.
-pub fn queue(corpus: &Path, seeds: &[Input], max_len: usize, notes: &mut Vec<String>) -> Result<Vec<Seed>> {
+/// Of a corpus that has more inputs, the rest run by turns with the search.
+const MAX_AT_START: usize = 16_384;
+
+/// The saved corpus, and then the user's seeds that fit. With them comes the rest of a large corpus.
+pub fn queue(
+    folder: &TargetFolder,
+    seeds: &[Input],
+    max_len: usize,
+    notes: &mut Vec<String>,
+) -> Result<(Vec<Seed>, Vec<PathBuf>)> {
     let (fitting, large): (Vec<_>, Vec<_>) = seeds.iter().partition(|seed| seed.len <= max_len as u64);
     let skipped = large.iter().map(|seed| {
         format!(
@@ -21,9 +30,21 @@ pub fn queue(corpus: &Path, seeds: &[Input], max_len: usize, notes: &mut Vec<Str
         )
     });
     name_some(skipped.collect(), "seeds", notes);
-    let saved = if corpus.exists() { list(&[corpus.into()], Want::Corpus, notes)? } else { Vec::new() };
-    let seed = |file: &Input, is_saved| Seed { path: file.path.clone(), is_saved };
-    Ok(saved.iter().map(|file| seed(file, true)).chain(fitting.into_iter().map(|file| seed(file, false))).collect())
+    let mut first = folder.corpus_files()?;
+    let backlog = first.split_off(first.len().min(MAX_AT_START));
+    let saved = match first.is_empty() {
+        true => Vec::new(),
+        false if backlog.is_empty() => {
+            list(&[folder.corpus_folder()], Want::Corpus, notes)?.into_iter().map(|file| file.path).collect()
+        }
+        false => first,
+    };
+    let others = folder.orphaned_inputs()?.into_iter().chain(fitting.into_iter().map(|file| file.path.clone()));
+    let all = saved
+        .into_iter()
+        .map(|path| Seed { path, is_saved: true })
+        .chain(others.map(|path| Seed { path, is_saved: false }));
+    Ok((all.collect(), backlog))
 }
 
 /// A dictionary is a file of quoted tokens or, as for AFL, a folder with a token in each file.

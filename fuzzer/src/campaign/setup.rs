@@ -69,6 +69,8 @@ pub(super) struct Prepared {
     pub launch: Arc<Launch>,
     pub is_rebuilt: bool,
     pub seeds: Vec<Seed>,
+    /// The rest of a large corpus.
+    pub backlog: Vec<PathBuf>,
     pub dictionary: Vec<Vec<u8>>,
     pub words: Vec<Vec<u8>>,
 }
@@ -115,7 +117,14 @@ impl Request {
         };
         let prepare = |folder: TargetFolder| {
             let old = folder.exists().then(|| folder.spec()).transpose()?;
+            // From now on it is the user's own, and not the store's.
+            if matches!(self.targets, Requested::Command(..)) && !self.is_for_triage {
+                folder.pulled_log().remove();
+            }
             let limits = self.bounds.over(old.as_ref().map(|spec| spec.limits).unwrap_or_default());
+            if let Some(old) = old.as_ref().filter(|old| !Build::at(&folder.builds(), old).is_whole()) {
+                restore(old, &folder, matches!(self.targets, Requested::Command(..)), notes)?;
+            }
             let mut spec = match (&self.targets, &old) {
                 // The same command resumes even if the build folder has gone.
                 (Requested::Command(program, _), Some(old))
@@ -190,8 +199,10 @@ impl Request {
                     launch.spec.origin.display()
                 ));
             }
+            let (seeds, backlog) = seeds::queue(&folder, &seed_files, limits.max_len, notes)?;
             Ok(Prepared {
-                seeds: seeds::queue(&folder.corpus_folder(), &seed_files, limits.max_len, notes)?,
+                seeds,
+                backlog,
                 dictionary: if self.dictionaries.is_empty() { folder.tokens()? } else { tokens.clone() },
                 words: engine::words_in(&launch.build.objects(Variant::Fast)),
                 launch: Arc::new(launch),
@@ -201,6 +212,22 @@ impl Request {
         };
         folders.into_iter().map(prepare).collect()
     }
+}
+
+/// Copies a damaged build anew, unless the command that `is_given` will.
+fn restore(spec: &TargetSpec, folder: &TargetFolder, is_given: bool, notes: &mut Vec<String>) -> Result<()> {
+    let build = Build::at(&folder.builds(), spec);
+    if build.folder().exists() {
+        notes.push(crate::store::set_aside(build.folder(), "The target is copied again")?);
+    }
+    let copy = || target::install(&spec.origin, &spec.own_arguments(), spec.limits, &folder.builds(), true);
+    ensure!(
+        is_given || copy().is_ok_and(|copy| copy.build == spec.build),
+        "the campaign's copy of {} is damaged, and {} has changed or gone. Name a build of it: squall run -- TARGET [ARGS]",
+        folder.name(),
+        spec.origin.display()
+    );
+    Ok(())
 }
 
 fn folder_for(campaign: &Campaign, program: &Path) -> Result<TargetFolder> {

@@ -171,7 +171,11 @@ impl Minimize {
         } else if let Some(folder) = folder {
             let is_spare =
                 |index: &usize| cover.kept.binary_search(index).is_err() && cover.failing.binary_search(index).is_err();
-            let moved = corpus::retire(folder, (0..files.len()).filter(is_spare).map(|index| &files[index]))?;
+            let moved = corpus::move_out(
+                folder,
+                (0..files.len()).filter(is_spare).map(|index| &files[index]),
+                &folder.retired_folder(),
+            )?;
             lines.push(format!(
                 "Moved {} to {}, which you may delete.",
                 count(moved, "input"),

@@ -43,6 +43,6 @@ impl Demo {
         let faults = Some(FaultSettings { kinds: [FaultKind::Memory].into(), ..FaultSettings::default() });
         let request =
             Request { seeds: vec![seed], bounds, faults, ..Request::of(Requested::Command(program, Vec::new())) };
-        self.session.fuzz(vec![request], Default::default(), [None, None])
+        self.session.fuzz(vec![request], Default::default())
     }
 }

@@ -11,7 +11,7 @@ use std::time::{Duration, SystemTime};
 #[derive(clap::Args)]
 pub struct Findings {
     #[command(flatten)]
-    campaign: Existing,
+    source: super::source::Source,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -21,8 +21,8 @@ pub struct Findings {
 }
 
 impl Findings {
-    pub(super) fn run(self) -> Result<Exit> {
-        let mut listed = listing::list(&self.campaign.open()?.targets()?)?;
+    pub(super) fn run(mut self) -> Result<Exit> {
+        let mut listed = listing::list(&self.source.open()?.targets()?)?;
         if let Some(since) = self.since {
             let age = |time: &str| SystemTime::now().duration_since(humantime::parse_rfc3339(time).ok()?).ok();
             listed.retain(|listed| age(&listed.finding.first_seen).is_none_or(|age| age <= since));

@@ -107,9 +107,7 @@ pub(super) fn main(harness: &Path, words: &[OsString]) -> Result<u8> {
         runs: flags.take_number("runs")?.and_then(|runs| runs.try_into().ok()),
         until_finding: (!goes_on).then(|| Box::new(move |finding: &Finding, _| counts(finding)) as _),
         rng_seed: flags.take_positive("seed")?.unwrap_or_else(|| rand::random::<u32>().into()),
-        known: Default::default(),
-        baseline: None,
-        neighbours: None,
+        extras: Default::default(),
         requests: vec![Request {
             seeds: flags.folders.clone(),
             dictionaries: flags.values.remove("dict").into_iter().map(Into::into).collect(),

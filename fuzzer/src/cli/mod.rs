@@ -5,6 +5,7 @@ mod corpus;
 mod demo;
 mod doctor;
 mod export;
+mod farm;
 mod faults;
 mod findings;
 mod init;
@@ -17,6 +18,7 @@ mod replay;
 mod run;
 mod settings;
 mod show;
+mod source;
 mod status;
 mod subjects;
 mod targets;
@@ -92,6 +94,9 @@ enum Command {
     /// Minimise, import, export or audit a corpus
     #[command(subcommand)]
     Corpus(corpus::Corpus),
+    /// Start, stop or fetch a campaign on many machines
+    #[command(subcommand)]
+    Farm(farm::Farm),
     /// Check the compiler, the sanitizers and the kernel, and say how to fix what is missing
     Doctor,
 }
@@ -132,6 +137,7 @@ pub fn main(words: Vec<OsString>) -> ExitCode {
         Command::Mark(command) => command.run(),
         Command::Export(command) => command.run(),
         Command::Corpus(command) => command.run(),
+        Command::Farm(command) => command.run(),
         Command::Doctor => doctor::run(),
         Command::Cc | Command::Cxx => Err(anyhow::anyhow!("`cc` and `c++` have to be the first word")),
     };

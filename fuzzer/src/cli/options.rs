@@ -53,6 +53,13 @@ impl Confinement {
         Ok(<Self as clap::FromArgMatches>::from_arg_matches(&words)?)
     }
 
+    /// The same choice, for another command line.
+    pub fn flag(&self) -> Option<String> {
+        self.no_sandbox
+            .then(|| "--no-sandbox".into())
+            .or(self.sandbox.map(|tier| format!("--sandbox={}", crate::model::name_of(tier))))
+    }
+
     pub fn choose(&self) -> Result<Sandbox> {
         if self.no_sandbox { Ok(Sandbox::None) } else { Sandbox::choose(self.sandbox) }
     }

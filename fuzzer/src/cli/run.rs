@@ -5,16 +5,17 @@ use super::options::{self, Cargo, Confinement, Destination, Existing, FailOn, Fe
 use super::progress::Display;
 use super::settings::Settings;
 use super::{Exit, findings};
-use crate::campaign::{self, Plan, Request, listing};
+use crate::campaign::{self, Extras, Plan, Request, listing};
 use crate::dashboard;
 use crate::model::Finding;
 use crate::report::text;
 use crate::store::Campaign;
+use crate::store::room::{self, Patience};
+use crate::sync::Remote;
 use crate::sys::{Stop, process};
 use anyhow::Result;
-use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 const AFTER_HELP: &str = "\
@@ -62,6 +63,21 @@ pub struct Run {
     /// Exchange inputs with the AFL++ instances that have this output folder
     #[arg(long, value_name = "DIR")]
     pub sync: Option<PathBuf>,
+    /// Stop once no target has found a new edge for this long
+    #[arg(long, value_name = "T", value_parser = options::duration)]
+    pub until_plateau: Option<Duration>,
+    /// A shell command to run once for each new bug, with its JSON on standard input
+    #[arg(long, value_name = "COMMAND")]
+    pub on_finding: Option<String>,
+    /// Where to write Prometheus's metrics [default: metrics.prom in the campaign folder]
+    #[arg(long, value_name = "FILE")]
+    pub metrics: Option<PathBuf>,
+    /// Share with other nodes through this folder, or s3://BUCKET/PREFIX. With no target, take the store's
+    #[arg(long, value_name = "URL")]
+    pub store: Option<String>,
+    /// For a scheduler: fail if a signal ends the run, or the store does not get everything
+    #[arg(long, requires = "store")]
+    pub as_job: bool,
     #[command(flatten)]
     pub session: Session,
     /// Targets of squall.toml, a Cargo project or the campaign [default: all of squall.toml's, or else the campaign's]
@@ -105,31 +121,55 @@ pub struct Session {
 }
 
 impl Run {
-    pub(super) fn run(mut self) -> Result<Exit> {
-        let settings = Settings::read()?;
-        let (requests, session) = (self.requests(&settings)?, &mut self.session);
+    /// Fills in what the flags leave open.
+    pub(super) fn apply(&mut self, settings: &Settings) {
+        let session = &mut self.session;
         session.time = session.time.or(settings.time.filter(|_| session.runs.is_none()));
         session.destination.jobs = session.destination.jobs.or(settings.jobs.map(Into::into));
         session.fail_on = session.fail_on.or(settings.fail_on.map(|which| which.0));
-        self.session.fuzz(requests, settings.known, [self.baseline, self.sync])
+        self.until_plateau = self.until_plateau.or(settings.until_plateau);
+        self.on_finding = self.on_finding.take().or(settings.on_finding.clone());
+    }
+
+    pub(super) fn run(mut self) -> Result<Exit> {
+        let (settings, store) = (
+            if self.as_job { Settings::default() } else { Settings::read()? },
+            self.store.as_deref().map(Remote::open).transpose()?,
+        );
+        store.iter().try_for_each(Remote::check_access)?;
+        self.apply(&settings);
+        let (path, has_own) =
+            (&self.session.destination.campaign, !self.command.is_empty() || !settings.targets.is_empty());
+        if let Some(store) = store
+            .as_ref()
+            .filter(|_| !has_own && (self.as_job || self.names.is_empty() || !Path::new("Cargo.toml").exists()))
+        {
+            campaign::farm::fetch_targets(store, path, &self.names)?;
+        }
+        let requests = self.requests(&settings)?;
+        let Self { baseline, until_plateau, on_finding, metrics, .. } = self;
+        let extras = Extras {
+            known: settings.known,
+            baseline,
+            neighbours: self.sync,
+            until_plateau,
+            on_finding,
+            metrics,
+            store,
+            must_deliver: self.as_job,
+        };
+        self.session.fuzz(requests, extras)
     }
 }
 
 impl Session {
-    pub(super) fn fuzz(
-        self,
-        requests: Vec<Request>,
-        known: BTreeMap<String, String>,
-        [baseline, neighbours]: [Option<PathBuf>; 2],
-    ) -> Result<Exit> {
+    pub(super) fn fuzz(self, requests: Vec<Request>, extras: Extras) -> Result<Exit> {
         let (stop, fail_on) = (Stop::on_signals()?, self.fail_on.unwrap_or(FailOn::Open));
         process::allow_many_files();
         let stops_for = if let FailOn::None = fail_on { FailOn::Open } else { fail_on };
         let plan = Plan {
             requests,
-            known,
-            baseline,
-            neighbours,
+            extras,
             sandbox: self.confinement.choose()?,
             workers: self.destination.workers(),
             time: self.time,
@@ -145,12 +185,19 @@ impl Session {
         let (folder_existed, campaign) = (existing.campaign.exists(), Campaign::take(&existing.campaign)?);
         let feed = (!self.no_dashboard && dashboard::has_terminal()).then(|| existing.open()).transpose()?;
         let feed = feed.map(|campaign| dashboard::Feed::new(campaign, existing.as_option()));
+        let tell = if feed.is_some() { |_: &str| {} } else { |note: &str| text::say_notes(&[note.into()]) };
+        room::wait_with(Patience {
+            stop: stop.clone(),
+            until: self.time.map(|time| std::time::Instant::now() + time),
+            tell,
+        });
         let mut display = Display::new(plan.rng_seed, feed, stop.clone());
         let result = campaign::run(&campaign, &plan, &stop, &mut |target, event| display.show(target, event));
         let (new, old) = display.finish();
         campaign.remove_if_empty(folder_existed);
 
         let mut listed = listing::list(&result?)?;
+        anyhow::ensure!(!plan.extras.must_deliver || !stop.is_signalled(), "a signal ended the job before its time");
         listed.retain(|listed| listed.finding.is_live());
         // The exit status must not depend on whether anyone read this.
         listed.sort_by_key(|listed| old.contains(&listed.finding.id));

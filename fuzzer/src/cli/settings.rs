@@ -24,6 +24,9 @@ pub struct Settings {
     pub build: Option<String>,
     #[serde(deserialize_with = "duration")]
     pub time: Option<Duration>,
+    #[serde(deserialize_with = "duration")]
+    pub until_plateau: Option<Duration>,
+    pub on_finding: Option<String>,
     pub jobs: Option<NonZeroU16>,
     pub fail_on: Option<Named<FailOn>>,
     pub targets: BTreeMap<String, Target>,

@@ -1,6 +1,5 @@
 //! `squall status`
 
-use super::options::Existing;
 use super::{Exit, faults};
 use crate::campaign::health;
 use crate::model::{Progress, Remark, State, name_of};
@@ -11,7 +10,7 @@ use serde::Serialize;
 #[derive(clap::Args)]
 pub struct Status {
     #[command(flatten)]
-    campaign: Existing,
+    source: super::source::Source,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -41,9 +40,9 @@ struct TargetStatus {
 }
 
 impl Status {
-    pub(super) fn run(self) -> Result<Exit> {
+    pub(super) fn run(mut self) -> Result<Exit> {
         let mut targets = Vec::new();
-        for folder in self.campaign.open()?.targets()? {
+        for folder in self.source.open()?.targets()? {
             let findings = folder.findings()?;
             let progress = Progress { corpus: folder.corpus_size()?, ..folder.progress()? };
             targets.push(TargetStatus {
@@ -88,6 +87,10 @@ fn describe(target: &TargetStatus) -> String {
             format!("{} ({speed} a second, {:.0} bytes on average)", number(progress.executions), progress.mean_length),
         ),
         ("edges", format!("{} of {}", number(progress.edges), number(progress.total_edges))),
+        (
+            "last new edge",
+            format!("{} ago", text::time((progress.elapsed_seconds - progress.last_edge_seconds).max(0.0))),
+        ),
         ("stability", format!("{:.1}%", progress.stability * 100.0)),
         ("slow runs", format!("{} cut short", number(progress.cut_short))),
         (
@@ -111,7 +114,9 @@ fn describe(target: &TargetStatus) -> String {
     ];
     let sites = progress.fault_sites.map(|sites| ("faults", faults::sites(sites)));
     let listed = target.listed.iter().map(|remark| ("listed", faults::remark(remark)));
-    let notes = sites.into_iter().chain(listed).chain(target.warnings.iter().map(|note| ("note", note.clone())));
+    let nodes = progress.nodes.iter().map(|node| ("node", text::node(node)));
+    let notes =
+        sites.into_iter().chain(nodes).chain(listed).chain(target.warnings.iter().map(|note| ("note", note.clone())));
     let rows: Vec<_> = rows.into_iter().chain(notes).map(|(name, value)| vec![format!("  {name}"), value]).collect();
     format!("{}\n{}", target.name, text::table(&rows))
 }

@@ -65,6 +65,10 @@ impl<'a> Stage<'a> {
             let is_wanted =
                 |listed: &&Listed| self.namesake().is_none_or(|folder| folder.file_name() == listed.folder.file_name());
             let mut all: Vec<_> = self.listed.iter().filter(is_wanted).collect();
+            let lost = all.extract_if(.., |listed| !listed.has_inputs());
+            text::say_notes(&Vec::from_iter(
+                lost.map(|listed| format!("{} has lost its input, and is left out", listed.finding.id)),
+            ));
             all.sort_by_key(|listed| listed.folder.file_name());
             return Ok(all.into_iter().map(finding).collect());
         }

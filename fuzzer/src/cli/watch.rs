@@ -1,6 +1,5 @@
 //! `squall watch`
 
-use super::options::Existing;
 use super::{Exit, progress};
 use crate::dashboard::{self, Feed, Role};
 use crate::report::text;
@@ -19,12 +18,13 @@ const TICK: Duration = Duration::from_millis(100);
 )]
 pub struct Watch {
     #[command(flatten)]
-    campaign: Existing,
+    source: super::source::Source,
 }
 
 impl Watch {
-    pub(super) fn run(self) -> Result<Exit> {
-        let (stop, mut feed) = (Stop::on_signals()?, Feed::new(self.campaign.open()?, self.campaign.as_option()));
+    pub(super) fn run(mut self) -> Result<Exit> {
+        let stop = Stop::on_signals()?;
+        let mut feed = Feed::new(self.source.follow(&stop)?, self.source.campaign.as_option());
         if dashboard::has_terminal() {
             return dashboard::show(feed, Role::Watching, &stop).map(|()| Exit::Clean);
         }

@@ -65,7 +65,11 @@ impl Target {
         let point = Point { seconds: progress.elapsed_seconds, edges: progress.edges, executions: progress.executions };
         let step = point.seconds - self.progress.elapsed_seconds;
         if step >= SHORTEST_STEP {
-            self.speed = point.executions.saturating_sub(self.progress.executions) as f64 / step;
+            // A farm's nodes report at different times.
+            self.speed = match progress.worker_executions.is_empty() && !progress.nodes.is_empty() {
+                true => progress.executions_per_second,
+                false => point.executions.saturating_sub(self.progress.executions) as f64 / step,
+            };
             let before = self.progress.worker_executions.iter().chain(std::iter::repeat(&0));
             let speeds = progress
                 .worker_executions

@@ -1,5 +1,6 @@
 //! What a target's workers share with each other and with the campaign.
 
+use super::arrivals::{Arrival, Arrivals};
 use super::faults::Tried;
 use crate::abi::faults;
 use crate::model::Fault;
@@ -71,8 +72,9 @@ pub struct Exchange {
     pub(super) verdicts: Mutex<(usize, usize)>,
     /// Each corpus entry, with the worker that found it.
     found: Mutex<Vec<Published>>,
-    /// Inputs that have come from outside while it runs, each with whether it is saved already.
-    offers: Mutex<Vec<(Arc<[u8]>, bool)>>,
+    pub arrivals: Arrivals,
+    /// How many of its workers may run now.
+    pub cores: AtomicUsize,
     to_store: Sender<Find>,
     tallies: Vec<Mutex<Tally>>,
 }
@@ -93,7 +95,8 @@ impl Exchange {
             next_seed: AtomicUsize::new(0),
             verdicts: Mutex::default(),
             found: Mutex::default(),
-            offers: Mutex::default(),
+            arrivals: Arrivals::default(),
+            cores: AtomicUsize::new(workers),
             to_store,
             tallies,
         }
@@ -103,19 +106,15 @@ impl Exchange {
         self.tallies.iter().map(|tally| tally.lock().unwrap().clone()).collect()
     }
 
-    /// Adds an input to the corpus, and has a worker run it.
-    pub fn offer(&self, input: Arc<[u8]>) {
-        let _ = self.to_store.send(Find(input.clone(), Vec::new()));
-        self.offers.lock().unwrap().push((input, true));
+    /// Adds a file that has been put into the corpus folder, and has a worker run it.
+    pub fn import(&self, path: PathBuf) {
+        std::fs::read(&path).into_iter().for_each(|input| _ = self.to_store.send(Find(input.into(), Vec::new())));
+        self.arrivals.add(Arrival::Imported(path));
     }
 
-    /// Has a worker run an input, which is kept if it adds coverage.
-    pub fn suggest(&self, input: Arc<[u8]>) {
-        self.offers.lock().unwrap().push((input, false));
-    }
-
-    pub(super) fn take_offer(&self) -> Option<(Arc<[u8]>, bool)> {
-        self.offers.lock().unwrap().pop()
+    /// For a worker that takes the place of an earlier one: that one's figures, and how many entries there are.
+    pub(super) fn legacy(&self, worker: usize) -> (Tally, usize) {
+        (self.tallies[worker].lock().unwrap().clone(), self.found.lock().unwrap().len())
     }
 
     pub(super) fn report(&self, worker: usize, tally: &Tally) {
@@ -133,16 +132,26 @@ impl Exchange {
         }
     }
 
-    /// At most `limit` of the other workers' entries, from `cursor` on.
+    /// At most `limit` of the entries from `cursor` on, but not those that this worker has found since it was `born`.
     pub(super) fn collect(
         &self,
-        worker: usize,
+        (worker, born): (usize, usize),
         takes_faults: bool,
         cursor: &mut usize,
         limit: usize,
     ) -> Vec<Published> {
         let found = self.found.lock().unwrap();
-        let is_wanted = |(finder, _, plan): &&Published| *finder != worker && (takes_faults || plan.is_empty());
-        found[*cursor..].iter().inspect(|_| *cursor += 1).filter(is_wanted).take(limit).cloned().collect()
+        let is_wanted = |(index, (finder, _, plan)): &(usize, &Published)| {
+            (*finder != worker || *index < born) && (takes_faults || plan.is_empty())
+        };
+        found
+            .iter()
+            .enumerate()
+            .skip(*cursor)
+            .inspect(|_| *cursor += 1)
+            .filter(is_wanted)
+            .take(limit)
+            .map(|(_, entry)| entry.clone())
+            .collect()
     }
 }

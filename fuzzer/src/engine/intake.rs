@@ -32,6 +32,9 @@ pub enum Origin {
     MadeUp,
     /// The campaign's saved corpus.
     Corpus,
+    /// More of it, which the twin has seen in an earlier run.
+    Backlog,
+    Suggested,
     OtherWorker,
     /// A mutant that was stopped early, with the whole timeout.
     Retry,
@@ -271,14 +274,15 @@ impl Worker<'_> {
             self.past.cost_at_last_edge = self.past.cost;
             self.pace.note_new_edge();
         }
-        let is_blind_seed = matches!(origin, Origin::Seed | Origin::Corpus) && self.target.launch.is_blind();
+        let is_blind_seed =
+            matches!(origin, Origin::Seed | Origin::Corpus | Origin::Suggested) && self.target.launch.is_blind();
         if (!features.is_empty() || is_blind_seed) && origin != Origin::OtherWorker {
             let saved = || plan.iter().map(|fault| self.target.fast.sites.describe(fault)).collect::<Option<Vec<_>>>();
             self.assignment.exchange.publish(
                 self.assignment.index,
                 input,
                 plan,
-                (origin != Origin::Corpus).then(saved).flatten(),
+                (!matches!(origin, Origin::Corpus | Origin::Backlog)).then(saved).flatten(),
             );
         }
         let changed = match origin {

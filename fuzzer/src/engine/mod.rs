@@ -3,6 +3,7 @@
 //! Time is counted in [`cost`], and results apply in slot order, so one worker with one seed and a number of runs always
 //! takes the same path. Only [`pace`] reads a clock. LibAFL's types do not leave this module.
 
+mod arrivals;
 mod checksums;
 mod climb;
 mod cost;
@@ -28,6 +29,7 @@ mod tokens;
 mod twin;
 mod worker;
 
+pub use arrivals::Arrival;
 pub use coverage::class as count_class;
 pub use exchange::{Budget, Exchange, Find, Seed};
 pub use tokens::words_in;

@@ -1,12 +1,12 @@
 //! A worker's start: running the seeds, and noticing when the target makes nothing of its input.
 
+use super::arrivals::read_input;
 use super::intake::Origin;
 use super::worker::{MAX_BATCH_BYTES, Worker};
 use crate::abi::traits;
 use crate::model::Mode;
 use crate::target::{Batch, Ending, Options};
 use anyhow::Result;
-use std::io::Read;
 use std::sync::atomic::Ordering::Relaxed;
 
 const SEEDS_PER_BATCH: usize = 32;
@@ -27,10 +27,8 @@ impl Worker<'_> {
                     && self.batch.len() < SEEDS_PER_BATCH
                     && self.batch.byte_len() < MAX_BATCH_BYTES
             }) {
-                let mut input = Vec::new();
-                match std::fs::File::open(&seed.path).and_then(|file| file.take(max_len as u64).read_to_end(&mut input))
-                {
-                    Ok(_) => self.batch.push(&input),
+                match read_input(&seed.path, max_len) {
+                    Ok(input) => self.batch.push(&input),
                     Err(error) => self.assignment.desk.note(format!("skipped {}: {error}", seed.path.display())),
                 }
                 next = exchange.seeds.get(exchange.next_seed.fetch_add(1, Relaxed));

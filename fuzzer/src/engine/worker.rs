@@ -36,6 +36,9 @@ const FAULT_SHARE: f64 = 0.42;
 /// A step that takes longer has confirmed a finding, for which its worker should not have to sit out.
 const LONGEST_CHARGE: std::time::Duration = std::time::Duration::from_millis(250);
 
+const REST: std::time::Duration = std::time::Duration::from_millis(10);
+const MAX_RESTS: u32 = 3000;
+
 #[derive(Clone)]
 pub struct Assignment<'a> {
     pub index: usize,
@@ -89,6 +92,8 @@ pub(super) struct Worker<'a> {
 pub(super) struct Past {
     /// How far into the exchange's list this worker has read.
     pub imported: usize,
+    /// How long that list was when this worker started.
+    pub born: usize,
     pub batches: u64,
     pub cost: u64,
     pub cost_at_last_edge: u64,
@@ -115,7 +120,7 @@ pub fn work(assignment: Assignment, on_start: impl FnOnce() -> Result<()>) -> Re
     let mut workers = Vec::from_iter([worker].into_iter().chain(partner));
     workers.iter_mut().skip(1).try_for_each(Worker::run_fault_seeds)?;
     let mut spent = [0.0; 2];
-    while !stop.is_requested() && !budget.is_spent() {
+    while workers[0].awaits_its_turn() {
         // A campaign with a number of runs has to be repeatable, so it shares those out. Sweeps come first there.
         let is_due = |partner: &Worker| {
             spent[1] <= FAULT_SHARE * (spent[0] + spent[1]) || budget.is_limited && partner.has_unswept()
@@ -134,17 +139,18 @@ pub fn work(assignment: Assignment, on_start: impl FnOnce() -> Result<()>) -> Re
         worker.run_twin(true)?;
     }
     let Worker { sifter, target, .. } = &mut workers[0];
-    while sifter.polish(target, MINIMIZING_TIME)? {}
+    while (stop.is_requested() || budget.is_spent()) && sifter.polish(target, MINIMIZING_TIME)? {}
     Ok(())
 }
 
 impl<'a> Worker<'a> {
     fn new(assignment: Assignment<'a>, target: Target, faults: Option<FaultSearch>) -> Result<Self> {
+        let (tally, born) = assignment.exchange.legacy(assignment.index);
         let mut worker = Worker {
             sifter: Sifter::new(assignment.desk.clone()),
             costs: Costs::new(target.mode(), target.fast.total_edges()),
             pace: Pace::new(assignment.budget.is_limited),
-            pool: Pool::new(assignment.rng_seed)?,
+            pool: Pool::new(assignment.rng_seed.wrapping_add(tally.executions))?,
             coverage: Coverage::default(),
             schedule: Schedule::default(),
             havoc: Havoc::new(),
@@ -159,8 +165,8 @@ impl<'a> Worker<'a> {
             parent: Default::default(),
             recipes: Vec::new(),
             results: Results::default(),
-            past: Past::default(),
-            tally: Tally::default(),
+            past: Past { born, ..Past::default() },
+            tally,
             faults,
             target,
             assignment,
@@ -172,12 +178,23 @@ impl<'a> Worker<'a> {
         Ok(worker)
     }
 
-    fn step(&mut self) -> Result<()> {
-        if let Some((input, is_saved)) = self.faults.is_none().then(|| self.assignment.exchange.take_offer()).flatten()
-        {
-            self.batch = Batch::from_iter([&input[..input.len().min(self.limits().max_len)]]);
-            return self.run_batch(if is_saved { Origin::Corpus } else { Origin::Seed });
+    /// Rests while the disk is full, or another target has its core. Returns false if it is to end: the first worker of a
+    /// target stays until the campaign stops, and any other gives its memory back after a long rest.
+    fn awaits_its_turn(&self) -> bool {
+        let (Assignment { index, exchange, stop, budget, .. }, mut rests) = (&self.assignment, 0);
+        while !stop.is_requested() && !budget.is_spent() && (*index == 0 || rests < MAX_RESTS) {
+            let has_core = *index < exchange.cores.load(std::sync::atomic::Ordering::Relaxed);
+            if has_core && !crate::store::room::is_full() {
+                return true;
+            }
+            rests += u32::from(!has_core);
+            std::thread::sleep(REST);
         }
+        false
+    }
+
+    fn step(&mut self) -> Result<()> {
+        self.take_arrivals()?;
         self.import()?;
         if !self.sweep()? {
             self.fuzz_one_entry()?;
@@ -221,7 +238,7 @@ impl<'a> Worker<'a> {
     pub fn import(&mut self) -> Result<bool> {
         let limit = 8 * MAX_BATCH_BYTES / self.limits().max_len.max(1 << 17) + 1;
         let inputs = self.assignment.exchange.collect(
-            self.assignment.index,
+            (self.assignment.index, self.past.born),
             self.faults.is_some(),
             &mut self.past.imported,
             limit,

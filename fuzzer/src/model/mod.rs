@@ -11,7 +11,7 @@ mod word;
 pub use fault::{Fault, FaultKind, FaultSettings, Remark, Stream, Verdict};
 pub use feed::Feed;
 pub use finding::{Diagnosis, Excerpt, Finding, Frame, Kind, Reproduction, Severity, Stack, State};
-pub use progress::{FaultProgress, Mode, Progress};
+pub use progress::{FaultProgress, Mode, NodeProgress, NodeState, Progress};
 pub use recipe::Recipe;
 pub use spec::{Limits, Make, Placed, Placement, TargetSpec};
 pub use word::Word;

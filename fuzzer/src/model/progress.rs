@@ -49,6 +49,38 @@ pub struct Progress {
     pub notes: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fault_sites: Option<FaultProgress>,
+    /// Where targets share the cores: how many this one has now.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cores: Option<usize>,
+    /// In a farm: this node, or in a view of the whole, every node.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub nodes: Vec<NodeProgress>,
+}
+
+#[derive(Clone, PartialEq, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct NodeProgress {
+    pub name: String,
+    pub state: NodeState,
+    /// None if it has not reached the store yet.
+    pub seconds_since_sync: Option<f64>,
+    pub executions_per_second: f64,
+    /// Inputs and findings that it has put into the store, and taken from it.
+    pub sent: u64,
+    pub received: u64,
+    pub requests: u64,
+    /// Why its last attempt failed.
+    pub error: Option<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum NodeState {
+    #[default]
+    Running,
+    /// It has neither ended nor been heard from.
+    Silent,
+    Ended,
 }
 
 /// Counts the contexts from which a call could be made to fail.

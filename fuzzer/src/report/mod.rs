@@ -2,6 +2,7 @@
 
 mod export;
 pub mod finding;
+pub mod jobs;
 mod script;
 mod shim;
 pub mod text;

@@ -30,6 +30,17 @@ pub fn quoted(word: impl AsRef<OsStr>) -> String {
     }
 }
 
+/// A farm's node: when it last synced, and what that has brought.
+pub fn node(node: &crate::model::NodeProgress) -> String {
+    let synced =
+        node.seconds_since_sync.map_or("never synced".into(), |seconds| format!("synced {} ago", time(seconds)));
+    let state = match node.state {
+        crate::model::NodeState::Running => format!("{}/s", number(node.executions_per_second as u64)),
+        other => crate::model::name_of(other),
+    };
+    format!("{}: {synced}, sent {}, received {}, {state}", node.name, number(node.sent), number(node.received))
+}
+
 /// Such as `1,234,567`.
 pub fn number(value: impl TryInto<u64>) -> String {
     let digits = value.try_into().unwrap_or(0).to_string();

@@ -17,7 +17,8 @@ pub struct Corpus {
 
 impl Corpus {
     pub(super) fn open(folder: PathBuf, partial: PathBuf) -> Result<Self> {
-        fs::create_dir_all(&folder).with_context(|| format!("cannot make {}", folder.display()))?;
+        super::room::patiently(|| Ok(fs::create_dir_all(&folder)?))
+            .with_context(|| format!("cannot make {}", folder.display()))?;
         Ok(Self { names: super::names(&folder)?.into_iter().collect(), folder, partial, unsynced: Vec::new() })
     }
 
@@ -30,9 +31,10 @@ impl Corpus {
         let path = self.folder.join(&name);
         // A file that power loss cut short has the name but not the length.
         if self.names.insert(name.into()) || !fs::metadata(&path).is_ok_and(|file| file.len() == input.len() as u64) {
-            fs::write(&self.partial, input)
-                .and_then(|()| fs::rename(&self.partial, &path))
-                .with_context(|| format!("cannot write {}", path.display()))?;
+            super::room::patiently(|| {
+                Ok(fs::write(&self.partial, input).and_then(|()| fs::rename(&self.partial, &path))?)
+            })
+            .with_context(|| format!("cannot write {}", path.display()))?;
             self.unsynced.push(path);
         }
         Ok(())
@@ -46,7 +48,8 @@ impl Corpus {
         while let Some(path) = self.unsynced.pop_if(|_| go_on()) {
             // Someone may be pruning the folder.
             if let Ok(file) = File::open(&path) {
-                file.sync_data().with_context(|| format!("cannot write {}", path.display()))?;
+                super::room::patiently(|| Ok(file.sync_data()?))
+                    .with_context(|| format!("cannot write {}", path.display()))?;
             }
         }
         File::open(&self.folder)

@@ -36,9 +36,16 @@ impl TargetFolder {
 
     /// Each input's file, with its faults.
     pub fn fault_cases(&self) -> Result<Vec<(PathBuf, Vec<Fault>)>> {
-        let path =
-            |file: &str| self.path.join("faults").join(std::path::Path::new(file).file_name().unwrap_or_default());
-        Ok(self.fault_log().read()?.into_iter().map(|Entry { file, faults }| (path(&file), faults)).collect())
+        Ok(self
+            .fault_log()
+            .read()?
+            .into_iter()
+            .map(|Entry { file, faults }| (self.fault_file(&file), faults))
+            .collect())
+    }
+
+    pub fn fault_file(&self, name: &str) -> PathBuf {
+        self.path.join("faults").join(std::path::Path::new(name).file_name().unwrap_or_default())
     }
 
     pub fn remarks(&self) -> Log<Remark> {

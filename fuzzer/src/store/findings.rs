@@ -12,6 +12,8 @@ use std::time::SystemTime;
 
 const ID_LEN: usize = 10;
 const MAX_UNCONFIRMED: usize = 8;
+/// A log is compacted once it has this many bytes, and has doubled.
+const LONG_LOG: u64 = 4 << 20;
 const OUTPUT: &str = "output.txt";
 const LOG: &str = "sanitizer.log";
 
@@ -104,6 +106,11 @@ pub struct Findings {
     news: BTreeSet<String>,
     /// How much of the log has been read.
     read: u64,
+    compacted_len: u64,
+    /// Findings whose inputs have gone.
+    lost: BTreeSet<String>,
+    /// Findings that have been given a case since the log was read.
+    confirmed: BTreeSet<String>,
 }
 
 /// From [`Findings::case_files`].
@@ -111,6 +118,11 @@ pub fn read_case(files: &[PathBuf], faults: &[Fault]) -> Result<Case> {
     let read = |path: &PathBuf| fs::read(path).with_context(|| format!("cannot read {}", path.display()));
     let mut earlier = files.iter().map(read).collect::<Result<Vec<_>>>()?;
     Ok(Case { input: earlier.pop().unwrap_or_default(), earlier, faults: faults.into() })
+}
+
+/// `input` is the name of the finding's.
+pub fn revision(id: &str, input: &str, minimized: bool) -> String {
+    format!("{id} {input} {minimized}")
 }
 
 fn now() -> String {
@@ -129,8 +141,17 @@ impl Findings {
             recorded: BTreeSet::new(),
             news: BTreeSet::new(),
             read: 0,
+            compacted_len: 0,
+            lost: BTreeSet::new(),
+            confirmed: BTreeSet::new(),
         };
         findings.refresh()?;
+        findings.lost = findings
+            .entries
+            .keys()
+            .filter(|id| !findings.case_files(id).iter().all(|file| file.exists()))
+            .cloned()
+            .collect();
         Ok(findings)
     }
 
@@ -200,7 +221,23 @@ impl Findings {
 
     /// Whether a case of this [`weight`](Case::weight) would be an improvement.
     pub fn would_shrink(&self, id: &str, weight: (usize, usize, usize)) -> bool {
-        self.entries.get(id).is_some_and(|entry| weight < entry.case.weight())
+        self.entries.get(id).is_some_and(|entry| weight < entry.case.weight()) || self.lost.contains(id)
+    }
+
+    /// Whether it is live, and has its inputs.
+    pub fn can_replay(&self, id: &str) -> bool {
+        self.get(id).is_some_and(Finding::is_live) && !self.lost.contains(id)
+    }
+
+    /// Differs whenever its case or description has got better.
+    pub fn revision(&self, id: &str) -> Option<String> {
+        let Entry { finding, case } = self.entries.get(id).filter(|_| self.can_replay(id))?;
+        Some(revision(id, case.input().0, finding.minimized))
+    }
+
+    /// Whether its case has been seen to fail since the log was read.
+    pub fn is_confirmed(&self, id: &str) -> bool {
+        self.confirmed.contains(id) || self.recorded.contains(id)
     }
 
     pub fn evidence(&self, id: &str) -> Result<Evidence> {
@@ -228,20 +265,7 @@ impl Findings {
     pub fn record(&mut self, evidence: Evidence) -> Result<(Finding, bool)> {
         let (finding, is_news) = match self.with_key(&evidence.diagnosis.key).cloned() {
             None => {
-                let mut id = content_name(format!("{}\n{}", self.target, evidence.diagnosis.key).as_bytes());
-                id.truncate(ID_LEN);
-                let finding = Finding {
-                    id,
-                    state: State::Open,
-                    count: 0,
-                    first_seen: now(),
-                    last_seen: now(),
-                    reproducible: false,
-                    reproduction: Reproduction::default(),
-                    minimized: false,
-                    note: None,
-                    diagnosis: evidence.diagnosis.clone(),
-                };
+                let finding = self.new_finding(&evidence.diagnosis);
                 (finding, true)
             }
             Some(finding) if finding.is_live() => (finding, false),
@@ -257,6 +281,44 @@ impl Findings {
             self.seen(&id);
         }
         Ok((self.entries[&id].finding.clone(), is_news))
+    }
+
+    fn new_finding(&self, diagnosis: &Diagnosis) -> Finding {
+        Finding {
+            id: content_name(format!("{}\n{}", self.target, diagnosis.key).as_bytes())[..ID_LEN].into(),
+            state: State::Open,
+            count: 0,
+            first_seen: now(),
+            last_seen: now(),
+            reproducible: false,
+            reproduction: Reproduction::default(),
+            minimized: false,
+            note: None,
+            diagnosis: diagnosis.clone(),
+        }
+    }
+
+    /// Takes in what another node has confirmed, unless this one has as good a case. Returns the finding's id here.
+    pub fn adopt(&mut self, evidence: Evidence, minimized: bool, first_seen: &str) -> Result<String> {
+        let own = self.with_key(&evidence.diagnosis.key).cloned();
+        let first_seen = humantime::parse_rfc3339(first_seen).map_or_else(|_| now(), |_| first_seen.into());
+        let finding = own.clone().unwrap_or_else(|| Finding {
+            last_seen: first_seen.clone(),
+            first_seen,
+            ..self.new_finding(&evidence.diagnosis)
+        });
+        let id = finding.id.clone();
+        let is_better = |own: &Finding| {
+            let theirs = (!evidence.is_reproducible(), evidence.case.weight(), !minimized);
+            !own.is_live()
+                || theirs < (!own.reproducible, self.entries[&id].case.weight(), !own.minimized)
+                || self.lost.contains(&id)
+        };
+        if own.as_ref().is_none_or(is_better) {
+            let state = if finding.is_live() { finding.state } else { State::Open };
+            self.save(Finding { minimized, state, ..finding }, evidence)?;
+        }
+        Ok(id)
     }
 
     /// Takes the result of minimising. None means that its case did not fail again.
@@ -294,6 +356,8 @@ impl Findings {
         let earlier = evidence.case.earlier.iter().map(|input| StoredCase::of(input, Vec::new())).collect();
         let case = StoredCase { faults: evidence.case.faults.clone(), ..StoredCase::of(&evidence.case.input, earlier) };
         let kept: BTreeSet<_> = case.files().map(|file| folder.join(file)).collect();
+        self.lost.remove(&finding.id);
+        self.confirmed.insert(finding.id.clone());
         let superseded = self.case_files(&finding.id);
         let (reproducible, reproduction) = (evidence.is_reproducible(), evidence.reproduction);
         let finding = Finding { diagnosis: evidence.diagnosis, reproducible, reproduction, ..finding };
@@ -330,8 +394,12 @@ impl Findings {
 
     /// Counts another failure of a known kind. [`Findings::flush`] writes the counts.
     pub fn seen(&mut self, id: &str) {
-        if let Some(entry) = self.entries.get_mut(id) {
-            entry.finding.count += 1;
+        self.seen_times(id, 1);
+    }
+
+    pub fn seen_times(&mut self, id: &str, times: u64) {
+        if let Some(entry) = self.entries.get_mut(id).filter(|_| times > 0) {
+            entry.finding.count = entry.finding.count.saturating_add(times);
             if !self.recounted.contains(id) {
                 self.recounted.insert(id.into());
             }
@@ -345,6 +413,22 @@ impl Findings {
             self.log.append(&records, false)?;
         }
         records.into_iter().for_each(|record| self.apply(record));
+        if self.log.len() > LONG_LOG.max(2 * self.compacted_len) {
+            self.compact()?;
+        }
+        Ok(())
+    }
+
+    /// Leaves one record for each key, and each finding's present one last.
+    fn compact(&mut self) -> Result<()> {
+        let with_key = |(key, id): (&String, &String)| {
+            let mut entry = self.entries.get(id).filter(|entry| entry.finding.diagnosis.key != *key)?.clone();
+            entry.finding.diagnosis.key.clone_from(key);
+            Some(entry)
+        };
+        let entries = self.ids_by_key.iter().filter_map(with_key).chain(self.entries.values().cloned());
+        self.log.replace(&Vec::from_iter(entries.map(|entry| Record::Finding(Box::new(entry)))))?;
+        self.compacted_len = self.log.len();
         Ok(())
     }
 }

@@ -6,7 +6,7 @@ use std::fs::File;
 use std::io::{ErrorKind, Read, Seek, SeekFrom, Write};
 use std::marker::PhantomData;
 use std::os::unix::fs::FileExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 pub struct Log<T> {
     path: PathBuf,
@@ -25,7 +25,11 @@ impl<T: Serialize + DeserializeOwned> Log<T> {
 
     /// The whole lines from `offset` on, which is moved past them.
     pub fn read_from(&self, offset: &mut u64) -> Result<Vec<T>> {
-        let bytes = self.bytes(|_| *offset)?;
+        // One that has been compacted is read again from its start.
+        let bytes = self.bytes(|len| {
+            *offset *= u64::from(*offset <= len);
+            *offset
+        })?;
         // A last line that checks is whole, even if an editor has taken its newline.
         let end = memchr::memrchr(b'\n', &bytes).map_or(0, |at| at + 1);
         let end = if decode::<T>(&bytes[end..]).is_some() { bytes.len() } else { end };
@@ -63,10 +67,7 @@ impl<T: Serialize + DeserializeOwned> Log<T> {
             let (len, mut last) = (file.metadata()?.len(), [b'\n']);
             file.read_at(&mut last, len.saturating_sub(1))?;
             let mut lines = if last == [b'\n'] { Vec::new() } else { vec![b'\n'] };
-            for record in records {
-                let json = serde_json::to_string(record)?;
-                writeln!(lines, "{:08x} {json}", crc32fast::hash(json.as_bytes()))?;
-            }
+            lines.extend(encode(records)?);
             file.write_all(&lines)?;
             if durable {
                 file.sync_data()?;
@@ -74,14 +75,55 @@ impl<T: Serialize + DeserializeOwned> Log<T> {
             }
             Ok(())
         };
-        append().with_context(|| format!("cannot write {}", self.path.display()))
+        super::room::patiently(append).with_context(|| format!("cannot write {}", self.path.display()))
+    }
+
+    pub fn exists(&self) -> bool {
+        self.path.exists()
+    }
+
+    pub fn remove(&self) {
+        let _ = std::fs::remove_file(&self.path);
+    }
+
+    pub fn len(&self) -> u64 {
+        std::fs::metadata(&self.path).map_or(0, |file| file.len())
+    }
+
+    pub fn replace(&self, records: &[T]) -> Result<()> {
+        super::write_durably(&self.path, &encode(records)?, 0o666)
     }
 }
 
+fn encode(records: &[impl Serialize]) -> Result<Vec<u8>> {
+    let mut lines = Vec::new();
+    for record in records {
+        let json = serde_json::to_string(record)?;
+        writeln!(lines, "{:08x} {json}", crc32fast::hash(json.as_bytes()))?;
+    }
+    Ok(lines)
+}
+
+fn checked(line: &[u8]) -> Option<&str> {
+    let (checksum, json) = str::from_utf8(crate::sys::without_bom(line)).ok()?.trim().split_once(' ')?;
+    (u32::from_str_radix(checksum, 16) == Ok(crc32fast::hash(json.as_bytes()))).then_some(json)
+}
+
 fn decode<T: DeserializeOwned>(line: &[u8]) -> Option<T> {
-    let (checksum, json) = str::from_utf8(line).ok()?.trim().split_once(' ')?;
-    (u32::from_str_radix(checksum, 16) == Ok(crc32fast::hash(json.as_bytes())))
-        .then(|| serde_json::from_str(json).ok())?
+    serde_json::from_str(checked(line)?).ok()
+}
+
+/// Moves the lines that do not check to a file beside the log. Returns how many there were.
+pub(super) fn set_aside_damage(path: &Path) -> Result<usize> {
+    let bytes = Log::<()>::at(path.into()).bytes(|_| 0)?;
+    let lines = bytes.split_inclusive(|&byte| byte == b'\n').filter(|line| !line.trim_ascii().is_empty());
+    let (good, bad): (Vec<_>, Vec<_>) = lines.partition(|line| checked(line).is_some());
+    if !bad.is_empty() {
+        let aside = path.with_added_extension("damaged");
+        super::write_durably(&aside, &[std::fs::read(&aside).unwrap_or_default(), bad.concat()].concat(), 0o666)?;
+        super::write_durably(path, &good.concat(), 0o666)?;
+    }
+    Ok(bad.len())
 }
 
 #[cfg(test)]

@@ -5,11 +5,14 @@ mod faults;
 mod findings;
 mod inbox;
 mod log;
+mod repair;
+pub mod room;
 
 pub use corpus::Corpus;
 pub use faults::FaultCorpus;
-pub use findings::{Evidence, Findings, read_case};
+pub use findings::{Evidence, Findings, read_case, revision};
 pub use inbox::{Inbox, Request};
+pub use repair::set_aside;
 
 use crate::model::{Progress, TargetSpec};
 use anyhow::{Context, Result, bail};
@@ -25,6 +28,7 @@ use std::time::Duration;
 const FORMAT: u32 = 1;
 const MARKER: &str = "squall.json";
 const SPEC: &str = "target.json";
+const SPEC_COPY: &str = "target.copy.json";
 /// Starts the name of a file that is still being written.
 const PARTIAL: &str = ".partial";
 
@@ -49,7 +53,11 @@ impl Campaign {
         if !Self::is_in(path) {
             bail!("{} holds no campaign. Start one with `squall run`, or name its folder with -C", path.display());
         }
-        let marker: Marker = read_json(&path.join(MARKER))?;
+        // Where it is damaged, the next run says so.
+        let marker = match read_json(&path.join(MARKER)) {
+            Err(error) if error.is::<serde_json::Error>() => Marker { format: FORMAT },
+            marker => marker?,
+        };
         if marker.format != FORMAT {
             bail!(
                 "{} has format {}, and this Squall reads format {FORMAT}: upgrade Squall",
@@ -134,14 +142,16 @@ impl TargetFolder {
     }
 
     pub fn exists(&self) -> bool {
-        self.path.join(SPEC).exists()
+        [SPEC, SPEC_COPY].iter().any(|name| self.path.join(name).exists())
     }
 
     /// Fails if someone else has put files where this target would go. Seeds in its corpus folder are welcome.
     pub fn check_is_ours(&self) -> Result<()> {
-        let is_expected =
-            |name: &OsString| is_partial(name) || ["builds", "corpus", "tokens.json"].iter().any(|own| name == own);
-        if !self.exists() && (self.path.is_file() || !names(&self.path)?.iter().all(is_expected)) {
+        let is_expected = |name: &OsString| {
+            is_partial(name) || ["builds", "corpus", "tokens.json", "pulled.log"].iter().any(|own| name == own)
+        };
+        let was_ours = self.exists() || self.path.join(SPEC).with_added_extension("damaged").exists();
+        if !was_ours && (self.path.is_file() || !names(&self.path)?.iter().all(is_expected)) {
             bail!(
                 "{} is in the way of this target, and is not Squall's. Move it, or name another folder with -C",
                 self.path.display()
@@ -151,11 +161,12 @@ impl TargetFolder {
     }
 
     pub fn spec(&self) -> Result<TargetSpec> {
-        read_json(&self.path.join(SPEC))
+        read_json(&self.path.join(SPEC)).or_else(|error| read_json(&self.path.join(SPEC_COPY)).or(Err(error)))
     }
 
     pub fn save_spec(&self, spec: &TargetSpec) -> Result<()> {
-        write_json(&self.path.join(SPEC), spec)
+        write_json(&self.path.join(SPEC), spec)?;
+        write_whole(&self.path.join(SPEC_COPY), &serde_json::to_vec(spec)?, 0o666, false)
     }
 
     pub fn builds(&self) -> PathBuf {
@@ -191,6 +202,24 @@ impl TargetFolder {
         Ok(self.progress_log().last()?.unwrap_or_default())
     }
 
+    /// A log that has grown long loses most of its records, evenly.
+    pub fn log_progress(&self, progress: &Progress, is_durable: bool) -> Result<()> {
+        const LONG: u64 = 4 << 20;
+        let log = self.progress_log();
+        if log.len() > LONG {
+            let mut records = log.read()?;
+            let (step, mut due) = (4.0 * progress.elapsed_seconds / records.len() as f64, 0.0);
+            records.retain(|record| {
+                record.elapsed_seconds >= due && {
+                    due = record.elapsed_seconds + step;
+                    true
+                }
+            });
+            log.replace(&records[..records.len().min(LONG as usize / 2 / serde_json::to_vec(progress)?.len())])?;
+        }
+        log.append(std::slice::from_ref(progress), is_durable)
+    }
+
     pub fn progress_log(&self) -> Log<Progress> {
         Log::at(self.path.join("progress.log"))
     }
@@ -208,6 +237,21 @@ impl TargetFolder {
         self.path.join("retired")
     }
 
+    /// Holds what the corpus was last pruned of.
+    pub fn superseded_folder(&self) -> PathBuf {
+        self.path.join("superseded")
+    }
+
+    /// Has an empty file for each finding that `--on-finding` has yet to be told of.
+    pub fn unannounced_folder(&self) -> PathBuf {
+        self.path.join("unannounced")
+    }
+
+    /// For a target that follows a farm's: the names of the packs that it has taken in.
+    pub fn pulled_log(&self) -> Log<String> {
+        Log::at(self.path.join("pulled.log"))
+    }
+
     pub fn corpus_folder(&self) -> PathBuf {
         self.path.join("corpus")
     }
@@ -217,7 +261,10 @@ impl TargetFolder {
     }
 
     pub fn corpus_size(&self) -> Result<usize> {
-        Ok(names(&self.corpus_folder())?.len())
+        match fs::read_dir(self.corpus_folder()) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(0),
+            entries => Ok(entries.with_context(|| format!("cannot list {}", self.corpus_folder().display()))?.count()),
+        }
     }
 
     pub fn corpus(&self) -> Result<Corpus> {
@@ -238,7 +285,7 @@ fn is_partial(name: &OsStr) -> bool {
     name.as_encoded_bytes().starts_with(PARTIAL.as_bytes())
 }
 
-fn names(folder: &Path) -> Result<Vec<OsString>> {
+pub fn names(folder: &Path) -> Result<Vec<OsString>> {
     let entries = match fs::read_dir(folder) {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
         entries => entries.with_context(|| format!("cannot list {}", folder.display()))?,
@@ -277,5 +324,5 @@ pub fn write_whole(path: &Path, contents: &[u8], mode: u32, is_durable: bool) ->
         file.persist(path)?;
         Ok(File::open(folder)?.sync_all()?)
     };
-    write().with_context(|| format!("cannot write {}", path.display()))
+    room::patiently(write).with_context(|| format!("cannot write {}", path.display()))
 }

@@ -2,11 +2,13 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::{Duration, Instant};
 
 #[derive(Clone, Default)]
 pub struct Stop {
     soon: Arc<AtomicBool>,
     now: Arc<AtomicBool>,
+    signalled: Arc<AtomicBool>,
 }
 
 /// The error with which work gives way to [`Stop::now`].
@@ -26,6 +28,7 @@ impl Stop {
     pub fn on_signals() -> std::io::Result<Self> {
         let stop = Self::default();
         for signal in [libc::SIGINT, libc::SIGTERM, libc::SIGHUP] {
+            signal_hook::flag::register(signal, stop.signalled.clone())?;
             signal_hook::flag::register(signal, stop.now.clone())?;
         }
         Ok(stop)
@@ -38,6 +41,19 @@ impl Stop {
 
     pub fn now(&self) {
         self.now.store(true, Relaxed);
+    }
+
+    pub fn is_signalled(&self) -> bool {
+        self.signalled.load(Relaxed)
+    }
+
+    /// Returns false if a stop is requested before that long has passed.
+    pub fn sleep(&self, time: Duration) -> bool {
+        let start = Instant::now();
+        while !self.is_requested() && start.elapsed() < time {
+            std::thread::sleep(time.saturating_sub(start.elapsed()).min(Duration::from_millis(20)));
+        }
+        !self.is_requested()
     }
 
     pub fn is_requested(&self) -> bool {

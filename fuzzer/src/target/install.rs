@@ -17,7 +17,7 @@ use std::{env, fs};
 use xxhash_rust::xxh3::Xxh3;
 
 const SYSTEM_FOLDERS: [&str; 4] = ["/lib", "/lib64", "/usr/lib", "/usr/lib64"];
-/// Written last, so a build that has it is whole.
+/// Written last, with a line for each file: its hash and its path.
 const COMPLETE: &str = "complete";
 
 /// The folder with the copies: for each variant `bin/NAME`, `lib/` and `plugins/`, and beside them `files/`.
@@ -38,6 +38,61 @@ impl Build {
             has_twin: spec.make == Make::Squall,
             symbolizer: Arc::default(),
         }
+    }
+
+    /// Relative to its folder: the programs, the libraries and the files for the arguments.
+    pub fn files(&self) -> Vec<PathBuf> {
+        let parts =
+            ["fast", "twin", "files"].map(|part| walkdir::WalkDir::new(self.folder.join(part)).sort_by_file_name());
+        let files = parts.into_iter().flatten().flatten().filter(|entry| entry.file_type().is_file());
+        files.filter_map(|entry| Some(entry.path().strip_prefix(&self.folder).ok()?.into())).collect()
+    }
+
+    fn line_for(&self, file: &Path) -> Option<String> {
+        Some(format!(
+            "{:016x} {}",
+            xxhash_rust::xxh3::xxh3_64(&elf::map(&self.folder.join(file)).ok()?),
+            file.to_str()?
+        ))
+    }
+
+    /// Plug-ins come and go, and are compared with their originals.
+    pub fn seal(&self, is_durable: bool) -> Result<()> {
+        let files = self.files().into_iter().filter(|file| file.iter().all(|part| part != "plugins"));
+        let has_one_line = |line: &String| !line.contains(['\n', '\r']);
+        let is_fixed = |file: &PathBuf| {
+            !file.starts_with("twin/lib")
+                || self.folder.join("fast/lib").join(file.file_name().unwrap_or_default()).exists()
+        };
+        let lines = Vec::from_iter(files.filter(is_fixed).filter_map(|file| self.line_for(&file)).filter(has_one_line));
+        write_whole(&self.folder.join(COMPLETE), lines.join("\n").as_bytes(), 0o666, is_durable)
+    }
+
+    pub fn is_whole(&self) -> bool {
+        let checks = |line: &str| {
+            line.split_once(' ').is_some_and(|(_, file)| self.line_for(file.as_ref()).is_some_and(|now| now == line))
+        };
+        fs::read_to_string(self.folder.join(COMPLETE)).is_ok_and(|list| list.lines().all(checks))
+    }
+
+    /// Libraries that came with the build from another machine's system folders.
+    pub fn system_libraries(&self, variant: Variant) -> PathBuf {
+        self.part(variant, "system")
+    }
+
+    /// What goes there, each by its name, for this build to run elsewhere. The C library has to match that machine's loader.
+    pub fn needed_from_system(&self, variant: Variant) -> Result<Vec<(OsString, PathBuf)>> {
+        const C_LIBRARY: [&str; 8] =
+            ["libc.", "libm.", "libdl.", "librt.", "libpthread.", "libresolv.", "libutil.", "ld-linux"];
+        let program = self.program(variant);
+        let mut all =
+            loaded(&program, &elf::map(&program)?, vec![self.libraries(variant), self.system_libraries(variant)])?;
+        all.retain(|(name, path)| {
+            path.is_file()
+                && !path.starts_with(&self.folder)
+                && !C_LIBRARY.iter().any(|start| name.as_bytes().starts_with(start.as_bytes()))
+        });
+        Ok(all)
     }
 
     pub fn symbolizer(&self) -> MutexGuard<'_, Symbolizer> {
@@ -185,7 +240,7 @@ pub fn install(
         also: Vec::new(),
     };
     let build = Build::at(builds, &spec);
-    if !build.folder.join(COMPLETE).exists() {
+    if !build.is_whole() {
         write_variants(&contents, is_kept, |variant| build.program(variant))?;
         for (name, contents) in &libraries {
             write_variants(contents, is_kept, |variant| build.libraries(variant).join(name))?;
@@ -193,7 +248,7 @@ pub fn install(
         for (name, contents) in files {
             write_whole(&build.file(name), &contents, 0o600, is_kept)?;
         }
-        write_whole(&build.folder.join(COMPLETE), &[], 0o666, is_kept)?;
+        build.seal(is_kept)?;
     }
     Ok(spec)
 }
@@ -255,7 +310,17 @@ fn locate(program: &Path) -> Result<(PathBuf, PathBuf, Vec<PathBuf>)> {
 }
 
 /// The libraries that the loader would give the program, other than the system's own.
-fn libraries(program: &Path, contents: &[u8], mut folders: Vec<PathBuf>) -> Result<Vec<(OsString, memmap2::Mmap)>> {
+fn libraries(program: &Path, contents: &[u8], folders: Vec<PathBuf>) -> Result<Vec<(OsString, memmap2::Mmap)>> {
+    let own = |(name, path): (OsString, PathBuf)| {
+        let (contents, is_the_systems) =
+            (elf::map(&path).ok()?, SYSTEM_FOLDERS.iter().any(|system| path.starts_with(system)));
+        (elf::section(&contents, TWIN_SECTION).is_some() || !is_the_systems).then_some((name, contents))
+    };
+    Ok(loaded(program, contents, folders)?.into_iter().filter_map(own).collect())
+}
+
+/// The name and path of each library that the loader would give the program.
+fn loaded(program: &Path, contents: &[u8], mut folders: Vec<PathBuf>) -> Result<Vec<(OsString, PathBuf)>> {
     let Some(loader) = elf::interpreter(contents) else { return Ok(Vec::new()) };
     folders.extend(env::var_os("LD_LIBRARY_PATH").iter().flat_map(env::split_paths));
     // A program that has not been installed would get the system's copy of its own library, which has no counters.
@@ -278,12 +343,7 @@ fn libraries(program: &Path, contents: &[u8], mut folders: Vec<PathBuf>) -> Resu
         let (name, path) =
             memchr::memmem::find(line, b" => ").map_or((line, line), |at| (&line[..at], &line[at + 4..]));
         let (name, path) = (Path::new(OsStr::from_bytes(name)), Path::new(OsStr::from_bytes(path)));
-        if let (Some(name), Ok(contents)) = (name.file_name(), elf::map(path))
-            && (elf::section(&contents, TWIN_SECTION).is_some()
-                || !SYSTEM_FOLDERS.iter().any(|system| path.starts_with(system)))
-        {
-            libraries.push((name.into(), contents));
-        }
+        libraries.extend(name.file_name().map(|name| (name.into(), path.into())));
     }
     Ok(libraries)
 }

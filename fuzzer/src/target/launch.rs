@@ -110,8 +110,9 @@ impl Launch {
         let library_path = env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
         // The loader splits its path at colons, which the campaign folder's name may hold.
         let own_libraries = [PathBuf::from("$ORIGIN/../lib")].into_iter();
+        let shipped = self.build.system_libraries(variant).exists().then(|| "$ORIGIN/../system".into());
         let library_path = env::join_paths(
-            own_libraries.chain(env::split_paths(&library_path).filter(|folder| folder.is_absolute())),
+            own_libraries.chain(shipped).chain(env::split_paths(&library_path).filter(|folder| folder.is_absolute())),
         )?;
 
         let scratch = scratch.to_path_buf();

@@ -22,7 +22,7 @@ pub use executor::Executor;
 pub use install::{Build, install};
 pub use launch::Launch;
 pub use pair::{Answer, Pair};
-pub use placement::{names_input_file, with_input_file};
+pub use placement::{names_input_file, temporary_entry, with_input_file};
 pub use sandbox::Sandbox;
 
 use crate::abi::{WARM_UP_INPUT, traits};

@@ -84,7 +84,7 @@ impl Desk {
     /// One that needs longer than a `time` that is less than the usual waits for another turn.
     pub fn polish(&self, target: &mut Target, examiner: &mut Examiner, time: Duration) -> Result<bool> {
         let Some(id) = self.rough.lock().unwrap().pop_front() else { return Ok(false) };
-        if !self.findings().get(&id).is_some_and(Finding::is_live) {
+        if !self.findings().can_replay(&id) {
             return Ok(true);
         }
         let evidence = self.findings().evidence(&id)?;
@@ -104,7 +104,9 @@ impl Desk {
 
     /// Replays the findings on a new build, and marks those that have gone.
     pub fn recheck(&self, target: &mut Target, examiner: &mut Examiner) -> Result<()> {
-        let live: Vec<_> = self.findings().all().filter(|finding| finding.is_live()).cloned().collect();
+        let findings = self.findings();
+        let live: Vec<_> = findings.all().filter(|finding| findings.can_replay(&finding.id)).cloned().collect();
+        drop(findings);
         if !live.is_empty() {
             self.note("the target has changed, so its open findings are replayed first");
         }

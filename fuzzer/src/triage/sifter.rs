@@ -26,6 +26,8 @@ const PERSISTENT: u64 = 16;
 const MAX_SHRINKS: u32 = 16;
 /// A crash that needs an earlier fault is tried after this many of the latest runs that had one.
 const EARLIER_FAULTS: usize = 8;
+/// Past this many it starts afresh, which only costs some examining.
+const MAX_SIGNATURES: usize = 1 << 18;
 
 #[derive(Default)]
 struct Seen {
@@ -74,6 +76,9 @@ impl Sifter {
                 return Ok(());
             }
             (_, Variant::Twin) => return Ok(()),
+        }
+        if self.seen.len() > MAX_SIGNATURES {
+            self.seen.clear();
         }
         let signature = signature(variant, ending, &reports);
         let seen = self.seen.entry(signature).or_default();

@@ -1,13 +1,20 @@
 //! Each worker's speed. Where they do not all fit, the slowest are shown.
 
-use super::{compact, panel};
+use super::{compact, on_one_line, panel};
 use crate::dashboard::feed::Target;
 use ratatui::Frame;
 use ratatui::layout::Rect;
 use ratatui::text::Line;
-use ratatui::widgets::Paragraph;
+use ratatui::widgets::{Paragraph, Wrap};
 
 pub fn draw(frame: &mut Frame, area: Rect, target: &Target, is_running: bool) {
+    if target.worker_speeds.is_empty() && !target.progress.nodes.is_empty() {
+        let lines = Vec::from_iter(
+            target.progress.nodes.iter().map(|node| Line::from(on_one_line(&crate::report::text::node(node)))),
+        );
+        let title = format!("Nodes: {}", lines.len());
+        return frame.render_widget(Paragraph::new(lines).wrap(Wrap { trim: true }).block(panel(&title)), area);
+    }
     let mut workers: Vec<_> = target.worker_speeds.iter().copied().zip(1..).collect();
     let fastest = target.worker_speeds.iter().copied().fold(1.0, f64::max);
     let are_some_hidden = workers.len() > usize::from(area.height.saturating_sub(2));
@@ -17,6 +24,7 @@ pub fn draw(frame: &mut Frame, area: Rect, target: &Target, is_running: bool) {
     let room = f64::from(area.width.saturating_sub(15));
     let line = |(speed, number): (f64, u32)| match speed {
         _ if !is_running => Line::from(format!("{number:3} stopped")),
+        0.0 if target.progress.cores.is_some() => Line::from(format!("{number:3} resting")),
         0.0 => Line::from(format!("{number:3} on a slow input")),
         _ => Line::from(format!(
             "{number:3} {:>6}/s {}",

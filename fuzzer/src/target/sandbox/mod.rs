@@ -102,5 +102,9 @@ impl Sandbox {
 pub fn keeper_command() -> Command {
     let mut command = Command::new("/proc/self/exe");
     command.arg0("squall").arg(KEEPER_COMMAND).stdin(Stdio::piped());
+    // Whatever leads to a farm's store is not the target's to see.
+    for (name, _) in std::env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"AWS_")) {
+        command.env_remove(name);
+    }
     command
 }

@@ -1,0 +1,75 @@
+//! Runs the user's command once for each new bug.
+
+use super::fuzzing::{Fuzzing, TICK};
+use super::listing::Listed;
+use crate::store::{self, TargetFolder};
+use crate::sys::{Stop, process};
+use anyhow::{Context, Result, bail, ensure};
+use std::collections::HashMap;
+use std::io::{Read, Seek, Write};
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+/// Minimising replaces a finding's input, so the command waits this long for that.
+const MINIMIZING: Duration = Duration::from_secs(30);
+const LIMIT: Duration = Duration::from_secs(60);
+const QUOTED_BYTES: u64 = 300;
+
+/// It is on the disk, so a later run makes up for one that is killed first.
+pub(super) fn queue(folder: &TargetFolder, id: &str) -> Result<()> {
+    store::write_durably(&folder.unannounced_folder().join(id), &[], 0o666)
+}
+
+/// Its output would draw on the dashboard, so that is kept for the error.
+fn run(command: &str, listed: &Listed, stop: &Stop) -> Result<()> {
+    let (mut input, mut output) = (tempfile::tempfile()?, tempfile::tempfile()?);
+    writeln!(input, "{}", listed.json()).and_then(|()| input.rewind())?;
+    let mut shell = Command::new("sh");
+    shell.args(["-c", command]).stdin(input).stdout(output.try_clone()?).stderr(output.try_clone()?).process_group(0);
+    let (mut child, start) = (shell.spawn().context("cannot run sh")?, Instant::now());
+    while child.try_wait()?.is_none() {
+        if start.elapsed() > LIMIT || stop.is_signalled() {
+            process::signal(-(child.id() as i32), libc::SIGKILL);
+            child.wait()?;
+            bail!("it was stopped, by a signal or after a minute");
+        }
+        std::thread::sleep(TICK);
+    }
+    let (status, mut said) = (child.wait()?, Vec::new());
+    output.rewind().and_then(|()| output.take(QUOTED_BYTES).read_to_end(&mut said))?;
+    ensure!(status.success(), "{status}: {}", String::from_utf8_lossy(&said).trim_end());
+    Ok(())
+}
+
+impl Fuzzing {
+    /// Until nothing more can be queued, which is when it is `done`.
+    pub fn announce(&self, command: &str, [done, stop]: [&Stop; 2]) -> Result<()> {
+        let (folder, mut queued) = (self.folder.unannounced_folder(), HashMap::new());
+        loop {
+            let is_last = !done.sleep(5 * TICK);
+            for id in store::names(&folder)?.into_iter().take_while(|_| !stop.is_signalled()) {
+                let (findings, since) = (self.desk.findings(), *queued.entry(id.clone()).or_insert_with(Instant::now));
+                let Some(listed) =
+                    findings.get(&id.to_string_lossy()).map(|finding| Listed::new(&self.folder, &findings, finding))
+                else {
+                    continue;
+                };
+                drop(findings);
+                if !(listed.finding.minimized || is_last || since.elapsed() > MINIMIZING) {
+                    continue;
+                }
+                match run(command, &listed, stop) {
+                    Err(_) if stop.is_signalled() => break,
+                    Err(error) => self.desk.note(format!("--on-finding failed for {}: {error:#}", listed.finding.id)),
+                    Ok(()) => {}
+                }
+                queued.remove(&id);
+                std::fs::remove_file(folder.join(id))?;
+            }
+            if is_last {
+                return Ok(());
+            }
+        }
+    }
+}

@@ -1,0 +1,108 @@
+//! One target of a running campaign, and what its threads share.
+
+use super::setup::Prepared;
+use crate::engine::{self, Arrival, Assignment, Budget, Exchange, Find};
+use crate::model::{NodeProgress, Progress};
+use crate::store::TargetFolder;
+use crate::sys::Stop;
+use crate::target::Launch;
+use crate::triage::{Desk, Diagnoser, News};
+use anyhow::Result;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::mpsc::{self, Receiver};
+use std::sync::{Arc, Mutex, OnceLock};
+use std::time::{Duration, Instant};
+
+pub(super) const TICK: Duration = Duration::from_millis(20);
+
+pub(super) struct Fuzzing {
+    pub folder: TargetFolder,
+    pub launch: Arc<Launch>,
+    pub is_rebuilt: bool,
+    pub dictionary: Vec<Vec<u8>>,
+    words: Vec<Vec<u8>>,
+    pub desk: Arc<Desk>,
+    pub exchange: Exchange,
+    /// The most that it may have.
+    pub workers: usize,
+    /// When the first worker's target had started, and the folder was told of it.
+    pub started: OnceLock<Instant>,
+    starting: Mutex<()>,
+    pub corpus_size: AtomicUsize,
+    /// Files have been taken out of the corpus folder.
+    pub is_pruned: AtomicBool,
+    /// What earlier runs have left: their figures, and how often they saw each finding.
+    pub before: Progress,
+    pub counts_at_start: std::collections::BTreeMap<String, u64>,
+    /// As last seen by the main thread, and by the one that syncs with a farm.
+    pub progress: Mutex<Progress>,
+    pub node: Mutex<Option<(NodeProgress, Option<Instant>)>>,
+}
+
+impl Fuzzing {
+    /// With what comes from its desk, and from its workers.
+    pub fn new(prepared: Prepared, workers: usize) -> Result<(Self, Receiver<News>, Receiver<Find>)> {
+        let Prepared { folder, launch, is_rebuilt, seeds, backlog, dictionary, words } = prepared;
+        let ((to_desk, news), (to_store, finds)) = (mpsc::channel(), mpsc::channel());
+        let desk = Arc::new(Desk::new(Diagnoser::new(launch.build.clone()), folder.findings()?, to_desk));
+        let exchange = match launch.spec.faults.is_on() {
+            true => Exchange::new(seeds, folder.fault_cases()?, 2 * workers, to_store),
+            false => Exchange::new(seeds, Vec::new(), workers, to_store),
+        };
+        backlog.into_iter().for_each(|path| exchange.arrivals.add(Arrival::Backlog(path)));
+        let (started, starting, corpus_size, is_pruned, progress, node) = Default::default();
+        let counts_at_start = desk.findings().all().map(|finding| (finding.id.clone(), finding.count)).collect();
+        let fuzzing = Self {
+            before: folder.progress()?,
+            counts_at_start,
+            folder,
+            launch,
+            is_rebuilt,
+            dictionary,
+            words,
+            desk,
+            exchange,
+            workers,
+            started,
+            starting,
+            corpus_size,
+            is_pruned,
+            progress,
+            node,
+        };
+        Ok((fuzzing, news, finds))
+    }
+
+    /// Returns false if `done` comes first.
+    pub fn awaits_start(&self, done: &Stop) -> bool {
+        while self.started.get().is_none() && done.sleep(TICK / 4) {}
+        self.started.get().is_some()
+    }
+
+    pub fn work(&self, index: usize, rng_seed: u64, budget: &Budget, stop: &Stop) -> Result<()> {
+        let assignment = Assignment {
+            index,
+            partner: self.launch.spec.faults.is_on().then_some(self.workers + index),
+            rng_seed: rng_seed.wrapping_add((index as u64) << 32),
+            launch: self.launch.clone(),
+            desk: &self.desk,
+            exchange: &self.exchange,
+            budget,
+            stop,
+            dictionary: &self.dictionary,
+            words: &self.words,
+            recheck: self.is_rebuilt && index == 0,
+        };
+        engine::work(assignment, || {
+            let _starting = self.starting.lock();
+            if self.started.get().is_none() {
+                if self.folder.tokens()? != self.dictionary {
+                    self.folder.save_tokens(&self.dictionary)?;
+                }
+                self.folder.save_spec(&self.launch.spec)?;
+                let _ = self.started.set(Instant::now());
+            }
+            Ok(())
+        })
+    }
+}

@@ -1,0 +1,109 @@
+//! Saves what a target's workers find, off their threads, and keeps its corpus from growing without bound.
+
+use super::corpus::{cover, move_out};
+use super::fuzzing::{Fuzzing, TICK};
+use super::inputs::{self, Want};
+use super::neighbours::Neighbours;
+use crate::engine::{Arrival, Find};
+use crate::model::content_name;
+use crate::store::FaultCorpus;
+use crate::sync::Item;
+use crate::sys::Stop;
+use anyhow::Result;
+use std::path::Path;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::mpsc::{Receiver, Sender};
+use std::time::{Duration, Instant};
+
+const SYNC_INTERVAL: Duration = Duration::from_secs(2);
+/// A corpus is pruned when it has this many files or bytes, and twice what was left of it the last time.
+const LARGE: (usize, u64) = (16_384, 512 << 20);
+const PRUNING_INTERVAL: Duration = Duration::from_secs(60);
+
+impl Fuzzing {
+    /// Until the workers are `done`. `farm` is told of each case once it is saved.
+    pub fn save_finds(
+        &self,
+        finds: &Receiver<Find>,
+        neighbours: Option<&Path>,
+        farm: &Sender<Item>,
+        [done, stop]: [&Stop; 2],
+    ) -> Result<()> {
+        if !self.awaits_start(done) {
+            return Ok(());
+        }
+        let (mut corpus, mut faulted, mut synced) = (self.folder.corpus()?, None::<FaultCorpus>, None::<Instant>);
+        let mut neighbours = neighbours.map(Neighbours::join).transpose()?;
+        if let Some(neighbours) = &mut neighbours {
+            self.folder.corpus_files()?.iter().flat_map(std::fs::read).try_for_each(|input| neighbours.give(&input))?;
+        }
+        loop {
+            let is_last = done.is_requested();
+            for Find(input, faults) in
+                finds.recv_timeout(if is_last { Duration::ZERO } else { TICK }).into_iter().chain(finds.try_iter())
+            {
+                neighbours
+                    .iter_mut()
+                    .filter(|_| faults.is_empty())
+                    .try_for_each(|neighbours| neighbours.give(&input))?;
+                match &mut faulted {
+                    _ if faults.is_empty() => corpus.add(&input)?,
+                    Some(faulted) => faulted.add(&input, faults.clone())?,
+                    None => faulted.insert(self.folder.fault_corpus()?).add(&input, faults.clone())?,
+                }
+                let _ = farm.send(Item::Case(content_name(&input), faults));
+            }
+            if is_last || synced.is_none_or(|synced| synced.elapsed() > SYNC_INTERVAL) {
+                // A slow disk must hold up neither new entries nor Ctrl-C.
+                let start = Instant::now();
+                for files in [&mut corpus].into_iter().chain(faulted.as_mut().map(|faulted| &mut faulted.inputs)) {
+                    files.sync(|| start.elapsed() < SYNC_INTERVAL / 8 || is_last && stop.check().is_ok())?;
+                }
+                if self.is_pruned.swap(false, Relaxed) {
+                    corpus = self.folder.corpus()?;
+                }
+                let theirs =
+                    neighbours.iter_mut().flat_map(|neighbours| neighbours.take(self.launch.spec.limits.max_len));
+                theirs.for_each(|input| self.exchange.arrivals.add(Arrival::Suggested(input, Vec::new())));
+                synced = Some(Instant::now());
+            }
+            self.corpus_size.store(corpus.len(), Relaxed);
+            if is_last {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Until the workers are `done`, takes out the inputs whose every edge another takes as often.
+    pub fn prune(&self, done: &Stop) -> Result<()> {
+        let (mut large, mut looked) = (LARGE, Instant::now());
+        while !self.launch.is_blind() && done.sleep(Duration::from_secs(1)) {
+            let is_due = self.corpus_size.load(Relaxed) >= large.0 || looked.elapsed() > PRUNING_INTERVAL;
+            if !is_due || self.started.get().is_none() || !self.exchange.arrivals.are_done() {
+                continue;
+            }
+            looked = Instant::now();
+            // Someone may be taking files out too. That only puts this off.
+            let Ok(all) = inputs::list(&[self.folder.corpus_folder()], Want::Corpus, &mut Vec::new()) else { continue };
+            if all.len() < large.0 && all.iter().map(|input| input.len).sum::<u64>() < large.1 {
+                continue;
+            }
+            let Ok(cover) = cover(self.launch.clone(), &all, 0, done, &|_| {}) else { continue };
+            let is_spare =
+                |index: &usize| cover.kept.binary_search(index).is_err() && cover.failing.binary_search(index).is_err();
+            let to = self.folder.superseded_folder();
+            let _ = std::fs::remove_dir_all(&to);
+            let spare = (0..all.len()).filter(is_spare).map(|index| &all[index]).take_while(|_| !done.is_requested());
+            if let Ok(count @ 1..) = move_out(&self.folder, spare, &to) {
+                self.desk.note(format!(
+                    "the corpus was pruned of {count} inputs that others supersede. They are in {} until the next time",
+                    to.display()
+                ));
+            }
+            self.is_pruned.store(true, Relaxed);
+            let left = Vec::from_iter(all.iter().filter(|input| input.path.exists()).map(|input| input.len));
+            large = (LARGE.0.max(2 * left.len()), LARGE.1.max(2 * left.iter().sum::<u64>()));
+        }
+        Ok(())
+    }
+}

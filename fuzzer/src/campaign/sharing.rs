@@ -1,0 +1,201 @@
+//! Joins a running target to a farm.
+
+use super::fuzzing::Fuzzing;
+use crate::engine::Arrival;
+use crate::model::{NodeProgress, Progress, content_name};
+use crate::store::names;
+use crate::sync::{self, Heartbeat, Host, Item, Node, Pack, Remote, SharedFinding, bundle};
+use crate::sys::Stop;
+use anyhow::{Context, Result};
+use std::collections::HashSet;
+use std::sync::mpsc::Receiver;
+use std::time::Instant;
+
+struct Member<'a> {
+    target: &'a Fuzzing,
+    saved: &'a Receiver<Item>,
+    /// The revisions of findings that have been among its news.
+    told: HashSet<String>,
+}
+
+impl Member<'_> {
+    fn findings(&self) -> Vec<Item> {
+        let findings = self.target.desk.findings();
+        // After a rebuild, only what has shown on this build is that build's.
+        let is_confirmed = |id: &str| !self.target.is_rebuilt || findings.is_confirmed(id);
+        findings
+            .all()
+            .filter(|finding| is_confirmed(&finding.id))
+            .filter_map(|finding| Some(Item::Finding(finding.id.clone(), findings.revision(&finding.id)?)))
+            .collect()
+    }
+}
+
+impl Host for Member<'_> {
+    fn news(&mut self) -> Vec<Item> {
+        let mut findings = self.findings();
+        findings.retain(|item| matches!(item, Item::Finding(_, revision) if self.told.insert(revision.clone())));
+        self.saved.try_iter().chain(findings).collect()
+    }
+
+    fn everything(&mut self) -> Result<Vec<Item>> {
+        let folder = &self.target.folder;
+        let plain = names(&folder.corpus_folder())?
+            .into_iter()
+            .map(|name| Item::Case(name.to_string_lossy().into(), Vec::new()));
+        let faulted = folder
+            .fault_cases()?
+            .into_iter()
+            .filter_map(|(path, faults)| Some(Item::Case(path.file_name()?.to_str()?.into(), faults)));
+        Ok(plain.chain(faulted).chain(self.findings()).collect())
+    }
+
+    /// What has gone since it was named is left out.
+    fn load(&mut self, items: &mut Vec<Item>, bytes: u64) -> Pack {
+        let (Fuzzing { folder, desk, .. }, mut pack, mut held) = (self.target, Pack::default(), 0);
+        while let Some(item) = items.pop_if(|_| held < bytes) {
+            match item {
+                Item::Case(name, faults) => {
+                    let path =
+                        if faults.is_empty() { folder.corpus_folder().join(name) } else { folder.fault_file(&name) };
+                    let Ok(input) = std::fs::read(path) else { continue };
+                    held += input.len() as u64;
+                    pack.cases.push((input, faults));
+                }
+                Item::Finding(id, _) => {
+                    let findings = desk.findings();
+                    let (Some(finding), Ok(evidence)) = (findings.get(&id), findings.evidence(&id)) else { continue };
+                    // In JSON, a byte takes up to four.
+                    held += 4 * (evidence.case.inputs().map(<[u8]>::len).sum::<usize>() + evidence.output.len()) as u64;
+                    pack.findings.push(SharedFinding {
+                        evidence,
+                        minimized: finding.minimized,
+                        first_seen: finding.first_seen.clone(),
+                    });
+                }
+            }
+        }
+        pack
+    }
+
+    /// Another build's finding has to show here too, so it is only one more case to run.
+    fn take_in(&mut self, Pack { mut cases, findings: shared }: Pack, is_same_build: bool) -> Result<Vec<Item>> {
+        let (Fuzzing { folder, desk, exchange, launch, .. }, mut adopted) = (self.target, Vec::new());
+        for SharedFinding { evidence, minimized, first_seen } in shared {
+            if is_same_build {
+                let mut findings = desk.findings();
+                let theirs = (content_name(&evidence.case.input), minimized);
+                let id = findings.adopt(evidence, minimized, &first_seen)?;
+                adopted.push(Item::Finding(id.clone(), crate::store::revision(&id, &theirs.0, theirs.1)));
+            } else {
+                cases.push((evidence.case.input, evidence.case.faults));
+            }
+        }
+        for (input, faults) in cases {
+            let is_wanted = if faults.is_empty() {
+                !folder.corpus_folder().join(content_name(&input)).exists()
+            } else {
+                launch.spec.faults.is_on()
+            };
+            if is_wanted && input.len() <= launch.spec.limits.max_len {
+                exchange.arrivals.add(Arrival::Suggested(input, faults));
+            }
+        }
+        Ok(adopted)
+    }
+
+    fn is_idle(&self) -> bool {
+        self.target.exchange.arrivals.are_done()
+    }
+
+    fn heartbeat(&mut self) -> Heartbeat {
+        let now = self.target.progress.lock().unwrap().clone();
+        let progress = Progress {
+            executions: now.executions.saturating_sub(self.target.before.executions),
+            elapsed_seconds: (now.elapsed_seconds - self.target.before.elapsed_seconds).max(0.0),
+            last_edge_seconds: (now.last_edge_seconds - self.target.before.elapsed_seconds).max(0.0),
+            ..now
+        };
+        let findings = self.target.desk.findings();
+        let counts = findings.all().map(|finding| {
+            (
+                finding.id.clone(),
+                finding.count.saturating_sub(self.target.counts_at_start.get(&finding.id).copied().unwrap_or(0)),
+            )
+        });
+        Heartbeat { progress, counts: counts.filter(|(_, count)| *count > 0).collect() }
+    }
+
+    fn complain(&mut self, note: String) {
+        self.target.desk.note(note);
+    }
+}
+
+/// New for each run, so that no two ever write under one name.
+fn node_name() -> String {
+    let host = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default();
+    let host: String =
+        host.chars().take_while(|&letter| letter.is_ascii_alphanumeric() || letter == '-').take(40).collect();
+    format!("{host}-{:08x}", rand::random::<u32>())
+}
+
+impl Fuzzing {
+    /// Until all is saved, which is when it is `done`. `saved` has the cases that have been.
+    pub fn sync(&self, store: &Remote, saved: &Receiver<Item>, done: &Stop, must_deliver: bool) -> Result<()> {
+        let mut host = Member { target: self, saved, told: HashSet::new() };
+        if !self.awaits_start(done) {
+            return Ok(());
+        }
+        let mut node =
+            Node::new(store.within(&self.folder.name()), node_name(), self.launch.spec.build.clone(), &mut host)?;
+        // A target that came from the store must not put an older build back.
+        let (mut is_shipped, mut synced, mut was_down) = (self.folder.pulled_log().exists(), None, false);
+        loop {
+            let is_last = done.is_requested();
+            let mut attempt = || {
+                if !is_shipped {
+                    bundle::ship(&node.remote, &self.folder, &self.launch.spec, &self.dictionary)?;
+                    is_shipped = true;
+                }
+                if is_last && synced.is_some() { node.leave(&mut host) } else { node.round(&mut host) }
+            };
+            let result = attempt();
+            let has_left = is_last && synced.is_some();
+            synced = result.is_ok().then(Instant::now).or(synced);
+            let requests = node.remote.traffic.requests.load(std::sync::atomic::Ordering::Relaxed);
+            let error = result.as_ref().err().map(|error| format!("{error:#}"));
+            let figures = NodeProgress {
+                name: node.name.clone(),
+                sent: node.sent,
+                received: node.received,
+                requests,
+                error,
+                ..NodeProgress::default()
+            };
+            *self.node.lock().unwrap() = Some((figures, synced));
+            match (result, std::mem::take(&mut was_down)) {
+                (Ok(()), _) if has_left => return Ok(()),
+                (Ok(()), true) => self.desk.note("the store can be reached again"),
+                (Ok(()), false) => {}
+                (Err(error), _) if is_last && must_deliver => {
+                    return Err(error).with_context(|| format!("cannot write to the store {}", store.url));
+                }
+                (Err(error), _) if is_last => {
+                    self.desk
+                        .note(format!("the store may lack the latest finds, which the next run will send: {error:#}"));
+                    return Ok(());
+                }
+                (Err(error), was) => {
+                    was_down = true;
+                    if !was {
+                        self.desk.note(format!(
+                            "the store cannot be reached, so fuzzing goes on alone until it can: {error:#}"
+                        ));
+                    }
+                }
+            }
+            // Nodes that started together drift apart.
+            done.sleep(sync::interval(node.farm_size).mul_f64(rand::random_range(0.75..1.0)));
+        }
+    }
+}

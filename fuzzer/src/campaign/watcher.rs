@@ -1,0 +1,184 @@
+//! The main thread's view of one target: its figures, its news and the requests for it.
+
+use super::announcing;
+use super::excuses::Excuses;
+use super::fuzzing::Fuzzing;
+use super::requests::carry_out;
+use super::run::{Event, Plan};
+use crate::model::{FaultProgress, NodeProgress, Progress, name_of};
+use crate::sys::Stop;
+use crate::triage::News;
+use anyhow::Result;
+use std::collections::HashSet;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::mpsc::Receiver;
+use std::time::Instant;
+
+const MAX_NOTES: usize = 50;
+/// By then, a search over faults that has reached no site is worth a note.
+const NO_SITES_SECONDS: f64 = 10.0;
+const MAX_REMARKS: usize = 500;
+
+pub(super) struct Watcher<'a> {
+    fuzzing: &'a Fuzzing,
+    news: Receiver<News>,
+    now: Progress,
+    /// The keys of those that have been logged.
+    remarks: HashSet<String>,
+    excuses: Excuses<'a>,
+    is_announced: bool,
+    logged: Instant,
+    /// The time that it has had on cores, and up to when.
+    core_seconds: (f64, f64),
+}
+
+impl<'a> Watcher<'a> {
+    pub fn new(fuzzing: &'a Fuzzing, news: Receiver<News>, plan: &'a Plan) -> Result<Self> {
+        Ok(Self {
+            now: Progress { sandbox: name_of(plan.sandbox), ..Progress::default() },
+            remarks: fuzzing.folder.remarks().read()?.into_iter().map(|remark| remark.key).collect(),
+            // A finding that comes at the very end is still compared.
+            excuses: Excuses::new(
+                &plan.extras.known,
+                plan.extras.baseline.as_deref(),
+                &fuzzing.launch,
+                &Stop::default(),
+            )?,
+            is_announced: false,
+            logged: Instant::now(),
+            core_seconds: (0.0, 0.0),
+            fuzzing,
+            news,
+        })
+    }
+
+    /// How long this run has gone without a new edge, if it has started.
+    pub fn quiet_seconds(&self) -> Option<f64> {
+        self.is_announced
+            .then(|| self.now.elapsed_seconds - self.now.last_edge_seconds.max(self.fuzzing.before.elapsed_seconds))
+    }
+
+    pub fn tell_last_notes(&self, tell: &mut dyn FnMut(&str, Event)) {
+        for news in self.news.try_iter() {
+            if let News::Note(note) = news {
+                tell(&self.fuzzing.folder.name(), Event::Note(&note));
+            }
+        }
+    }
+
+    /// Takes in the workers' figures and news, and acts on them.
+    pub fn update(&mut self, plan: &Plan, stop: &Stop, is_last: bool, tell: &mut dyn FnMut(&str, Event)) -> Result<()> {
+        let (name, tallies) = (self.fuzzing.folder.name(), self.fuzzing.exchange.tallies());
+        let slowest = tallies
+            .iter()
+            .filter_map(|tally| Some((tally.mode?, tally.mode_reason.clone())))
+            .max_by_key(|(_, reason)| reason.is_some());
+        let (Some(started), Some((mode, mode_reason))) = (self.fuzzing.started.get(), slowest) else { return Ok(()) };
+        if let Some(reason) = mode_reason.as_ref().filter(|_| self.is_announced && mode != self.now.mode) {
+            tell(&name, Event::Note(&format!("{name} now runs in {} mode, because {reason}", name_of(mode))));
+        }
+        let seconds = started.elapsed().as_secs_f64();
+        let executions: u64 = tallies.iter().map(|tally| tally.executions).sum();
+        let twin_seconds: f64 = tallies.iter().map(|tally| tally.twin_seconds).sum();
+        let best = tallies.iter().max_by_key(|tally| (tally.edges, tally.total_edges)).cloned().unwrap_or_default();
+        // While a resumed corpus is being replayed, the count of edges is still catching up.
+        let known_edges = if self.fuzzing.is_rebuilt { 0 } else { self.fuzzing.before.edges };
+        let last_edge_seconds = match best.edges > self.now.edges.max(known_edges) {
+            true => self.fuzzing.before.elapsed_seconds + seconds,
+            false => self.now.last_edge_seconds.max(self.fuzzing.before.last_edge_seconds),
+        };
+        let ((reached, tried), most) = (self.fuzzing.exchange.tried.counts(), self.fuzzing.workers);
+        let cores = self.fuzzing.exchange.cores.load(Relaxed).min(most);
+        let workers = self.now.workers.max(cores).max(1);
+        self.core_seconds = (self.core_seconds.0 + cores as f64 * (seconds - self.core_seconds.1), seconds);
+        let node = self.fuzzing.node.lock().unwrap().clone();
+        self.now = Progress {
+            mode,
+            mode_reason,
+            executions: self.fuzzing.before.executions + executions,
+            elapsed_seconds: self.fuzzing.before.elapsed_seconds + seconds,
+            last_edge_seconds,
+            worker_executions: (0..workers)
+                .map(|first| tallies.iter().skip(first).step_by(most).map(|tally| tally.executions).sum())
+                .collect(),
+            fault_sites: self.fuzzing.launch.spec.faults.is_on().then_some(FaultProgress { reached, tried }),
+            corpus: self.fuzzing.corpus_size.load(Relaxed),
+            edges: best.edges.max(known_edges),
+            total_edges: best.total_edges,
+            executions_per_second: executions as f64 / seconds,
+            mean_length: tallies.iter().map(|tally| tally.input_bytes).sum::<u64>() as f64 / executions.max(1) as f64,
+            cut_short: tallies.iter().map(|tally| tally.cut_short).sum(),
+            stability: 1.0 - best.unstable_edges as f64 / best.edges.max(1) as f64,
+            twin_share: twin_seconds / self.core_seconds.0.max(twin_seconds).max(1e-9),
+            workers,
+            cores: (cores < workers).then_some(cores),
+            nodes: Vec::from_iter(node.map(|(node, synced)| NodeProgress {
+                seconds_since_sync: synced.map(|synced| synced.elapsed().as_secs_f64()),
+                executions_per_second: executions as f64 / seconds,
+                ..node
+            })),
+            twin_speed: tallies.iter().map(|tally| tally.twin_runs).sum::<u64>() as f64 / twin_seconds.max(1e-9),
+            ..std::mem::take(&mut self.now)
+        };
+        let is_first = !std::mem::replace(&mut self.is_announced, true);
+        if is_first {
+            tell(&name, Event::Started(&self.now));
+        }
+        if reached == 0 && !self.fuzzing.launch.spec.faults.kinds.is_empty() && (is_last || seconds > NO_SITES_SECONDS)
+        {
+            self.fuzzing.desk.note(
+                "no call was reached that could be made to fail. Check --faults and its patterns. A harness's own calls are \
+                 left alone unless --faults-only names it",
+            );
+        }
+        self.fuzzing.progress.lock().unwrap().clone_from(&self.now);
+        let mut new = Vec::new();
+        for news in self.news.try_iter() {
+            match news {
+                News::Note(note) if self.now.notes.contains(&note) || self.now.notes.len() >= MAX_NOTES => {}
+                News::Note(note) => {
+                    tell(&name, Event::Note(&note));
+                    self.now.notes.push(note);
+                }
+                News::Remark(remark) => {
+                    if self.remarks.len() < MAX_REMARKS && self.remarks.insert(remark.key.clone()) {
+                        self.fuzzing.folder.remarks().append(std::slice::from_ref(&remark), false)?;
+                        tell(&name, Event::Remark(&remark));
+                    }
+                }
+                News::Fixed(finding) => tell(&name, Event::Fixed(&finding)),
+                News::Finding(finding) => {
+                    tell(&name, Event::Finding(&finding));
+                    new.push(finding.id);
+                }
+            }
+        }
+        let Fuzzing { folder, desk, exchange, .. } = self.fuzzing;
+        self.excuses.update(desk)?.iter().for_each(|finding| tell(&name, Event::Old(finding)));
+        for id in new.iter().filter(|_| plan.extras.on_finding.is_some()) {
+            if desk.findings().get(id).is_some_and(|finding| finding.is_open() && self.excuses.has_none_for(finding)) {
+                announcing::queue(folder, id)?;
+            }
+        }
+        let mut findings = desk.findings();
+        carry_out(folder, &mut findings, |name| {
+            exchange.import(folder.corpus_folder().join(std::path::Path::new(name).file_name().unwrap_or_default()));
+        })?;
+        if let Some(counts) = &plan.until_finding
+            && findings
+                .seen_since_loading()
+                .any(|finding| self.excuses.has_none_for(finding) && counts(finding, findings.is_new(&finding.id)))
+        {
+            stop.soon();
+        }
+        drop(findings);
+        // The longer the campaign, the rarer its records.
+        if is_first || is_last || self.logged.elapsed().as_secs_f64() > (seconds / 100.0).clamp(0.5, 5.0) {
+            self.fuzzing.desk.findings().flush()?;
+            folder.log_progress(&self.now, is_last)?;
+            self.logged = Instant::now();
+        }
+        tell(&name, if is_last { Event::Ended(&self.now) } else { Event::Progress(&self.now) });
+        Ok(())
+    }
+}

@@ -1,0 +1,61 @@
+//! What `status`, `findings` and `watch` look at: a campaign, or a farm by way of a copy in the user's cache.
+
+use super::options::Existing;
+use crate::campaign::farm::Mirror;
+use crate::model::content_name;
+use crate::report::text;
+use crate::store::Campaign;
+use crate::sync::{self, Remote};
+use crate::sys::Stop;
+use anyhow::Result;
+
+#[derive(clap::Args)]
+pub struct Source {
+    #[command(flatten)]
+    pub campaign: Existing,
+    /// Show the whole farm that has this store
+    #[arg(long, value_name = "URL", conflicts_with = "campaign")]
+    store: Option<String>,
+}
+
+impl Source {
+    pub fn open(&mut self) -> Result<Campaign> {
+        self.mirror()?;
+        self.campaign.open()
+    }
+
+    /// The copy of a farm is kept up until `stop`, and counts as running while any node is.
+    pub fn follow(&mut self, stop: &Stop) -> Result<Campaign> {
+        if let Some((mut mirror, lock, mut running)) = self.mirror()? {
+            let (campaign, stop, mut lock) = (self.campaign.open()?, stop.clone(), (running > 0).then_some(lock));
+            std::thread::spawn(move || {
+                while stop.sleep(sync::interval(running)) {
+                    // While the store is down, the figures stay as they were.
+                    if let Some(held) = lock.take().or_else(|| campaign.try_take().ok()?) {
+                        running = mirror.refresh(&held).unwrap_or(running);
+                        lock = (running > 0).then_some(held);
+                    }
+                }
+            });
+        }
+        self.campaign.open()
+    }
+
+    /// None for a campaign, and for a farm whose copy another command is keeping up.
+    fn mirror(&mut self) -> Result<Option<(Mirror, Campaign, usize)>> {
+        let Some(store) = self.store.as_deref().map(Remote::open).transpose()? else { return Ok(None) };
+        let place =
+            [store.url.clone()].into_iter().chain(["AWS_ENDPOINT_URL", "AWS_ENDPOINT"].iter().flat_map(std::env::var));
+        let path = crate::toolchain::cache_folder(&format!(
+            "farm-{:.16}",
+            content_name(place.collect::<String>().as_bytes())
+        ))?;
+        let lock =
+            if Campaign::is_in(&path) { Campaign::open(&path)?.try_take()? } else { Some(Campaign::take(&path)?) };
+        self.campaign.campaign = path;
+        let (Some(lock), mut mirror) = (lock, Mirror::new(store, false)) else { return Ok(None) };
+        let running = mirror.refresh(&lock)?;
+        text::say_notes(&mirror.notes);
+        Ok(Some((mirror, lock, running)))
+    }
+}

@@ -1,0 +1,100 @@
+//! What a node publishes at one time. It never changes, and its name ends with its hash.
+
+use crate::model::{Fault, content_name};
+use crate::store::Evidence;
+use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Serialize};
+
+#[derive(Default, Clone)]
+pub struct Pack {
+    pub cases: Vec<(Vec<u8>, Vec<Fault>)>,
+    pub findings: Vec<SharedFinding>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct SharedFinding {
+    pub evidence: Evidence,
+    pub minimized: bool,
+    pub first_seen: String,
+}
+
+/// The first line. The inputs follow it, side by side.
+#[derive(Serialize, Deserialize)]
+struct Header {
+    cases: Vec<(usize, Vec<Fault>)>,
+    findings: Vec<SharedFinding>,
+}
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Debug)]
+pub struct PackName {
+    pub build: String,
+    pub node: String,
+    /// A node numbers its packs from 1.
+    pub number: u64,
+    /// It holds all that the node had, and so all of its packs up to this number.
+    pub is_base: bool,
+    pub hash: String,
+}
+
+impl std::fmt::Display for PackName {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        let Self { build, node, number, is_base, hash } = self;
+        write!(formatter, "packs/{build}.{node}.{number}.{}.{hash}", if *is_base { "base" } else { "more" })
+    }
+}
+
+impl PackName {
+    /// Without its folder.
+    pub fn parse(name: &str) -> Option<Self> {
+        let [build, node, number, kind @ ("base" | "more"), hash] = name.split('.').collect::<Vec<_>>()[..] else {
+            return None;
+        };
+        let number = number.parse::<u32>().ok()?.into();
+        Some(Self { build: build.into(), node: node.into(), number, is_base: kind == "base", hash: hash.into() })
+    }
+}
+
+impl Pack {
+    pub fn len(&self) -> usize {
+        self.cases.len() + self.findings.len()
+    }
+
+    pub fn encode(self) -> Result<Vec<u8>> {
+        let cases = self.cases.iter().map(|(input, faults)| (input.len(), faults.clone())).collect();
+        let mut bytes = serde_json::to_vec(&Header { cases, findings: self.findings })?;
+        bytes.push(b'\n');
+        self.cases.iter().for_each(|(input, _)| bytes.extend(input));
+        Ok(bytes)
+    }
+
+    pub fn decode(bytes: &[u8], hash: &str) -> Result<Self> {
+        ensure!(content_name(bytes) == hash, "it does not match its hash");
+        let (line, rest) = bytes.split_at(memchr::memchr(b'\n', bytes).context("it has no header")?);
+        let (Header { cases, findings }, mut rest) = (serde_json::from_slice(line)?, &rest[1..]);
+        let case = |(len, faults)| Ok((rest.split_off(..len).context("it is cut short")?.to_vec(), faults));
+        Ok(Self { cases: cases.into_iter().map(case).collect::<Result<_>>()?, findings })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use proptest::prelude::*;
+
+    proptest! {
+        #![proptest_config(crate::sys::seeded())]
+
+        #[test]
+        fn a_pack_comes_back_whole_or_not_at_all(inputs: Vec<Vec<u8>>, at: prop::sample::Index, change in 1..=255u8) {
+            let pack = Pack { cases: inputs.into_iter().map(|input| (input, Vec::new())).collect(), findings: Vec::new() };
+            let mut bytes = pack.clone().encode().unwrap();
+            let (hash, at) = (content_name(&bytes), at.index(bytes.len()));
+            prop_assert_eq!(Pack::decode(&bytes, &hash).unwrap().cases, pack.cases);
+            bytes[at] ^= change;
+            prop_assert!(Pack::decode(&bytes, &hash).is_err());
+            // Whoever changed it may have changed its name too.
+            let held = Pack::decode(&bytes, &content_name(&bytes)).map_or(0, |pack| pack.cases.iter().map(|(input, _)| input.len()).sum());
+            prop_assert!(held < bytes.len());
+        }
+    }
+}
