@@ -177,6 +177,7 @@ impl<'a> Watcher<'a> {
             self.fuzzing.desk.findings().flush()?;
             folder.log_progress(&self.now, is_last)?;
             self.logged = Instant::now();
+            crate::sys::release_free_memory();
         }
         tell(&name, if is_last { Event::Ended(&self.now) } else { Event::Progress(&self.now) });
         Ok(())

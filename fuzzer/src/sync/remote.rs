@@ -53,7 +53,10 @@ fn bucket(url: &Url) -> Result<Arc<dyn ObjectStore>> {
         "there are no credentials. Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or to ask this machine's metadata service, \
          end the URL with ?credentials=metadata"
     );
-    #[expect(deprecated, reason = "it has no post-quantum key exchange, but the other provider takes minutes to compile")]
+    #[expect(
+        deprecated,
+        reason = "it has no post-quantum key exchange, but the other provider takes minutes to compile"
+    )]
     let _ = rustls::crypto::ring::default_provider().install_default();
     let options = ClientOptions::new()
         // Only an endpoint that the user has named can be a plain one.

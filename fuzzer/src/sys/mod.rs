@@ -30,6 +30,12 @@ pub fn printable(text: &str) -> String {
     safe
 }
 
+/// The allocator keeps what large inputs and packs have left free, which over a night comes to several times what is in use.
+pub fn release_free_memory() {
+    // SAFETY: it takes the allocator's own locks, and touches only free blocks.
+    unsafe { libc::malloc_trim(0) };
+}
+
 /// Property tests see the same cases on every run.
 #[cfg(test)]
 pub fn seeded() -> proptest::test_runner::Config {

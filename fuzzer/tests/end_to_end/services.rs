@@ -40,13 +40,7 @@ fn a_slurm_array_shares_through_s3_and_outlasts_an_outage_and_a_requeue() {
 
     let task = format!("{}_0", tasks[0].rsplit('-').nth(1).unwrap());
     project.shell(&format!("scontrol requeue {task}")).exits(0);
-    wait_until(|| {
-        project
-            .shell(&format!("scontrol update JobId={task} StartTime=now || true; grep -c Fuzzing squall-*-0.log"))
-            .stdout
-            .trim()
-            == "2"
-    });
+    wait_until(|| project.shell("grep -c Fuzzing squall-*-0.log").stdout.trim() == "2");
     project.squall("farm stop --store s3://fuzz/slurm").exits(0);
     wait_until(|| project.shell("squeue --noheader").stdout.is_empty());
     project.squall("farm pull s3://fuzz/slurm").exits(0);
