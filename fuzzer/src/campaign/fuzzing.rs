@@ -45,12 +45,13 @@ impl Fuzzing {
         let Prepared { folder, launch, is_rebuilt, seeds, backlog, dictionary, words } = prepared;
         let ((to_desk, news), (to_store, finds)) = (mpsc::channel(), mpsc::channel());
         let desk = Arc::new(Desk::new(Diagnoser::new(launch.build.clone()), folder.findings()?, to_desk));
+        let corpus_size = AtomicUsize::new(seeds.iter().filter(|seed| seed.is_saved).count() + backlog.len());
         let exchange = match launch.spec.faults.is_on() {
             true => Exchange::new(seeds, folder.fault_cases()?, 2 * workers, to_store),
             false => Exchange::new(seeds, Vec::new(), workers, to_store),
         };
         backlog.into_iter().for_each(|path| exchange.arrivals.add(Arrival::Backlog(path)));
-        let (started, starting, corpus_size, is_pruned, progress, node) = Default::default();
+        let (started, starting, is_pruned, progress, node) = Default::default();
         let counts_at_start = desk.findings().all().map(|finding| (finding.id.clone(), finding.count)).collect();
         let fuzzing = Self {
             before: folder.progress()?,

@@ -183,9 +183,9 @@ impl Submit {
         store.put("scheduler", name_of(self.on).into())?;
         call(program, arguments, &self.pass, &text)?;
         let url = text::quoted(&url);
-        Ok(text::print(&format!(
+        text::print(&format!(
             "Watch it with: squall watch --store {url}\nEnd it with:   squall farm stop --store {url}"
-        ))?)
+        ))
     }
 
     /// Runs the seeds here, which shows that the targets start, and puts those and the corpus into the store. Returns their names.
