@@ -12,6 +12,7 @@ const REPLACEABLE: [&str; 6] =
 
 fn main() {
     println!("cargo::rerun-if-changed=fuzzer/runtime");
+    println!("cargo::rerun-if-changed=fuzzer/preload");
     println!("cargo::rerun-if-changed=fuzzer/abi");
     let platform = env::var("TARGET").unwrap();
     assert!(platform.starts_with("x86_64") && platform.contains("linux"), "Squall runs only on Linux on x86-64");
@@ -19,6 +20,12 @@ fn main() {
 
     runtime(&out.join("fast.o"), false);
     runtime(&out.join("twin.o"), true);
+    run(rustc("fuzzer/preload/lib.rs", &out.join("preload.so")).args([
+        "--crate-name=squall_preload",
+        "--crate-type=cdylib",
+        "-Cstrip=symbols",
+        "-Clink-arg=-lc",
+    ]));
     for name in ["object", "harness", "gcc"] {
         run(Command::new("as")
             .arg(format!("fuzzer/runtime/glue/{name}.s"))
@@ -28,15 +35,19 @@ fn main() {
     run(Command::new("ar").args(["rcsD", "harness.a", "harness.o"]).current_dir(&out));
 }
 
+fn rustc(source: &str, output: &Path) -> Command {
+    let mut command = Command::new(env::var_os("RUSTC").unwrap());
+    command.args([source, "--edition=2024", "-Copt-level=3", "-Clto=fat", "-Ccodegen-units=1", "-Cpanic=abort", "-o"]);
+    command.arg(output);
+    command
+}
+
 fn runtime(object: &Path, twin: bool) {
     let archive = object.with_extension("a");
-    run(Command::new(env::var_os("RUSTC").unwrap())
-        .args(["fuzzer/runtime/lib.rs", "--crate-name=squall_runtime", "--edition=2024", "--crate-type=staticlib"])
-        .args(["-Copt-level=3", "-Clto=fat", "-Ccodegen-units=1", "-Cpanic=abort"])
+    run(rustc("fuzzer/runtime/lib.rs", &archive)
+        .args(["--crate-name=squall_runtime", "--crate-type=staticlib"])
         .args(["-Cforce-unwind-tables", "-Cforce-frame-pointers"])
-        .args(twin.then_some("--cfg=twin"))
-        .arg("-o")
-        .arg(&archive));
+        .args(twin.then_some("--cfg=twin")));
     run(Command::new("ld").args(["-r", "--undefined=__wrap_main", "-o"]).arg(object).arg(archive));
     // In the twin they must be strong, to win over the sanitizers' weak ones.
     let weak = if twin { &[][..] } else { &REPLACEABLE };

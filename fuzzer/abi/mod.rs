@@ -9,6 +9,7 @@
 #![allow(dead_code, unused_imports, reason = "each side uses its own half of the interface")]
 
 mod area;
+pub mod ask;
 pub mod faults;
 pub mod parts;
 pub mod scan;

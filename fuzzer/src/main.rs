@@ -1,6 +1,6 @@
 //! Squall: a coverage-guided fuzzer. `docs/architecture.md` describes the parts.
 //!
-//! Imports point one way: `cli`, `dashboard`, `report`, `campaign`, `engine`, `triage` and `sync`, `target` and `toolchain`, `fault`,
+//! Imports point one way: `cli`, `dashboard`, `report`, `campaign`, `engine`, `stress`, `triage` and `sync`, `target` and `toolchain`, `fault`,
 //! `store` and `symbols`, `model`, `sys`.
 
 #[path = "../abi/mod.rs"]
@@ -13,6 +13,7 @@ mod fault;
 mod model;
 mod report;
 mod store;
+mod stress;
 mod symbols;
 mod sync;
 mod sys;

@@ -73,6 +73,8 @@ functions! {
     Recv "recv" c"recv",
     RecvFrom "recvfrom" c"recvfrom",
     RecvMsg "recvmsg" c"recvmsg",
+    // Only a tracer fails it.
+    Fork "fork",
 }
 
 impl Function {

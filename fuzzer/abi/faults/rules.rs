@@ -18,9 +18,10 @@ pub enum Call {
     Receive,
     SendDatagram,
     ReceiveDatagram,
+    Spawn,
 }
 
-const CALLS: usize = Call::ReceiveDatagram as usize + 1;
+const CALLS: usize = Call::Spawn as usize + 1;
 
 macro_rules! effects {
     ($($(#[$doc:meta])* $effect:ident $name:literal $error:literal,)*) => {
@@ -71,6 +72,7 @@ effects! {
     Drop "drop" 0,
     Duplicate "duplicate" 0,
     Reorder "reorder" 0,
+    NoProcess "EAGAIN" 11,
 }
 
 impl Effect {
@@ -94,7 +96,7 @@ impl Effect {
     /// Whether it can happen either once or from then on. A full disk and a dead connection always stay so.
     pub fn may_last(self) -> bool {
         use Effect::*;
-        matches!(self, NoMemory | Io | TooManyFiles | Short | Refused | TryAgain)
+        matches!(self, NoMemory | Io | TooManyFiles | Short | Refused | TryAgain | NoProcess)
     }
 }
 
@@ -152,6 +154,7 @@ impl Facts {
             Call::Receive => stream() | End.bit(),
             Call::SendDatagram => always(&[Drop, Duplicate, Delay]),
             Call::ReceiveDatagram => always(&[Drop, Delay]) | when(self.can_peek, &[Duplicate, Reorder]),
+            Call::Spawn => NoProcess.bit(),
         }
     }
 
@@ -222,6 +225,7 @@ mod tests {
         (Call::Receive, "short early-end ECONNRESET stall delay low-bandwidth"),
         (Call::SendDatagram, "drop duplicate delay"),
         (Call::ReceiveDatagram, "drop duplicate reorder delay"),
+        (Call::Spawn, "EAGAIN"),
     ];
 
     #[test]

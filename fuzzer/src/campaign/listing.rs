@@ -1,6 +1,6 @@
 //! The findings of all of a campaign's targets, as commands name and show them.
 
-use crate::model::{Case, Fault, Finding, Kind, Severity};
+use crate::model::{Case, Fault, Finding, Kind, Severity, Stress};
 use crate::store::{Findings, TargetFolder};
 use anyhow::{Context, Result, bail};
 use serde_json::{Value, json};
@@ -13,6 +13,7 @@ pub struct Listed {
     /// The failing input is last.
     pub files: Vec<PathBuf>,
     pub faults: Vec<Fault>,
+    pub stress: Option<Stress>,
 }
 
 /// The worst first.
@@ -53,6 +54,7 @@ impl Listed {
             finding: finding.clone(),
             files: findings.case_files(&finding.id),
             faults: findings.faults(&finding.id).into(),
+            stress: findings.stress(&finding.id).cloned(),
         }
     }
 
@@ -61,7 +63,7 @@ impl Listed {
     }
 
     pub fn case(&self) -> Result<Case> {
-        crate::store::read_case(&self.files, &self.faults)
+        crate::store::read_case(&self.files, &self.faults, self.stress.as_ref())
     }
 
     pub fn json(&self) -> Value {
@@ -72,6 +74,7 @@ impl Listed {
         value["target"] = json!(self.folder.name());
         value["build"] = json!(self.finding.diagnosis.build);
         value["faults"] = json!(self.faults);
+        value["stress"] = json!(self.stress);
         value
             .as_object_mut()
             .into_iter()

@@ -22,6 +22,7 @@ mod seeds;
 mod setup;
 mod shares;
 mod sharing;
+pub mod stress;
 pub mod triage;
 mod watcher;
 
@@ -30,4 +31,4 @@ pub use others::Others;
 pub use replay::{Replay, Subject, debug_form};
 pub use requests::submit;
 pub use run::{Event, Extras, Plan, run};
-pub use setup::{Bounds, Request, Requested, named, saved_spec};
+pub use setup::{Bounds, Request, Requested, is_only_stressed, named, saved_spec};

@@ -105,6 +105,11 @@ impl Request {
             Requested::Command(program, _) => vec![folder_for(campaign, program)?],
             Requested::Names(names) => {
                 let mut folders = named(campaign, names)?;
+                folders.retain(|folder| !is_only_stressed(folder));
+                ensure!(
+                    !folders.is_empty(),
+                    "`squall stress` has kept no program to resume. Name one: squall run -- TARGET [ARGS]"
+                );
                 // Those that could only be fuzzed blind are passed over, unless they are all that was asked for.
                 let is_own = |folder: &TargetFolder| {
                     folder.spec().map_or(true, |spec| matches!(spec.make, Make::Squall | Make::Afl))
@@ -116,7 +121,7 @@ impl Request {
             }
         };
         let prepare = |folder: TargetFolder| {
-            let old = folder.exists().then(|| folder.spec()).transpose()?;
+            let old = (folder.exists() && !is_only_stressed(&folder)).then(|| folder.spec()).transpose()?;
             // From now on it is the user's own, and not the store's.
             if matches!(self.targets, Requested::Command(..)) && !self.is_for_triage {
                 folder.pulled_log().remove();
@@ -174,10 +179,10 @@ impl Request {
                 );
             }
             let findings = folder.findings()?;
+            let is_its_own = |finding: &Finding| finding.is_live() && findings.stress(&finding.id).is_none();
             let has_other_arguments =
                 |old: &&TargetSpec| old.make == spec.make && old.arguments != spec.arguments || old.feed != spec.feed;
-            if let Some(old) = old.as_ref().filter(has_other_arguments).filter(|_| findings.all().any(Finding::is_live))
-            {
+            if let Some(old) = old.as_ref().filter(has_other_arguments).filter(|_| findings.all().any(is_its_own)) {
                 let arguments: Vec<_> = old.arguments.iter().map(|word| word.0.to_string_lossy()).collect();
                 bail!(
                     "the findings of {} were made with {}the arguments `{}`, and would be lost with others. Use those, or \
@@ -230,7 +235,11 @@ fn restore(spec: &TargetSpec, folder: &TargetFolder, is_given: bool, notes: &mut
     Ok(())
 }
 
-fn folder_for(campaign: &Campaign, program: &Path) -> Result<TargetFolder> {
+pub fn is_only_stressed(folder: &TargetFolder) -> bool {
+    folder.spec().is_ok_and(|spec| spec.make == Make::Stressed)
+}
+
+pub(super) fn folder_for(campaign: &Campaign, program: &Path) -> Result<TargetFolder> {
     let name = program.file_name().with_context(|| format!("the target {} is not a file", program.display()))?;
     let folder = campaign.target(name);
     folder.check_is_ours()?;

@@ -17,7 +17,7 @@ use std::time::Instant;
 const MAX_NOTES: usize = 50;
 /// By then, a search over faults that has reached no site is worth a note.
 const NO_SITES_SECONDS: f64 = 10.0;
-const MAX_REMARKS: usize = 500;
+pub(super) const MAX_REMARKS: usize = 500;
 
 pub(super) struct Watcher<'a> {
     fuzzing: &'a Fuzzing,

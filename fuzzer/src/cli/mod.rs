@@ -20,6 +20,7 @@ mod settings;
 mod show;
 mod source;
 mod status;
+mod stress;
 mod subjects;
 mod targets;
 mod triage;
@@ -73,6 +74,8 @@ enum Command {
     Build(build::Build),
     /// Fuzz a target, or resume a campaign
     Run(Box<run::Run>),
+    /// Make memory, disks, networks, power and processes fail around any command, with no rebuild
+    Stress(Box<stress::Stress>),
     /// Sort files from any fuzzer into findings, with any build of the target
     Triage(triage::Triage),
     /// Open the dashboard on a campaign, running or not
@@ -118,6 +121,9 @@ pub fn main(words: Vec<OsString>) -> ExitCode {
                 .unwrap_or_else(|error| report(Err(error), Exit::Findings) as u8)
                 .into();
         }
+        [_, command] if command == crate::stress::COMMAND => {
+            return (report(crate::stress::serve().map(|()| Exit::Clean), Exit::Error) as u8).into();
+        }
         [_, command, job] if command == foreign::COMMAND => return failed(foreign::serve(job)),
         [_, command, file, ..] if command == debuggee::COMMAND => return failed(debuggee::become_target(file)),
         _ => {}
@@ -127,6 +133,7 @@ pub fn main(words: Vec<OsString>) -> ExitCode {
         Command::Init(command) => command.run(),
         Command::Build(command) => command.run(),
         Command::Run(command) => command.run(),
+        Command::Stress(command) => command.run(),
         Command::Status(command) => command.run(),
         Command::Findings(command) => command.run(),
         Command::Show(command) => command.run(),

@@ -13,6 +13,7 @@ use crate::triage::Replayed;
 use anyhow::{Result, ensure};
 use serde_json::json;
 use std::ffi::OsString;
+use std::path::{Path, PathBuf};
 
 const AFTER_HELP: &str = "\
 Examples:
@@ -33,6 +34,9 @@ pub struct Replay {
     /// Run one finding or file under gdb, and stop where it fails
     #[arg(long, conflicts_with = "json")]
     gdb: bool,
+    /// For one finding of a power loss, the new folder in which to rebuild its state [default: a temporary one]
+    #[arg(long, value_name = "DIR")]
+    to: Option<PathBuf>,
     /// Which failures make the exit status 1. A finding that is named always does
     #[arg(long, value_name = "WHICH", default_value = "open")]
     fail_on: FailOn,
@@ -52,14 +56,19 @@ impl Replay {
         let (mut results, mut exit, bar) = (Vec::new(), Exit::Clean, text::bar("Replaying", items.len()));
         for item in &items {
             let subject = item.load()?;
-            let replayed = stage.replay_for(item)?.run(&subject)?;
+            let mut state = None;
+            let mut make = || Ok(state.insert(self.state_folder()?).clone());
+            let replayed = stage.replay(item, &subject, if items.len() == 1 { Some(&mut make) } else { None })?;
             if self.fails(&subject, &replayed, &stage.listed) {
                 exit = Exit::Findings;
             }
             if self.json {
-                results.push(as_json(&subject, &replayed));
+                results.push(as_json(&subject, &replayed, state.as_deref()));
             } else {
-                let _ = bar.suspend(|| text::print(&describe(&subject, &replayed, items.len() == 1)));
+                let state = state
+                    .map(|path| format!("\nThe data, as the power loss left it, is in {}", path.display()))
+                    .unwrap_or_default();
+                let _ = bar.suspend(|| text::print(&(describe(&subject, &replayed, items.len() == 1) + &state)));
             }
             bar.inc(1);
         }
@@ -68,6 +77,16 @@ impl Replay {
             let _ = text::print_json(&results);
         }
         Ok(exit)
+    }
+
+    fn state_folder(&self) -> Result<PathBuf> {
+        let Some(to) = &self.to else { return Ok(tempfile::Builder::new().prefix("squall-state-").tempdir()?.keep()) };
+        ensure!(
+            crate::store::names(to)?.is_empty(),
+            "{} holds files already. Name a new folder with --to",
+            to.display()
+        );
+        Ok(std::path::absolute(to)?)
     }
 
     /// A failure is new unless the campaign has it as a finding that is not fixed.
@@ -134,9 +153,9 @@ fn describe(subject: &Subject, replayed: &Replayed, in_full: bool) -> String {
     format!("{}: {verdict}{}", subject.name, bugs.join(if in_full { "\n" } else { "; " }))
 }
 
-fn as_json(subject: &Subject, replayed: &Replayed) -> serde_json::Value {
+fn as_json(subject: &Subject, replayed: &Replayed, state: Option<&Path>) -> serde_json::Value {
     let failure = |Evidence { diagnosis: bug, reproduction, .. }: &Evidence| json!({"kind": bug.kind, "title": bug.title, "message": bug.message, "story": bug.story, "frames": bug.frames, "reproduction": reproduction});
     let failures: Vec<_> = replayed.same.iter().chain(&replayed.others).map(failure).collect();
     let id = subject.finding.as_ref().map(|finding| &finding.id);
-    json!({"id": id, "file": id.is_none().then_some(&subject.name), "verdict": word(subject, replayed), "failures": failures})
+    json!({"id": id, "file": id.is_none().then_some(&subject.name), "verdict": word(subject, replayed), "failures": failures, "state": state.map(Path::to_string_lossy)})
 }

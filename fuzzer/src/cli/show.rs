@@ -23,7 +23,11 @@ impl Show {
         let listed = listing::get(&all, &self.id)?;
         let evidence = listed.folder.findings()?.evidence(&listed.finding.id)?;
         // Where the target cannot run, the rest is still worth showing.
-        let debug_form = crate::campaign::debug_form(&listed.folder, &evidence.case.input).unwrap_or_default();
+        let debug_form = listed
+            .stress
+            .is_none()
+            .then(|| crate::campaign::debug_form(&listed.folder, &evidence.case.input).ok()?)
+            .flatten();
         if self.json {
             let mut value = listed.json();
             value["output"] = String::from_utf8_lossy(&evidence.output).into();

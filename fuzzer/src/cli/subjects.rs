@@ -9,9 +9,10 @@ use crate::report::text;
 use crate::store::{Campaign, TargetFolder};
 use crate::sys::Stop;
 use crate::target::{Launch, Sandbox};
-use anyhow::{Context, Result, bail};
+use crate::triage::Replayed;
+use anyhow::{Context, Result, bail, ensure};
 use std::ffi::OsString;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 #[derive(clap::Args)]
 pub struct Against {
@@ -101,13 +102,44 @@ impl<'a> Stage<'a> {
         })
     }
 
+    /// The state of a power loss goes to the folder that `state` makes.
+    pub fn replay(
+        &mut self,
+        item: &Item,
+        subject: &Subject,
+        state: Option<&mut dyn FnMut() -> Result<PathBuf>>,
+    ) -> Result<Replayed> {
+        match item {
+            Item::Finding(listed) if listed.stress.is_some() => {
+                ensure!(self.sandbox != Sandbox::None, "a finding of `squall stress` is replayed only in the sandbox");
+                let found = (&subject.case, &listed.finding);
+                crate::campaign::stress::replay(
+                    &listed.folder,
+                    found,
+                    &self.against.command,
+                    (self.sandbox, &self.stop),
+                    state,
+                )
+            }
+            _ => self.replay_for(item)?.run(subject),
+        }
+    }
+
     pub fn replay_for(&mut self, item: &Item) -> Result<&mut Replay> {
+        if let Item::Finding(listed) = item {
+            ensure!(
+                listed.stress.is_none(),
+                "{} is a finding of `squall stress`, with one fault and no input: it can be neither minimised nor run under gdb",
+                listed.finding.id
+            );
+        }
         let (folder, bounds) = (self.folder(item)?, self.against.limits.bounds());
         let key = folder.as_ref().map(TargetFolder::name);
         let replay = match (self.running.take(), self.against.command.split_first()) {
             (Some((running_for, replay)), _) if running_for == key => replay,
             (_, Some((program, arguments))) => {
                 let like = folder
+                    .filter(|folder| !crate::campaign::is_only_stressed(folder))
                     .map(|folder| folder.spec().map(|spec| Launch::new(spec, &folder.builds(), self.sandbox)))
                     .transpose()?;
                 // Without its arguments a finding would only seem to be fixed.
@@ -117,7 +149,14 @@ impl<'a> Stage<'a> {
                 let given = (bounds, &self.against.feed.settings()?);
                 Replay::of_command(program.as_ref(), arguments, like.as_ref(), given, self.sandbox, &self.stop)?
             }
-            (_, None) => Replay::of_saved(&folder.context("there is no target")?, bounds, self.sandbox, &self.stop)?,
+            (_, None) => Replay::of_saved(
+                &folder
+                    .filter(|folder| !crate::campaign::is_only_stressed(folder))
+                    .context("there is no target: name one after `--`")?,
+                bounds,
+                self.sandbox,
+                &self.stop,
+            )?,
         };
         Ok(&mut self.running.insert((key, replay)).1)
     }

@@ -4,6 +4,7 @@ use crate::abi::faults::{Digest, FileNote, Trace, file, trace};
 use crate::model::{Fault, Stream, Word};
 use regex_lite::Regex;
 use std::collections::HashSet;
+use std::path::Path;
 use std::sync::LazyLock;
 
 /// Output that varies by itself has to be this much shorter to count as lost.
@@ -88,6 +89,29 @@ fn how_it_differs(what: &str, got: Digest, plain: Digest) -> String {
     }
 }
 
+/// Which of the outputs, each with its name and length, takes the place of one of so many `inputs` that are given up. Also
+/// whether it is that one's alone.
+pub fn successor<T>(
+    input: &str,
+    inputs: usize,
+    outputs: impl IntoIterator<Item = (String, u64, T)>,
+) -> Option<(T, bool)> {
+    let (input, stem) = (Path::new(input), |path: &Path| path.with_extension(""));
+    let rank = |(name, len, _): &(String, u64, T)| {
+        let output = Path::new(name);
+        let ties = [
+            stem(output) == stem(input),
+            output.file_name() == input.file_name(),
+            stem(output) == input || stem(input) == output,
+            output == input,
+        ];
+        (ties.iter().rposition(|&holds| holds), *len)
+    };
+    let best = outputs.into_iter().max_by_key(rank)?;
+    let is_its_own = rank(&best).0.is_some() || inputs <= 1;
+    Some((best.2, is_its_own))
+}
+
 impl Behaviour {
     fn left(&self) -> impl Iterator<Item = &FileNote> {
         self.files.iter().filter(|note| note.fate != file::DESTROYED)
@@ -120,22 +144,47 @@ impl Behaviour {
     }
 
     /// Data that was there before the run, and of which it has left no whole copy or replacement.
-    fn destruction(&self, plain: &Self, varied: &Self) -> Option<String> {
-        let destroyed = self.files.iter().filter(|note| note.fate == file::DESTROYED && note.contents.len > 0);
-        destroyed.filter(|gone| !self.holds(gone.contents)).find_map(|gone| {
-            let same_name = plain.left().find(|note| note.name == gone.name);
-            let damage = match same_name.or(plain.left().max_by_key(|note| note.contents.len)) {
+    pub fn destruction(&self, [plain, varied]: [&Self; 2]) -> Option<String> {
+        let inputs = plain.destroyed().count();
+        self.destroyed().filter(|gone| !self.holds(gone.contents)).find_map(|gone| {
+            let outputs = plain.left().map(|note| (name(note), note.contents.len, note));
+            let damage = match successor(&name(gone), inputs, outputs) {
                 _ if plain.files.iter().all(|note| note.name != gone.name) => "nothing takes its place".into(),
-                Some(replacement) if !self.holds(replacement.contents) => self.damage_to(replacement, varied)?,
+                Some((replacement, is_its_own)) if !self.holds(replacement.contents) => {
+                    // While other inputs are left, what has been written may hold all of this one.
+                    let has_begun = self.left().any(|note| note.name == replacement.name && note.contents.len > 0);
+                    let is_due = is_its_own || !has_begun || self.destroyed().count() >= inputs;
+                    self.damage_to(replacement, varied).filter(|_| is_due)?
+                }
                 _ => return None,
             };
             Some(format!("what was in {} is gone, and {damage}", name(gone)))
         })
     }
 
+    fn destroyed(&self) -> impl Iterator<Item = &FileNote> {
+        self.files.iter().filter(|note| note.fate == file::DESTROYED && note.contents.len > 0)
+    }
+
+    /// For a run without faults: wherever it is as the `plain` one, it takes on what an `earlier` one had there.
+    pub fn with_variation_of(mut self, earlier: Option<Self>, plain: &Self) -> Self {
+        let Some(earlier) = earlier else { return self };
+        if self.trace.output == plain.trace.output {
+            self.trace.output = earlier.trace.output;
+        }
+        let find =
+            |run: &Self, wanted: &FileNote| run.left().find(|note| note.name == wanted.name).map(|note| note.contents);
+        for note in
+            self.files.iter_mut().filter(|note| note.fate == file::LEFT && find(plain, note) == Some(note.contents))
+        {
+            note.contents = find(&earlier, note).unwrap_or(note.contents);
+        }
+        self
+    }
+
     /// `varied` is a second run without faults, with another clock and other random values.
     pub fn difference(&self, [plain, varied]: [&Self; 2], faults: &[Fault], arguments: &[Word]) -> Option<Difference> {
-        if let Some(what) = self.destruction(plain, varied) {
+        if let Some(what) = self.destruction([plain, varied]) {
             return Some(Difference::Loss(what));
         }
         if !self.has_succeeded
@@ -151,7 +200,8 @@ impl Behaviour {
         let has_told =
             in_output.is_some() && got.len > 0 && faults.iter().all(|fault| subject(fault) != Subject::TheWork);
         let is_lost = |wanted: &FileNote| {
-            let names_it = |word: &Word| word.0.to_string_lossy().rsplit(['/', '=']).next() == Some(&name(wanted));
+            let names_it =
+                |word: &Word| word.0.to_string_lossy().rsplit(['/', '=']).next() == name(wanted).rsplit('/').next();
             let is_named = name(wanted).starts_with("@@") || arguments.iter().any(names_it);
             match self.left().any(|note| note.name == wanted.name) {
                 _ if has_told => false,

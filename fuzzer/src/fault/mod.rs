@@ -49,11 +49,18 @@ pub fn decode(fault: &faults::Fault, place: &Place, variant: Variant) -> Option<
     })
 }
 
+/// What is left of a context after an edit has moved its lines: the names of its innermost callers.
+pub fn anchors(context: &[String]) -> Vec<&str> {
+    const ANCHORING_FRAMES: usize = 3;
+    context.iter().take(ANCHORING_FRAMES).map(|site| site.rsplit_once('+').map_or(&**site, |(name, _)| name)).collect()
+}
+
 /// Of a call that could have these effects.
 pub fn kind_of(effects: u32) -> FaultKind {
     match effects {
         _ if effects & Effect::NoMemory.bit() != 0 => FaultKind::Memory,
         _ if effects & Effect::Io.bit() != 0 => FaultKind::Disk,
+        _ if effects & Effect::NoProcess.bit() != 0 => FaultKind::Process,
         _ => FaultKind::Network,
     }
 }

@@ -63,7 +63,11 @@ impl Place {
     pub fn context(&self) -> Vec<String> {
         let wrappers =
             self.users_frames().take_while(|symbol| symbol.name().to_ascii_lowercase().contains("alloc")).count();
-        self.users_frames().take(wrappers + CONTEXT_FRAMES).map(Symbol::site).collect()
+        self.callers(wrappers + CONTEXT_FRAMES)
+    }
+
+    pub fn callers(&self, count: usize) -> Vec<String> {
+        self.users_frames().take(count).map(Symbol::site).collect()
     }
 }
 
@@ -131,6 +135,13 @@ impl Scope<'_> {
             lists.into_iter().flat_map(|(tag, patterns)| patterns.iter().map(move |pattern| (tag, parse(pattern))));
         let of_paths = all.filter(|(_, (subject, _))| *subject == Subject::Path);
         of_paths.map(|(tag, (_, pattern))| (tag, pattern.replace("@@", &format!("{INPUT_NAME}*"))))
+    }
+
+    pub fn admits_path(settings: &FaultSettings, file: &std::path::Path) -> bool {
+        let with = |wanted| Self::paths(settings).filter(move |(tag, _)| *tag == wanted);
+        let any =
+            |tag| with(tag).any(|(_, pattern)| matches_path(pattern.as_bytes(), file.as_os_str().as_encoded_bytes()));
+        !any(path::SPARED) && (with(path::FAULTED).next().is_none() || any(path::FAULTED))
     }
 
     pub fn admits(&self, place: &Place) -> bool {

@@ -10,6 +10,9 @@ pub enum FaultKind {
     Memory,
     Disk,
     Network,
+    /// Only `stress` has these two.
+    Power,
+    Process,
 }
 
 #[derive(Clone, PartialEq, Debug, Default, Serialize, Deserialize)]

@@ -13,6 +13,7 @@ pub enum Kind {
     Leak,
     DataLoss,
     Mismatch,
+    Late,
     Undefined,
 }
 
@@ -129,12 +130,24 @@ pub struct Diagnosis {
     /// The name of the further build that showed it, if the target itself did not.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub build: Option<String>,
+    /// Such as ` with level=9`.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub needs: String,
 }
 
 impl Diagnosis {
     /// Such as `heap-use-after-free`.
     pub fn class(&self) -> &str {
         self.title.split(' ').next().unwrap_or_default()
+    }
+
+    /// Takes in the values that it needs. Where it has no place, those are what tells it from another.
+    pub fn narrow(&mut self, stress: &super::Stress) {
+        self.needs = stress.told_needs();
+        if self.frames.is_empty() {
+            self.key += &self.needs;
+            self.title += &self.needs;
+        }
     }
 
     /// For when a replay could not have shown it.

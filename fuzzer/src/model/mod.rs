@@ -6,6 +6,7 @@ mod finding;
 mod progress;
 mod recipe;
 mod spec;
+mod stress;
 mod word;
 
 pub use fault::{Fault, FaultKind, FaultSettings, Remark, Stream, Verdict};
@@ -14,6 +15,7 @@ pub use finding::{Diagnosis, Excerpt, Finding, Frame, Kind, Reproduction, Severi
 pub use progress::{FaultProgress, Mode, NodeProgress, NodeState, Progress};
 pub use recipe::Recipe;
 pub use spec::{Limits, Make, Placed, Placement, TargetSpec};
+pub use stress::{Blow, Link, Needs, PowerModel, Stress, Trial};
 pub use word::Word;
 
 use serde::{Deserialize, Serialize};
@@ -26,6 +28,9 @@ pub struct Case {
     pub earlier: Vec<Vec<u8>>,
     #[serde(default)]
     pub faults: Vec<Fault>,
+    /// In place of the inputs and the target.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stress: Option<Box<Stress>>,
 }
 
 impl Case {
@@ -44,7 +49,7 @@ impl Case {
     }
 
     pub fn inputs(&self) -> impl Iterator<Item = &[u8]> {
-        self.earlier.iter().chain([&self.input]).map(Vec::as_slice)
+        self.earlier.iter().chain(self.stress.is_none().then_some(&self.input)).map(Vec::as_slice)
     }
 }
 

@@ -4,7 +4,7 @@ use super::{Diagnosis, FaultSettings, Feed, Word};
 use serde::{Deserialize, Serialize};
 use std::time::Duration;
 
-#[derive(Clone, PartialEq, Debug, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Debug, Default, Serialize, Deserialize)]
 pub struct TargetSpec {
     /// Where the program was when it was copied.
     pub origin: Word,
@@ -64,6 +64,8 @@ pub enum Make {
     LibFuzzer,
     Rust,
     Other,
+    /// It has only been under `stress`, and the campaign has no copy of it.
+    Stressed,
 }
 
 #[derive(Clone, Copy, PartialEq, Debug, Serialize, Deserialize)]

@@ -12,6 +12,14 @@ use std::path::{Path, PathBuf};
 pub fn export(listed: &Listed, evidence: &Evidence, to: &Path) -> Result<PathBuf> {
     let folder = to.join(&listed.finding.id);
     ensure!(!folder.exists(), "{} exists already. Move it, or name another folder with --to", folder.display());
+    if evidence.case.stress.is_some() {
+        write_durably(
+            &folder.join("README.md"),
+            printable(&without_home(&write_up(listed, evidence))).as_bytes(),
+            0o666,
+        )?;
+        return Ok(folder);
+    }
     let spec = listed.folder.spec()?;
     let spec = spec.showing(&evidence.diagnosis).unwrap_or(&spec);
     let build = Build::at(&listed.folder.builds(), spec);
@@ -66,13 +74,18 @@ fn write_up(Listed { folder, finding, .. }: &Listed, evidence: &Evidence) -> Str
         ("Output", block(&finding::own_output(&evidence.output).unwrap_or_default())),
         ("To reproduce", "Run `./reproduce.sh PROGRAM` with a build that has the sanitizer. The script's first lines say what it does\nwithout one. `sanitizer.log` has the whole report.\n".into()),
     ];
+    let stress =
+        evidence.case.stress.as_ref().map(|stress| ("What ran", block(&super::stress::case(stress, &evidence.log))));
+    let method = if stress.is_some() { "fault injection" } else { "fuzzing" };
     let sections: String = sections
         .iter()
+        .filter(|(title, _)| stress.is_none() || ["Source", "Stack", "Output"].contains(title))
+        .chain(&stress)
         .filter(|(_, body)| !body.is_empty())
         .map(|(title, body)| format!("\n## {title}\n\n{body}"))
         .collect();
     format!(
-        "# {} in {}\n\n{}\nFound by fuzzing.\n\n{facts}{sections}",
+        "# {} in {}\n\n{}\nFound by {method}.\n\n{facts}{sections}",
         code(&diagnosis.title),
         code(&folder.name()),
         block(&finding::what_happened(diagnosis))

@@ -23,7 +23,8 @@ pub fn headline(diagnosis: &Diagnosis) -> String {
         calls => format!(" after faults in {}", calls.join(", ")),
     };
     let build = diagnosis.build.as_ref().map(|name| format!(" on {name}")).unwrap_or_default();
-    format!("{}{places}{faults}{build}", diagnosis.title)
+    let needs = if diagnosis.title.ends_with(&diagnosis.needs) { "" } else { &diagnosis.needs };
+    format!("{}{places}{faults}{build}{needs}", diagnosis.title)
 }
 
 pub fn table(listed: &[Listed]) -> String {
@@ -89,16 +90,27 @@ pub fn story(
                 .into(),
         );
     }
-    sections
-        .extend(folder.spec().ok().filter(|spec| !spec.feed.is_plain()).map(|spec| parts(&spec, &evidence.case.input)));
+    let stress = evidence.case.stress.as_deref();
+    sections.extend(stress.map(|stress| super::stress::case(stress, &evidence.log)));
+    sections.extend(
+        folder
+            .spec()
+            .ok()
+            .filter(|spec| !spec.feed.is_plain() && stress.is_none())
+            .map(|spec| parts(&spec, &evidence.case.input)),
+    );
     let indented =
         |text: &str| text.lines().take(4 * SHOWN_LINES).map(|line| format!("\n  | {line:.300}")).collect::<String>();
     sections.extend(debug_form.map(|text| format!("As the target's value:{}", indented(text))));
-    sections.extend(own_output(&evidence.output).map(|lines| format!("The target printed:\n{lines}")));
-    sections.push(format!(
-        "Replay it with: squall replay{option} {0}\nDebug it with:  squall replay{option} {0} --gdb",
-        finding.id
-    ));
+    let is_power = stress.is_some_and(|stress| matches!(stress.trial, crate::model::Trial::Power(_)));
+    let who = if is_power { "check" } else { "target" };
+    sections.extend(own_output(&evidence.output).map(|lines| format!("The {who} printed:\n{lines}")));
+    let replay = format!("squall replay{option} {}", finding.id);
+    sections.push(match stress {
+        Some(_) if is_power => format!("Rebuild that state with: {replay}"),
+        Some(_) => format!("Replay it with: {replay}"),
+        None => format!("Replay it with: {replay}\nDebug it with:  {replay} --gdb"),
+    });
     sections.retain(|section| !section.is_empty());
     sections.join("\n\n")
 }
@@ -134,12 +146,15 @@ pub(super) fn facts(finding: &Finding) -> [(&'static str, String); 3] {
 pub fn what_happened(diagnosis: &Diagnosis) -> String {
     let story = diagnosis.story.as_deref().unwrap_or_default();
     let message = Some(&*diagnosis.message).filter(|message| !story.contains(message));
-    let lines = [story].into_iter().chain(message).filter(|line| !line.is_empty());
+    let needs = format!("only{}", diagnosis.needs);
+    let needs = (!diagnosis.title.ends_with(&diagnosis.needs)).then_some(&*needs);
+    let lines = [story].into_iter().chain(message).chain(needs).filter(|line| !line.is_empty());
     lines.fold(diagnosis.title.clone(), |text, line| format!("{text}\n  {line}"))
 }
 
 pub fn stacks(diagnosis: &Diagnosis) -> String {
     let first = match diagnosis.kind {
+        Kind::DataLoss if diagnosis.injected.is_empty() => "the unsafe operation is",
         Kind::DataLoss => "the fault went in",
         Kind::Leak if diagnosis.story.is_some() => "allocated",
         _ => "happened",

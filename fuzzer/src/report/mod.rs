@@ -5,6 +5,7 @@ pub mod finding;
 pub mod jobs;
 mod script;
 mod shim;
+pub mod stress;
 pub mod text;
 
 pub use export::export;

@@ -2,7 +2,7 @@
 
 use super::log::Log;
 use super::write_durably;
-use crate::model::{Case, Diagnosis, Fault, Finding, Reproduction, State, content_name};
+use crate::model::{Case, Diagnosis, Fault, Finding, Reproduction, State, Stress, content_name};
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet, HashMap};
@@ -64,6 +64,8 @@ struct StoredCase {
     earlier: Vec<StoredCase>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     faults: Vec<Fault>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    stress: Option<Box<Stress>>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -74,8 +76,11 @@ enum Part {
 }
 
 impl StoredCase {
-    fn of(input: &[u8], earlier: Vec<Self>) -> Self {
-        Self { parts: vec![Part::Input { file: content_name(input), len: input.len() }], earlier, faults: Vec::new() }
+    fn of(case: &Case) -> Self {
+        let part =
+            case.stress.is_none().then(|| Part::Input { file: content_name(&case.input), len: case.input.len() });
+        let earlier = case.earlier.iter().map(|input| Self::of(&Case::of(input))).collect();
+        Self { parts: Vec::from_iter(part), earlier, faults: case.faults.clone(), stress: case.stress.clone() }
     }
 
     /// As [`Case::weight`].
@@ -88,7 +93,7 @@ impl StoredCase {
     }
 
     fn files(&self) -> impl Iterator<Item = &str> {
-        self.earlier.iter().chain([self]).map(|case| case.input().0)
+        self.earlier.iter().chain([self]).filter(|case| !case.parts.is_empty()).map(|case| case.input().0)
     }
 }
 
@@ -114,10 +119,15 @@ pub struct Findings {
 }
 
 /// From [`Findings::case_files`].
-pub fn read_case(files: &[PathBuf], faults: &[Fault]) -> Result<Case> {
+pub fn read_case(files: &[PathBuf], faults: &[Fault], stress: Option<&Stress>) -> Result<Case> {
     let read = |path: &PathBuf| fs::read(path).with_context(|| format!("cannot read {}", path.display()));
     let mut earlier = files.iter().map(read).collect::<Result<Vec<_>>>()?;
-    Ok(Case { input: earlier.pop().unwrap_or_default(), earlier, faults: faults.into() })
+    Ok(Case {
+        input: earlier.pop().unwrap_or_default(),
+        earlier,
+        faults: faults.into(),
+        stress: stress.cloned().map(Box::new),
+    })
 }
 
 /// `input` is the name of the finding's.
@@ -215,8 +225,12 @@ impl Findings {
         self.entries.get(id).map_or(&[], |entry| &entry.case.faults)
     }
 
+    pub fn stress(&self, id: &str) -> Option<&Stress> {
+        self.entries.get(id)?.case.stress.as_deref()
+    }
+
     pub fn case(&self, id: &str) -> Result<Case> {
-        read_case(&self.case_files(id), self.faults(id))
+        read_case(&self.case_files(id), self.faults(id), self.stress(id))
     }
 
     /// Whether a case of this [`weight`](Case::weight) would be an improvement.
@@ -224,9 +238,9 @@ impl Findings {
         self.entries.get(id).is_some_and(|entry| weight < entry.case.weight()) || self.lost.contains(id)
     }
 
-    /// Whether it is live, and has its inputs.
+    /// Whether it is live, and has its inputs for the campaign's copy of the target.
     pub fn can_replay(&self, id: &str) -> bool {
-        self.get(id).is_some_and(Finding::is_live) && !self.lost.contains(id)
+        self.get(id).is_some_and(Finding::is_live) && !self.lost.contains(id) && self.stress(id).is_none()
     }
 
     /// Differs whenever its case or description has got better.
@@ -353,8 +367,7 @@ impl Findings {
         }
         write_durably(&folder.join(OUTPUT), &evidence.output, 0o666)?;
         write_durably(&folder.join(LOG), evidence.log.as_bytes(), 0o666)?;
-        let earlier = evidence.case.earlier.iter().map(|input| StoredCase::of(input, Vec::new())).collect();
-        let case = StoredCase { faults: evidence.case.faults.clone(), ..StoredCase::of(&evidence.case.input, earlier) };
+        let case = StoredCase::of(&evidence.case);
         let kept: BTreeSet<_> = case.files().map(|file| folder.join(file)).collect();
         self.lost.remove(&finding.id);
         self.confirmed.insert(finding.id.clone());

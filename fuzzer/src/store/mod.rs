@@ -148,7 +148,7 @@ impl TargetFolder {
     /// Fails if someone else has put files where this target would go. Seeds in its corpus folder are welcome.
     pub fn check_is_ours(&self) -> Result<()> {
         let is_expected = |name: &OsString| {
-            is_partial(name) || ["builds", "corpus", "tokens.json", "pulled.log"].iter().any(|own| name == own)
+            is_partial(name) || ["builds", "corpus", "data", "tokens.json", "pulled.log"].iter().any(|own| name == own)
         };
         let was_ours = self.exists() || self.path.join(SPEC).with_added_extension("damaged").exists();
         if !was_ours && (self.path.is_file() || !names(&self.path)?.iter().all(is_expected)) {
@@ -167,6 +167,11 @@ impl TargetFolder {
     pub fn save_spec(&self, spec: &TargetSpec) -> Result<()> {
         write_json(&self.path.join(SPEC), spec)?;
         write_whole(&self.path.join(SPEC_COPY), &serde_json::to_vec(spec)?, 0o666, false)
+    }
+
+    /// Holds the copies of the data that `stress` has findings on.
+    pub fn data_folder(&self) -> PathBuf {
+        self.path.join("data")
     }
 
     pub fn builds(&self) -> PathBuf {

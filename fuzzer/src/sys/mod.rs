@@ -4,6 +4,7 @@ pub mod confine;
 pub mod elf;
 pub mod process;
 pub mod shared;
+pub mod socket;
 mod stop;
 pub mod terminal;
 pub mod trace;

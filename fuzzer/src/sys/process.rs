@@ -58,7 +58,7 @@ impl Activity {
             activity.resident_bytes = activity.resident_bytes.max(stat.rss_bytes().get());
             for thread in process.tasks().into_iter().flatten().flatten().flat_map(|thread| thread.stat()) {
                 activity.runnable |= thread.state == 'R';
-                activity.is_busy |= !matches!(thread.state, 'S' | 'T' | 'Z');
+                activity.is_busy |= goes_on(thread.state);
             }
         }
         activity
@@ -88,4 +88,21 @@ pub fn allow_many_files() {
     if let Ok((soft, hard)) = getrlimit(Resource::RLIMIT_NOFILE) {
         let _ = setrlimit(Resource::RLIMIT_NOFILE, soft.max(hard.min(16 * usable_cores() as u64)), hard);
     }
+}
+
+fn state(thread: i32) -> Option<char> {
+    Some(Process::new(thread).ok()?.stat().ok()?.state)
+}
+
+pub fn is_alive(thread: i32) -> bool {
+    state(thread).is_some_and(|state| !matches!(state, 'Z' | 'X'))
+}
+
+/// It runs, or waits for a disk or its tracer.
+pub fn is_busy(thread: i32) -> bool {
+    state(thread).is_some_and(goes_on)
+}
+
+fn goes_on(state: char) -> bool {
+    !matches!(state, 'S' | 'T' | 'Z')
 }

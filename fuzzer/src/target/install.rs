@@ -40,6 +40,11 @@ impl Build {
         }
     }
 
+    /// For programs that are not copied. The source files that are read still are, to this folder.
+    pub fn of_nothing(folder: &Path) -> Self {
+        Self::at(folder, &TargetSpec { make: Make::Stressed, ..TargetSpec::default() })
+    }
+
     /// Relative to its folder: the programs, the libraries and the files for the arguments.
     pub fn files(&self) -> Vec<PathBuf> {
         let parts =

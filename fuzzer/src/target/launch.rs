@@ -156,7 +156,7 @@ impl Launch {
         }
         environment.extend(self.variable.map(|(name, value)| (name, value.into())));
         if variant == Variant::Twin || self.is_foreign() {
-            environment.extend(SANITIZER_VARIABLES.map(|name| (name, self.sanitizer_options(name))));
+            environment.extend(sanitizer_environment(self.spec.limits.memory));
         }
         let plan = Plan {
             sandbox: self.sandbox,
@@ -167,32 +167,37 @@ impl Launch {
             arguments,
             environment: environment.into_iter().map(|(name, value)| (name.into(), Word(value))).collect(),
             shared_descriptor: Some(descriptor),
+            cover: None,
         };
         Ok((plan, paths))
     }
+}
 
-    /// The twin reads the options that all sanitizers share from `ASAN_OPTIONS` and then again from the other variables,
-    /// so Squall's preferences go only where they cannot override the user's.
-    fn sanitizer_options(&self, variable: &str) -> OsString {
-        let own = |name| env::var_os(name).unwrap_or_default();
-        let mentioned = |option: &str| {
-            // Suppressions name functions, so the sanitizer has to symbolise if there are any.
-            let name = option.split_inclusive('=').next().unwrap_or_default().replace("symbolize", "suppressions");
-            let is_in = |variable| memchr::memmem::find(own(variable).as_bytes(), name.as_bytes()).is_some();
-            SANITIZER_VARIABLES.into_iter().any(is_in)
-        };
-        let largest_block = format!("max_allocation_size_mb={}", self.spec.limits.memory.div_ceil(1 << 20));
-        let preferred = PREFERRED.split(':').chain([&*largest_block]).filter(|option| !mentioned(option));
-        let for_asan = (variable == "ASAN_OPTIONS").then_some(PREFERRED_FOR_ASAN);
-        let for_ubsan = (variable == "UBSAN_OPTIONS").then_some(REQUIRED_FOR_UBSAN);
-        let own = own(variable);
-        let options = preferred
-            .chain(for_asan)
-            .map(OsStr::new)
-            .chain([&*own])
-            .chain([REQUIRED].into_iter().chain(for_ubsan).map(OsStr::new));
-        options.collect::<Vec<_>>().join(OsStr::new(":"))
-    }
+pub fn sanitizer_environment(memory: u64) -> [(&'static str, OsString); 5] {
+    SANITIZER_VARIABLES.map(|name| (name, sanitizer_options(name, memory)))
+}
+
+/// The twin reads the options that all sanitizers share from `ASAN_OPTIONS` and then again from the other variables,
+/// so Squall's preferences go only where they cannot override the user's.
+fn sanitizer_options(variable: &str, memory: u64) -> OsString {
+    let own = |name| env::var_os(name).unwrap_or_default();
+    let mentioned = |option: &str| {
+        // Suppressions name functions, so the sanitizer has to symbolise if there are any.
+        let name = option.split_inclusive('=').next().unwrap_or_default().replace("symbolize", "suppressions");
+        let is_in = |variable| memchr::memmem::find(own(variable).as_bytes(), name.as_bytes()).is_some();
+        SANITIZER_VARIABLES.into_iter().any(is_in)
+    };
+    let largest_block = format!("max_allocation_size_mb={}", memory.div_ceil(1 << 20));
+    let preferred = PREFERRED.split(':').chain([&*largest_block]).filter(|option| !mentioned(option));
+    let for_asan = (variable == "ASAN_OPTIONS").then_some(PREFERRED_FOR_ASAN);
+    let for_ubsan = (variable == "UBSAN_OPTIONS").then_some(REQUIRED_FOR_UBSAN);
+    let own = own(variable);
+    let options = preferred
+        .chain(for_asan)
+        .map(OsStr::new)
+        .chain([&*own])
+        .chain([REQUIRED].into_iter().chain(for_ubsan).map(OsStr::new));
+    options.collect::<Vec<_>>().join(OsStr::new(":"))
 }
 
 impl Plan {

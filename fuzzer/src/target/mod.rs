@@ -15,14 +15,15 @@ mod rewinding;
 pub mod sandbox;
 mod sites;
 pub mod terminal;
+pub mod unwind;
 mod watchdog;
 
 pub use batch::{Batch, Ending, Incident, Options, Outcome, Results, Watch};
 pub use executor::Executor;
 pub use install::{Build, install};
-pub use launch::Launch;
+pub use launch::{Launch, sanitizer_environment};
 pub use pair::{Answer, Pair};
-pub use placement::{names_input_file, temporary_entry, with_input_file};
+pub use placement::{Layout, names_input_file, temporary_entry, with_input_file};
 pub use sandbox::Sandbox;
 
 use crate::abi::{WARM_UP_INPUT, traits};

@@ -100,7 +100,34 @@ impl Diagnoser {
         self.diagnosis(Class { kind, name, message }, key, symbols, Variant::Fast)
     }
 
-    pub(super) fn diagnose_loss(&self, message: String, fault: &Fault, place: &Place) -> Diagnosis {
+    /// For a process that was traced: the first report in `text` that is of a crash, with its log.
+    pub fn diagnose_text(&self, text: &str, output: &[u8]) -> Option<(Diagnosis, String)> {
+        let is_fatal = |report: &Report| matches!(report.source, Source::Memory | Source::Signal | Source::Descriptor);
+        let report =
+            report::parse(text).into_iter().find(|report| is_fatal(report) && !report.is_refused_allocation())?;
+        Some((self.diagnose(&report, Variant::Fast, output), self.symbolize(text, Variant::Fast)))
+    }
+
+    pub fn diagnose_stuck(&self, message: String, samples: &str) -> Diagnosis {
+        self.diagnose_stopped(Kind::Hang, message, &report::parse(samples))
+    }
+
+    /// For what no report tells of. With a stack, the title is the class and its place.
+    pub fn diagnose_plainly(
+        &self,
+        kind: Kind,
+        class: &str,
+        key: String,
+        title: String,
+        message: String,
+        stack: &[Symbol],
+    ) -> Diagnosis {
+        let key = Key { text: key, frames: Vec::from_iter(grouping::asker(stack).cloned()) };
+        let diagnosis = self.diagnosis(Class { kind, name: class.into(), message }, key, stack, Variant::Fast);
+        if title.is_empty() { diagnosis } else { Diagnosis { title, ..diagnosis } }
+    }
+
+    pub fn diagnose_loss(&self, message: String, fault: &Fault, place: &Place) -> Diagnosis {
         let class = Class { kind: Kind::DataLoss, name: crate::model::name_of(Kind::DataLoss), message };
         self.diagnosis(class, grouping::of_loss(fault, &place.stack), &place.stack, Variant::Fast)
     }
@@ -135,6 +162,7 @@ impl Diagnoser {
             story: None,
             variant,
             build: None,
+            needs: String::new(),
         }
     }
 

@@ -185,7 +185,12 @@ impl Examiner {
         if let Some(index) = twin.as_ref().and_then(|twin| twin.earlier_failure) {
             let faults = case.faults.iter().filter(|_| case.faulted_slot() == index);
             let faults = faults.map(|fault| Fault { earlier: false, ..fault.clone() }).collect();
-            let earlier = Case { input: case.earlier[index].clone(), earlier: case.earlier[..index].into(), faults };
+            let earlier = Case {
+                input: case.earlier[index].clone(),
+                earlier: case.earlier[..index].into(),
+                faults,
+                stress: None,
+            };
             return self.examine_once(target, &earlier, places);
         }
         let mut examination = self.judge(target, case, places, fast.as_ref(), twin.as_ref())?;

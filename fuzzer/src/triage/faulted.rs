@@ -14,8 +14,6 @@ use anyhow::Result;
 
 /// After an edit, this many plans are tried in place of one whose lines have moved.
 const MAX_ALTERNATIVES: usize = 32;
-/// The callers that have to have kept their names.
-const ANCHORING_FRAMES: usize = 3;
 
 /// A case whose faults have fired, named by the twin's frames, which are exact.
 pub struct Bound {
@@ -55,13 +53,6 @@ pub fn bind(target: &mut Target, case: &Case) -> Result<Option<Bound>> {
 
 /// The case with its faults at each of the calls that an edit may have turned theirs into.
 pub fn alternatives(target: &mut Target, case: &Case) -> Result<Vec<Case>> {
-    let callers = |context: &[String]| -> Vec<String> {
-        context
-            .iter()
-            .take(ANCHORING_FRAMES)
-            .map(|site| site.rsplit_once('+').map_or(&**site, |(name, _)| name).into())
-            .collect()
-    };
     let mut cases = vec![Case { faults: Vec::new(), ..case.clone() }];
     for old in case.faults.iter().filter(|_| target.fast.has(traits::FAULTS)).collect::<Vec<_>>() {
         for before in std::mem::take(&mut cases) {
@@ -77,7 +68,8 @@ pub fn alternatives(target: &mut Target, case: &Case) -> Result<Vec<Case>> {
                 else {
                     continue;
                 };
-                if place.function.name() == old.call && callers(&place.context()) == callers(&old.context) {
+                if place.function.name() == old.call && fault::anchors(&place.context()) == fault::anchors(&old.context)
+                {
                     let moved = Fault {
                         context: place.context(),
                         occurrence: old.occurrence.min(reached.count),
@@ -94,7 +86,7 @@ pub fn alternatives(target: &mut Target, case: &Case) -> Result<Vec<Case>> {
 }
 
 /// Whether the program chose to end here. A failed assertion, or an exception for a mistake, is no such choice.
-fn is_deliberate(diagnosis: &Diagnosis) -> bool {
+pub fn is_deliberate(diagnosis: &Diagnosis) -> bool {
     const MISTAKES: [&str; 6] =
         ["logic_error", "out_of_range", "length_error", "invalid_argument", "_access", "bad_function"];
     let says = |text: &&str| diagnosis.message.contains(text);

@@ -154,7 +154,7 @@ pub fn minimize(
 
 impl Search<'_> {
     fn shows_the_bug(&mut self, (input, faults): Candidate) -> Result<bool> {
-        let case = Case { input: input.into(), earlier: self.wanted.case.earlier.clone(), faults: faults.into() };
+        let case = Case { earlier: self.wanted.case.earlier.clone(), faults: faults.into(), ..Case::of(input) };
         let mut is_there = false;
         for bug in self.examiner.examine(self.target, &case)?.bugs {
             if bug.diagnosis.key == self.wanted.diagnosis.key {

@@ -15,11 +15,13 @@ mod sequence;
 mod shrink;
 mod sifter;
 mod signature;
-mod story;
+pub mod story;
 
 pub use desk::{Desk, MINIMIZING_TIME, News};
 pub use diagnose::Diagnoser;
 pub use examine::{Examiner, HANG_MARGIN, Replayed, TRIES, TWIN_SLOWDOWN};
+pub use faulted::is_deliberate;
+pub use grouping::asker;
 pub use leaks::can_leak;
 pub use minimize::{Minimized, minimize};
 pub use sifter::Sifter;

@@ -199,7 +199,7 @@ impl Sifter {
         for slot in (0..history.len()).rev().filter(|&slot| !history.faults(slot).is_empty()).take(EARLIER_FAULTS) {
             let Case { input, faults, .. } = case_of(target, history.input(slot), history.faults(slot));
             let faults = faults.into_iter().map(|fault| Fault { earlier: true, ..fault }).collect();
-            let pair = Case { input: case.input.clone(), earlier: vec![input], faults };
+            let pair = Case { input: case.input.clone(), earlier: vec![input], faults, stress: None };
             cases.extend([pair.clone(), after(slot, &pair)]);
         }
         for case in cases {
@@ -304,7 +304,7 @@ impl Sifter {
                     && self.examiner.leaks_after(target, &inputs)?.iter().any(|other| other.key == leak.key))
             })?;
             let mut earlier: Vec<_> = needed.into_iter().cloned().collect();
-            let case = Case { input: earlier.pop().unwrap_or_default(), earlier, faults: Vec::new() };
+            let case = Case { input: earlier.pop().unwrap_or_default(), earlier, ..Case::default() };
             for bug in self.examiner.examine(target, &case)?.bugs {
                 self.file(target, bug)?;
             }

@@ -5,10 +5,14 @@ use super::grouping::asker;
 use crate::fault::{Place, words};
 use crate::model::{Diagnosis, Fault, Kind, Stack};
 
+pub fn fault(fault: &Fault, place: &Place) -> String {
+    words::told(fault, asker(&place.stack).map(|symbol| &symbol.frame))
+}
+
 /// The faults, and then this.
-pub fn after(bound: &Bound, what: &str) -> String {
+pub(super) fn after(bound: &Bound, what: &str) -> String {
     let faults = bound.case.faults.iter().zip(&bound.places);
-    let told = faults.map(|(fault, place)| words::told(fault, asker(&place.stack).map(|symbol| &symbol.frame)));
+    let told = faults.map(|(fault, place)| self::fault(fault, place));
     let when = if bound.case.faults[0].earlier { "with the next input, " } else { "" };
     format!("{}; then {when}{what}", told.collect::<Vec<_>>().join("; then "))
 }
@@ -28,8 +32,8 @@ pub fn wait(diagnosis: &Diagnosis) -> String {
     at_its_frame(diagnosis, "waited, with a limit of its own that is longer than --timeout,")
 }
 
-/// Adds the story, and each fault's stack.
-pub fn tell(diagnosis: &mut Diagnosis, bound: &Bound) {
+/// What went wrong, and where.
+pub fn harm(diagnosis: &Diagnosis) -> String {
     let access = if diagnosis.message.contains("WRITE") { "wrote" } else { "read" };
     let what = match diagnosis.class() {
         "null-dereference" if diagnosis.message.contains("(jump)") => "called a null pointer".into(),
@@ -42,8 +46,8 @@ pub fn tell(diagnosis: &mut Diagnosis, bound: &Bound) {
         class if class.ends_with("buffer-overflow") => format!("{access} outside a buffer"),
         class => format!("ran into: {class}"),
     };
-    let what = match diagnosis.kind {
-        Kind::DataLoss => diagnosis.message.clone(),
+    match diagnosis.kind {
+        Kind::DataLoss | Kind::Late => diagnosis.message.clone(),
         Kind::Leak => {
             let from = diagnosis.frame().or(diagnosis.frames.first());
             from.map_or("memory was never freed".into(), |frame| {
@@ -51,15 +55,20 @@ pub fn tell(diagnosis: &mut Diagnosis, bound: &Bound) {
             })
         }
         _ => at_its_frame(diagnosis, &what),
-    };
-    diagnosis.story = Some(after(bound, &what));
-    let briefly =
-        |(fault, place): (&Fault, &Place)| match asker(&place.stack).and_then(|symbol| symbol.frame.short_place()) {
-            Some(place) => format!("{} at {place}", fault.call),
-            None => fault.call.clone(),
-        };
-    diagnosis.injected = bound.case.faults.iter().zip(&bound.places).map(briefly).collect();
-    for fault in bound.case.faults.iter().filter(|fault| !fault.frames.is_empty() && fault.frames != diagnosis.frames) {
+    }
+}
+
+/// Adds the story, and each fault's stack.
+pub(super) fn tell(diagnosis: &mut Diagnosis, bound: &Bound) {
+    diagnosis.story = Some(after(bound, &harm(diagnosis)));
+    diagnosis.injected.clear();
+    bound.case.faults.iter().zip(&bound.places).for_each(|(fault, place)| tell_of(diagnosis, fault, place));
+}
+
+pub fn tell_of(diagnosis: &mut Diagnosis, fault: &Fault, place: &Place) {
+    let at = asker(&place.stack).and_then(|symbol| symbol.frame.short_place());
+    diagnosis.injected.push(at.map_or(fault.call.clone(), |at| format!("{} at {at}", fault.call)));
+    if !fault.frames.is_empty() && fault.frames != diagnosis.frames {
         diagnosis.stacks.push(Stack { label: format!("`{}` got its fault", fault.call), frames: fault.frames.clone() });
     }
 }

@@ -4,7 +4,6 @@
 mod afl;
 mod template;
 mod tracer;
-mod unwind;
 
 pub(super) use afl::has_driver as has_afl_driver;
 

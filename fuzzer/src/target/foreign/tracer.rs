@@ -1,14 +1,13 @@
 //! Runs a program once, and describes its fatal signal as the runtime would.
 
 use super::template::{self, Template};
-use super::unwind;
-use crate::abi::{FATAL_SIGNALS, SAMPLE_SIGNAL, is_stack_overflow};
+use crate::abi::{FATAL_SIGNALS, SAMPLE_SIGNAL};
 use crate::model::Make;
 use crate::sys::process;
 use crate::sys::shared::SharedMemory;
 use crate::sys::trace::{self, Event};
+use crate::target::unwind::Stacks;
 use anyhow::{Context, Result};
-use iced_x86::{Decoder, InstructionInfoFactory, OpAccess};
 use nix::sys::ptrace::getregs;
 use nix::unistd::Pid;
 use std::process::Command;
@@ -80,7 +79,7 @@ pub fn run(
                 (end.status, end.peak_bytes) = (status, peak_bytes);
                 break;
             }
-            Event::Ended(..) | Event::Stop | Event::Other => {}
+            Event::Ended(..) | Event::Stop | Event::Other(_) => {}
             Event::Signal(_) if !std::mem::replace(&mut has_started, true) => trace::follow_children(pid),
             Event::Call if seeks_template && let Some(call) = getregs(pid).ok().filter(is_entry) => {
                 seeks_template = template::is_harmless(pid, &call, make);
@@ -90,7 +89,7 @@ pub fn run(
                 }
             }
             Event::Signal(SAMPLE_SIGNAL) => {
-                shared.add_to_report(format!("==squall==SAMPLE\n{}", unwind::stack(pid, false)).as_bytes());
+                shared.add_to_report(Stacks::default().sample(pid).as_bytes());
             }
             Event::Signal(signal) => {
                 delivered = signal;
@@ -100,7 +99,7 @@ pub fn run(
                     if end.fault.is_some() || repeats > MAX_REPEATS {
                         process::signal(program.as_raw(), libc::SIGKILL);
                     }
-                    end.fault.get_or_insert_with(|| (signal, describe(pid, name)));
+                    end.fault.get_or_insert_with(|| (signal, Stacks::default().describe(pid, name)));
                     // `abort` goes on to end the program, even if a handler returns.
                     faulted = Some(pid).filter(|_| signal != libc::SIGABRT && repeats <= MAX_REPEATS);
                 }
@@ -111,7 +110,7 @@ pub fn run(
                 Ok((libc::SYS_write, call)) if call.rdi == 2 && is_entry(&call) => {
                     let text = trace::read(pid, call.rsi, call.rdx.min(256) as usize);
                     if memchr::memmem::find(&text, b"panicked at ").is_some() {
-                        panic.get_or_insert_with(|| describe(pid, "ABRT"));
+                        panic.get_or_insert_with(|| Stacks::default().describe(pid, "ABRT"));
                     }
                 }
                 _ => {}
@@ -130,29 +129,4 @@ pub fn run(
 /// Whether a thread that has stopped at a system call has yet to make it.
 fn is_entry(registers: &libc::user_regs_struct) -> bool {
     registers.rax as i64 == -i64::from(libc::ENOSYS)
-}
-
-fn describe(pid: Pid, signal: &str) -> String {
-    let (Some(address), Ok(registers)) = (trace::fault_address(pid), getregs(pid)) else {
-        return format!("==squall==ERROR: Signal: {signal}\n{}", unwind::stack(pid, false));
-    };
-    let jumped = address == registers.rip;
-    let class =
-        if !jumped && is_stack_overflow(address as usize, registers.rsp as usize) { "stack-overflow" } else { signal };
-    let access = match () {
-        _ if jumped => "jump",
-        _ if writes(&trace::read(pid, registers.rip, 15), address.abs_diff(registers.rdi)) => "WRITE",
-        _ => "READ",
-    };
-    format!("==squall==ERROR: Signal: {class} on address {address:#x} ({access})\n{}", unwind::stack(pid, jumped))
-}
-
-/// The kernel does not tell a tracer, so the instruction has to. One that copies writes through `rdi`.
-fn writes(code: &[u8], distance_from_rdi: u64) -> bool {
-    let mut factory = InstructionInfoFactory::new();
-    match factory.info(&Decoder::new(64, code, 0).decode()).used_memory() {
-        [only] => !matches!(only.access(), OpAccess::Read | OpAccess::CondRead),
-        [] => false,
-        _ => distance_from_rdi < 64,
-    }
 }

@@ -2,6 +2,7 @@
 
 use super::{Sandbox, mounts};
 use crate::abi::{OWN_CALL, TEMPORARY_FOLDERS};
+use crate::model::Word;
 use crate::sys::confine;
 use anyhow::{Context, Result, bail};
 use landlock::{ABI, AccessFs, Ruleset, RulesetAttr, RulesetCreatedAttr, RulesetStatus, path_beneath_rules};
@@ -61,11 +62,11 @@ impl Rules {
 }
 
 /// Confines this process and all that it starts.
-pub fn restrict(sandbox: Sandbox, scratch: &Path) -> Result<()> {
+pub fn restrict(sandbox: Sandbox, folders: &[Word]) -> Result<()> {
     let has_namespaces = sandbox == Sandbox::Namespaces;
     // A read-only mount does not stop writes to devices and named pipes.
     let aliases = TEMPORARY_FOLDERS.iter().filter(|_| has_namespaces);
-    let writable = mounts::DEVICES.iter().chain(aliases).map(Path::new).chain([scratch]);
+    let writable = mounts::DEVICES.iter().chain(aliases).map(Path::new).chain(folders.iter().map(|folder| &**folder));
     let changes = AccessFs::from_write(ABI::V5);
     let ruleset = Ruleset::default()
         .handle_access(changes)?
@@ -116,4 +117,11 @@ pub fn hold_signals() -> Result<Option<OwnedFd>> {
     }
     nix::sys::prctl::set_no_new_privs()?;
     confine::install_filter(&program, true).context("cannot install a seccomp filter that notifies")
+}
+
+/// Stops this process, and those that it starts, for their tracer at each of these calls.
+pub fn stopping_at(calls: &[i64]) -> Result<BpfProgram> {
+    let mut stopped = Rules::default();
+    stopped.always(calls);
+    stopped.compile(SeccompAction::Trace(0))
 }

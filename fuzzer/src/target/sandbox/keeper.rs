@@ -46,7 +46,7 @@ fn run(plan: &Plan) -> Result<u8> {
     let signals = SignalFd::with_flags(&signals, SfdFlags::SFD_CLOEXEC)?;
 
     if plan.sandbox == Sandbox::Namespaces {
-        mounts::enter(&plan.visible, true)?;
+        mounts::enter(plan, true)?;
     }
     furnish(plan).context("cannot fill the scratch folder")?;
     if plan.sandbox != Sandbox::Landlock {
@@ -67,7 +67,7 @@ fn run(plan: &Plan) -> Result<u8> {
 
 /// Copies are the runtime's to make, since it restores them between runs.
 fn furnish(plan: &Plan) -> std::io::Result<()> {
-    fs::create_dir(plan.scratch.join(WORK))?;
+    fs::create_dir_all(plan.scratch.join(WORK))?;
     for placement in &plan.placements {
         let path = plan.scratch.join(&placement.at);
         let folder = if placement.what == Placed::Folder { &path } else { path.parent().unwrap_or(&path) };
@@ -83,7 +83,7 @@ fn furnish(plan: &Plan) -> std::io::Result<()> {
 pub fn enter(plan: &Plan) -> Result<Command> {
     confine::inherit_only(plan.shared_descriptor)?;
     if plan.sandbox == Sandbox::Namespaces {
-        mounts::enter(&plan.visible, false)?;
+        mounts::enter(plan, false)?;
     } else {
         remove(&plan.scratch);
         fs::DirBuilder::new().mode(0o700).create(&plan.scratch)?;
@@ -105,7 +105,8 @@ fn command(plan: &Plan, has_own_processes: bool) -> Result<Command> {
         .envs(plan.environment.iter().cloned())
         .current_dir(plan.scratch.join(WORK))
         .stdin(Stdio::null());
-    let (sandbox, scratch) = (plan.sandbox, plan.scratch.clone());
+    let covered = plan.cover.iter().map(|cover| cover.at.clone());
+    let (sandbox, writable) = (plan.sandbox, Vec::from_iter(covered.chain([plan.scratch.clone()])));
     confine::before_exec(&mut command, move || {
         SigSet::empty().thread_set_mask()?;
         // The kernel ignores a limit of 0 when it pipes cores to a helper. At 1 it makes none either way.
@@ -122,7 +123,7 @@ fn command(plan: &Plan, has_own_processes: bool) -> Result<Command> {
         }
         if sandbox != Sandbox::None {
             confine::drop_capabilities().context("cannot drop capabilities")?;
-            filter::restrict(sandbox, &scratch)?;
+            filter::restrict(sandbox, &writable)?;
         }
         Ok(prctl::set_pdeathsig(Signal::SIGKILL)?)
     });

@@ -7,6 +7,7 @@ mod filter;
 mod keeper;
 mod mounts;
 
+pub use filter::stopping_at;
 pub use keeper::{enter, keep, remove};
 
 use crate::model::{Placement, Word};
@@ -20,6 +21,7 @@ use std::process::{Command, Stdio};
 pub const KEEPER_COMMAND: &str = "__keeper";
 /// The target's working folder, inside the scratch folder.
 pub const WORK: &str = "squall-work";
+pub const UNCOVERED: &str = "/dev/squall";
 /// What a target may write, beside room for its input.
 pub const SCRATCH_BYTES: u64 = 256 << 20;
 /// The keeper's exit status when it could not set up the sandbox.
@@ -48,6 +50,17 @@ pub struct Plan {
     /// Added to the keeper's own.
     pub environment: Vec<(String, Word)>,
     pub shared_descriptor: Option<i32>,
+    #[serde(default)]
+    pub cover: Option<Cover>,
+}
+
+/// With namespaces: an empty folder that the program can write to, in the place of one of the user's.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Cover {
+    pub at: Word,
+    pub bytes: u64,
+    /// This folder stays in sight, as [`UNCOVERED`].
+    pub kept: Word,
 }
 
 impl Sandbox {
@@ -77,6 +90,7 @@ impl Sandbox {
             arguments: ["squall", "--version"].map(|word| Word(word.into())).into(),
             environment: Vec::new(),
             shared_descriptor: None,
+            cover: None,
         };
         let mut keeper =
             keeper_command().arg(serde_json::to_string(&plan)?).stdout(Stdio::null()).stderr(Stdio::piped()).spawn()?;

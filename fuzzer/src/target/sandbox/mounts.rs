@@ -1,8 +1,7 @@
 //! The namespace tier: a read-only view of the files, with a private `/tmp`, `/dev`, process list and network.
 
-use super::SCRATCH_BYTES;
+use super::{Plan, SCRATCH_BYTES, UNCOVERED};
 use crate::abi::{MAX_INPUT, TEMPORARY_FOLDERS};
-use crate::model::Word;
 use crate::sys::confine;
 use anyhow::{Context, Result};
 use nix::mount::{MsFlags, mount};
@@ -17,7 +16,7 @@ pub const DEVICES: [&str; 6] = ["/dev/null", "/dev/zero", "/dev/full", "/dev/ran
 const NONE: Option<&str> = None;
 
 /// With `own_processes`, this process's next child is the first in a new process list.
-pub fn enter(visible: &[Word], own_processes: bool) -> Result<()> {
+pub fn enter(Plan { visible, cover, .. }: &Plan, own_processes: bool) -> Result<()> {
     enter_namespaces(if own_processes { CloneFlags::CLONE_NEWPID } else { CloneFlags::empty() })?;
     mount(NONE, "/", NONE, MsFlags::MS_REC | MsFlags::MS_PRIVATE, NONE).context("cannot make the mounts private")?;
     confine::make_read_only(c"/", true).context("cannot make the files read-only, which needs Linux 5.12")?;
@@ -26,7 +25,8 @@ pub fn enter(visible: &[Word], own_processes: bool) -> Result<()> {
     // These are opened before the new mounts cover them.
     let kept = DEVICES.iter().map(Path::new).chain(visible.iter().map(|path| &**path));
     let open = |path: &Path| File::options().read(true).custom_flags(libc::O_PATH).open(path).ok();
-    let kept: Vec<_> = kept.filter_map(|path| Some((path, open(path)?))).collect();
+    let mut kept: Vec<_> = kept.filter_map(|path| Some((path, open(path)?))).collect();
+    kept.extend(cover.iter().filter_map(|cover| Some((Path::new(UNCOVERED), open(&cover.kept)?))));
 
     let [scratch, aliases @ ..] = TEMPORARY_FOLDERS;
     mount_tmpfs(scratch, &format!("size={},nr_inodes=65536,mode=1777", SCRATCH_BYTES + MAX_INPUT as u64))?;
@@ -43,6 +43,10 @@ pub fn enter(visible: &[Word], own_processes: bool) -> Result<()> {
             if file.metadata()?.is_dir() { fs::create_dir(path)? } else { fs::write(path, "")? }
         }
         bind(&PathBuf::from(format!("/proc/self/fd/{}", file.as_raw_fd())), path)?;
+    }
+    if let Some(cover) = cover {
+        fs::create_dir_all(&cover.at)?;
+        mount_tmpfs(&cover.at, &format!("size={},nr_inodes=1m,mode=700", cover.bytes))?;
     }
     Ok(confine::make_read_only(c"/dev", false)?)
 }
@@ -62,9 +66,10 @@ fn enter_namespaces(also: CloneFlags) -> Result<()> {
         .context("cannot map the user into a user namespace")
 }
 
-fn mount_tmpfs(path: &str, options: &str) -> Result<()> {
+fn mount_tmpfs(path: impl AsRef<Path>, options: &str) -> Result<()> {
+    let path = path.as_ref();
     mount(Some("squall"), path, Some("tmpfs"), MsFlags::MS_NOSUID | MsFlags::MS_NODEV, Some(options))
-        .with_context(|| format!("cannot mount a private {path}"))
+        .with_context(|| format!("cannot mount a private {}", path.display()))
 }
 
 fn bind(from: &Path, to: &Path) -> Result<()> {
