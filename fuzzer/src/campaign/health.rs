@@ -16,7 +16,7 @@ pub fn warnings(progress: &Progress) -> Vec<String> {
             "Almost no input gets anywhere new. Check the arguments, and give it valid files as seeds with -i.".into(),
         ),
         (
-            speed < 100.0 && progress.workers > 0 && progress.cores.is_none(),
+            speed < 100.0 && progress.cores.is_none(),
             format!("Each worker makes only {speed:.0} runs a second. Try smaller seeds, a lower --max-len, or a harness that skips the slow part."),
         ),
         (
@@ -42,7 +42,9 @@ pub fn warnings(progress: &Progress) -> Vec<String> {
             "More than half of the time has brought no new edge. Add seeds with `squall corpus import`, try other arguments, or stop.".into(),
         ),
     ];
-    let judged = checks.into_iter().filter(|(applies, _)| *applies && progress.elapsed_seconds >= SETTLING_SECONDS);
+    let judged = checks
+        .into_iter()
+        .filter(|(applies, _)| *applies && progress.elapsed_seconds >= SETTLING_SECONDS && progress.workers > 0);
     let full = crate::store::room::is_full().then(|| crate::store::room::PAUSED.into());
     let cut_off = progress
         .nodes

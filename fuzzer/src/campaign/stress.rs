@@ -2,8 +2,8 @@
 
 use super::setup::{folder_for, is_only_stressed};
 use crate::model::{
-    Case, FaultKind, FaultProgress, Finding, Make, Mode, Needs, PowerModel, Progress, Remark, Stress, TargetSpec, Trial,
-    name_of,
+    Case, FaultKind, FaultProgress, Finding, Make, Mode, Needs, PowerModel, Progress, Remark, Stress, TargetSpec,
+    Trial, name_of,
 };
 use crate::store::{Campaign, Evidence, Findings, TargetFolder};
 use crate::stress::configurations::{Configurations, Values};
@@ -328,9 +328,7 @@ impl Session<'_> {
         for (finding, mut case) in earlier {
             case.stress.iter_mut().for_each(|old| (old.data, old.folder) = (now.data.clone(), now.folder.clone()));
             let replayed = replay_on(rig, &case, &finding)?;
-            if replayed.same.is_some() {
-                self.summary.lock().unwrap().seen.insert(finding.id);
-            } else if replayed.is_tested && finding.reproducible {
+            if replayed.same.is_none() && replayed.is_tested && finding.reproducible {
                 self.findings.lock().unwrap().mark_fixed(&finding.id)?;
                 (self.tell)(Event::Fixed(&finding));
             }

@@ -35,6 +35,8 @@ struct TargetStatus {
     warnings: Vec<String>,
     /// What faults have led to that is no finding.
     listed: Vec<Remark>,
+    #[serde(skip)]
+    is_only_stressed: bool,
     #[serde(flatten)]
     progress: Progress,
 }
@@ -52,6 +54,7 @@ impl Status {
                 known_findings: findings.all().filter(|finding| finding.state == State::Known).count(),
                 warnings: health::warnings(&progress),
                 listed: folder.remarks().read()?,
+                is_only_stressed: crate::campaign::is_only_stressed(&folder),
                 progress,
             });
         }
@@ -112,11 +115,14 @@ fn describe(target: &TargetStatus) -> String {
             ),
         ),
     ];
+    // `stress` has no coverage.
+    let rows = rows.into_iter().filter(|(name, _)| !target.is_only_stressed || ["time", "findings"].contains(name));
+    let rows = rows.chain(target.is_only_stressed.then(|| ("runs", number(progress.executions))));
     let sites = progress.fault_sites.map(|sites| ("faults", faults::sites(sites)));
     let listed = target.listed.iter().map(|remark| ("listed", faults::remark(remark)));
     let nodes = progress.nodes.iter().map(|node| ("node", text::node(node)));
     let notes =
         sites.into_iter().chain(nodes).chain(listed).chain(target.warnings.iter().map(|note| ("note", note.clone())));
-    let rows: Vec<_> = rows.into_iter().chain(notes).map(|(name, value)| vec![format!("  {name}"), value]).collect();
+    let rows: Vec<_> = rows.chain(notes).map(|(name, value)| vec![format!("  {name}"), value]).collect();
     format!("{}\n{}", target.name, text::table(&rows))
 }

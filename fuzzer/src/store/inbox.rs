@@ -33,13 +33,16 @@ impl Inbox {
         write_json(&path, request).map(|()| path)
     }
 
-    /// Oldest first. One that cannot be read is set aside.
+    /// Oldest first. One that is damaged is set aside.
     pub fn drain(&self, mut carry_out: impl FnMut(Request) -> Result<()>) -> Result<()> {
         let paths = names(&self.0)?.into_iter().map(|name| self.0.join(name));
         for path in paths.filter(|path| path.extension().is_some_and(|extension| extension == "json")) {
             match read_json(&path) {
                 Ok(request) => carry_out(request).and_then(|()| Ok(std::fs::remove_file(&path)?))?,
-                Err(_) => std::fs::rename(&path, path.with_extension("damaged"))?,
+                Err(error) if error.is::<serde_json::Error>() => {
+                    std::fs::rename(&path, path.with_extension("damaged"))?
+                }
+                Err(error) => return Err(error),
             }
         }
         Ok(())

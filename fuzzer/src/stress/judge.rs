@@ -286,12 +286,7 @@ impl Judge {
         Ok(Outcome::Bug(evidence(diagnosis, Case { faults, ..case.clone() }, &observed, log)))
     }
 
-    fn harm(
-        &mut self,
-        stress: &Stress,
-        observed: &mut Observed,
-        name: &str,
-    ) -> Result<Harm> {
+    fn harm(&mut self, stress: &Stress, observed: &mut Observed, name: &str) -> Result<Harm> {
         let plain = self.plain.as_ref().expect("it has been learnt");
         let (mut listed, ran) = (None, &observed.ran);
         let is_careless = |program| {

@@ -1,7 +1,7 @@
 //! A worker of `stress`: the process inside the sandbox, and the handle through which it is given tasks.
 
 use super::judge::{Judge, Outcome, stress_of};
-use super::stage::Stage;
+use super::stage::{Stage, ending, first_words};
 use super::sweep::{Row, Sweep};
 use super::{data, power, workspace};
 use crate::model::{Case, Stress, Trial, Word};
@@ -171,7 +171,12 @@ fn carry_out(judge: &mut Judge, task: &Task) -> Result<Answer> {
                 );
             }
             if stress.faults.kinds.iter().any(|kind| *kind != crate::model::FaultKind::Power) {
-                let survey = judge.observe(case, true, 1)?.ran.survey.unwrap_or_default();
+                let observed = judge.observe(case, true, 1)?;
+                if !observed.behaviour.has_succeeded {
+                    let (how, said) = (ending(&observed.ran), first_words(&observed.errors));
+                    answer.notes.push(format!("a second run with no fault {how}, so some sites may be missing{said}"));
+                }
+                let survey = observed.ran.survey.unwrap_or_default();
                 answer.rows = sweep.rows(stress, &survey, &mut answer.notes);
             }
         }

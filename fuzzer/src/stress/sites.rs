@@ -15,6 +15,9 @@ const WALKED_FRAMES: usize = 32;
 /// Go, and interpreters, put many frames of their own between a program and its system calls.
 const SYSTEM_CALL_FRAMES: usize = 12;
 
+/// A shell only joins the programs under test, and its own memory is left alone.
+pub const SHELLS: [&str; 4] = ["sh", "dash", "bash", "zsh"];
+
 pub struct Site {
     pub place: Place,
     /// The program's name, and then its frames.
@@ -78,7 +81,11 @@ impl Sites {
         let place = Place::new(function, symbols);
         let frames = if function.allocates() { place.context() } else { place.callers(SYSTEM_CALL_FRAMES) };
         let context = Vec::from_iter([program.to_string()].into_iter().chain(frames));
-        let is_spared = is_set_up || !Scope { settings: &self.settings, harness_stands_alone: false }.admits(&place);
+        let is_glue = (function.allocates() || function == Function::Mmap)
+            && SHELLS.contains(&program)
+            && self.settings.only.is_empty();
+        let is_spared =
+            is_set_up || is_glue || !Scope { settings: &self.settings, harness_stands_alone: false }.admits(&place);
         Site { id: fault::context_id(function.name(), &context), place, context, is_spared }
     }
 }

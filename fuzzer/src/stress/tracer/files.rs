@@ -44,7 +44,9 @@ impl Tracer<'_> {
                 let can_fail = status.as_ref().map_or(needs_space, |status| status.is_file() || status.is_dir());
                 let writes = needs_space || flags & libc::O_ACCMODE != libc::O_RDONLY;
                 let facts = Facts { needs_space, writes, ..Facts::of(Call::Open, 0) };
-                return self.on_file((can_fail && flags & libc::O_PATH == 0).then_some(facts), status, || real(path));
+                return self.on_file((can_fail && flags & libc::O_PATH == 0).then_some(facts), status, || {
+                    path.canonicalize().ok().or_else(|| real(path))
+                });
             }
             Asked::MakeFolder(ref path) => {
                 let facts = Facts { needs_space: true, writes: true, ..Facts::of(Call::Open, 1) };
