@@ -12,6 +12,8 @@ pub const ALL: u32 = 0;
 pub const NONE: u32 = 1;
 /// Those whose key has not come up lately.
 pub const FRESH: u32 = 2;
+/// None, and every allocation fails.
+pub const EXHAUSTED: u32 = 3;
 
 #[repr(C)]
 pub struct Saved {

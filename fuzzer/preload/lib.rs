@@ -92,6 +92,7 @@ fn is_to_fail(saved: &ask::Saved, function: Function) -> bool {
     let key = ((saved.return_address ^ address << 24).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 34) as u32 | 4;
     let asks = match WANTED.load(Relaxed) {
         ask::ALL => true,
+        ask::EXHAUSTED => return function.allocates(),
         ask::FRESH => LATELY[(key >> 3) as usize % LATELY.len()].swap(key, Relaxed) != key,
         wanted => wanted == key,
     };

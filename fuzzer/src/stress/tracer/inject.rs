@@ -16,6 +16,8 @@ use std::rc::Rc;
 
 /// After this many allocations, a survey looks only at those that seem to come from somewhere new.
 const MAX_ASKED: u32 = 20_000;
+/// A program that tries again and again is refused without a stop for each.
+const MAX_REFUSED: u32 = 200;
 /// Transfers that a lasting fault keeps short, so that a large one still ends.
 const MAX_SHORTENED: u32 = 2000;
 
@@ -230,13 +232,20 @@ impl Tracer<'_> {
 
     /// Which calls the preloaded library is to ask about from now on.
     fn next_wanted(&mut self) -> u32 {
-        let program_asks = self.order.stress.faults.kinds.contains(&FaultKind::Memory);
-        match (&mut self.ran.survey, &self.plan) {
-            (Some(survey), _) => {
-                survey.asked += 1;
-                if survey.asked < MAX_ASKED && program_asks { ask::ALL } else { ask::FRESH }
+        self.asked += u32::from(self.plan.is_none());
+        let lists_all = self.order.stress.faults.kinds.contains(&FaultKind::Memory) && self.asked < MAX_ASKED;
+        match &self.plan {
+            _ if self.order.surveys => {
+                if lists_all {
+                    ask::ALL
+                } else {
+                    ask::FRESH
+                }
             }
-            (_, Some(plan)) => plan.fault.detail as u32,
+            Some(plan) => plan.fault.detail as u32,
+            _ if self.asked > MAX_REFUSED && self.world.repeat(&Facts::of(Call::Allocate, 1)).is_some() => {
+                ask::EXHAUSTED
+            }
             _ if self.world.is_troubled() => ask::ALL,
             _ => ask::NONE,
         }

@@ -108,6 +108,8 @@ struct Tracer<'a> {
     processes: FxHashMap<Pid, Process>,
     threads: FxHashMap<Pid, Thread>,
     births: u32,
+    /// How often the preloaded library has asked, other than on the way to the fault.
+    asked: u32,
     deadline: Instant,
     plan: Option<inject::Planned>,
     world: World,
@@ -169,6 +171,7 @@ pub fn run(scene: &mut Scene, mut command: Command, order: &Order) -> Result<Ran
         suspended: Duration::ZERO,
         held: Duration::ZERO,
         births: 0,
+        asked: 0,
         faulted: None,
         blow: None,
         watch: None,

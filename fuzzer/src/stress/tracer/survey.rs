@@ -21,8 +21,7 @@ pub struct Survey {
     /// For each process by its number: its program, and its calls.
     pub moments: BTreeMap<u32, (Rc<str>, Vec<Moment>)>,
     pub programs: BTreeSet<Rc<str>>,
-    /// How often the preloaded library has asked, and for which programs.
-    pub asked: u32,
+    /// Those for which the preloaded library has asked.
     pub asking: BTreeSet<Rc<str>>,
     /// Bytes sent over the network, and how often the sender changed.
     pub sent: u64,
