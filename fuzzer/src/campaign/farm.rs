@@ -1,7 +1,7 @@
 //! Makes a local campaign of a whole farm.
 
 use crate::model::{NodeProgress, NodeState, Progress};
-use crate::store::{Campaign, TargetFolder};
+use crate::store::{Campaign, TargetFolder, write_durably};
 use crate::sync::bundle::{Manifest, stays_inside};
 use crate::sync::{Heartbeat, Listed, Pack, PackName, Remote};
 use anyhow::{Context, Result, bail, ensure};
@@ -59,11 +59,7 @@ fn follow(folder: &TargetFolder, remote: &Remote, manifest: &Manifest, with_buil
     let old = folder.spec().ok();
     if old.as_ref() != Some(&manifest.spec) || folder.tokens().ok().as_ref() != Some(&manifest.tokens) {
         if old.is_some_and(|old| old.build != manifest.spec.build) {
-            // Those that the new build has too come back from the farm.
-            let mut findings = folder.findings()?;
-            Vec::from_iter(findings.all().map(|finding| finding.id.clone()))
-                .iter()
-                .try_for_each(|id| findings.mark_fixed(id))?;
+            write_durably(&folder.unchecked_mark(), &[], 0o666)?;
         }
         folder.pulled_log().replace(&[])?;
         folder.save_tokens(&manifest.tokens)?;
@@ -99,6 +95,14 @@ impl Mirror {
         Self { store, with_builds, heartbeats: BTreeMap::new(), notes: Vec::new() }
     }
 
+    /// Changes when the store is made anew, or gets another target or build.
+    pub fn edition(&self) -> Result<String> {
+        let each = targets(&self.store, &[])?
+            .into_iter()
+            .map(|(name, _, manifest)| format!("{name} {} {}", manifest.lineage, manifest.spec.build));
+        Ok(crate::model::content_name(each.collect::<String>().as_bytes()))
+    }
+
     /// For the process that holds the campaign's lock. Returns how many nodes are running.
     pub fn refresh(&mut self, campaign: &Campaign) -> Result<usize> {
         let mut running = 0;
@@ -114,6 +118,13 @@ impl Mirror {
                 false => BTreeSet::from([folder.spec()?.build]),
             };
             self.take_packs(&folder, &remote, &builds)?;
+            let (findings, seen) =
+                (folder.findings()?, nodes.iter().flat_map(|(.., heartbeat)| heartbeat.counts.keys()));
+            let earlier = nodes.iter().any(|(_, build, _)| !builds.contains(build));
+            let left_out = BTreeSet::from_iter(seen.filter(|id| earlier && findings.get(id).is_none())).len();
+            self.notes.extend((left_out > 0).then(|| {
+                format!("{name} had {left_out} more finding(s) in other builds. A node tries those, and lists each that still fails")
+            }));
             if folder.pulled_log().exists() {
                 add_up(&folder, &nodes)?;
             }

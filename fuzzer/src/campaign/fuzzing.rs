@@ -19,6 +19,7 @@ pub(super) struct Fuzzing {
     pub folder: TargetFolder,
     pub launch: Arc<Launch>,
     pub is_rebuilt: bool,
+    pub is_given: bool,
     pub dictionary: Vec<Vec<u8>>,
     words: Vec<Vec<u8>>,
     pub desk: Arc<Desk>,
@@ -42,7 +43,7 @@ pub(super) struct Fuzzing {
 impl Fuzzing {
     /// With what comes from its desk, and from its workers.
     pub fn new(prepared: Prepared, workers: usize) -> Result<(Self, Receiver<News>, Receiver<Find>)> {
-        let Prepared { folder, launch, is_rebuilt, seeds, backlog, dictionary, words } = prepared;
+        let Prepared { folder, launch, is_rebuilt, is_given, seeds, backlog, dictionary, words } = prepared;
         let ((to_desk, news), (to_store, finds)) = (mpsc::channel(), mpsc::channel());
         let desk = Arc::new(Desk::new(Diagnoser::new(launch.build.clone()), folder.findings()?, to_desk));
         let corpus_size = AtomicUsize::new(seeds.iter().filter(|seed| seed.is_saved).count() + backlog.len());
@@ -59,6 +60,7 @@ impl Fuzzing {
             folder,
             launch,
             is_rebuilt,
+            is_given,
             dictionary,
             words,
             desk,
@@ -101,6 +103,7 @@ impl Fuzzing {
                     self.folder.save_tokens(&self.dictionary)?;
                 }
                 self.folder.save_spec(&self.launch.spec)?;
+                let _ = std::fs::remove_file(self.folder.unchecked_mark());
                 let _ = self.started.set(Instant::now());
             }
             Ok(())

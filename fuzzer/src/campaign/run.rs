@@ -149,7 +149,9 @@ fn fuzz(
             let sync =
                 |remote| move || stopping_on_error(stop, || target.sync(remote, &items, saved, extras.must_deliver));
             syncers.extend(extras.store.as_ref().map(|remote| scope.spawn(sync(remote))));
-            let announce = |command| move || stopping_on_error(stop, || target.announce(command, [told, stop]));
+            let announce = |command| {
+                move || stopping_on_error(stop, || target.announce(command, extras.store.as_ref(), [told, stop]))
+            };
             announcers.extend(extras.on_finding.as_deref().map(|command| scope.spawn(announce(command))));
         }
         let mut workers = BTreeMap::<(usize, usize), ScopedJoinHandle<Result<()>>>::new();
@@ -190,9 +192,11 @@ fn fuzz(
                 let is_flat = |limit: Duration| {
                     watchers.iter().all(|watcher| watcher.quiet_seconds() >= Some(limit.as_secs_f64()))
                 };
-                if elapsed.zip(plan.time).is_some_and(|(elapsed, time)| elapsed >= time)
-                    || extras.until_plateau.is_some_and(is_flat)
-                {
+                let plateau = extras.until_plateau.filter(|&limit| is_flat(limit) && !stop.is_requested());
+                if let Some(limit) = plateau.map(humantime::format_duration) {
+                    tell("", Event::Note(&format!("no new edge has come for {limit}, so the run ends")));
+                }
+                if elapsed.zip(plan.time).is_some_and(|(elapsed, time)| elapsed >= time) || plateau.is_some() {
                     stop.soon();
                 }
                 if stop.is_requested() && stopping.get_or_insert_with(Instant::now).elapsed() >= GRACE {

@@ -68,6 +68,8 @@ pub(super) struct Prepared {
     pub folder: TargetFolder,
     pub launch: Arc<Launch>,
     pub is_rebuilt: bool,
+    /// This run has named its program, and not only resumed it.
+    pub is_given: bool,
     pub seeds: Vec<Seed>,
     /// The rest of a large corpus.
     pub backlog: Vec<PathBuf>,
@@ -120,15 +122,16 @@ impl Request {
                 folders
             }
         };
+        let is_given = matches!(self.targets, Requested::Command(..));
         let prepare = |folder: TargetFolder| {
             let old = (folder.exists() && !is_only_stressed(&folder)).then(|| folder.spec()).transpose()?;
             // From now on it is the user's own, and not the store's.
-            if matches!(self.targets, Requested::Command(..)) && !self.is_for_triage {
+            if is_given && !self.is_for_triage {
                 folder.pulled_log().remove();
             }
             let limits = self.bounds.over(old.as_ref().map(|spec| spec.limits).unwrap_or_default());
             if let Some(old) = old.as_ref().filter(|old| !Build::at(&folder.builds(), old).is_whole()) {
-                restore(old, &folder, matches!(self.targets, Requested::Command(..)), notes)?;
+                restore(old, &folder, is_given, notes)?;
             }
             let mut spec = match (&self.targets, &old) {
                 // The same command resumes even if the build folder has gone.
@@ -147,7 +150,7 @@ impl Request {
                 (Requested::Names(_), _) => TargetSpec { limits, ..folder.spec()? },
             };
             let remembered = old.as_ref().map(|old| old.faults.clone()).unwrap_or_default();
-            let keeps_faults = matches!(self.targets, Requested::Names(_)) || self.is_for_triage;
+            let keeps_faults = !is_given || self.is_for_triage;
             spec.faults =
                 self.faults.clone().unwrap_or(if keeps_faults { remembered } else { remembered.turned_off() });
             if let Some(old) = old.as_ref().filter(|_| self.is_for_triage) {
@@ -194,7 +197,9 @@ impl Request {
             }
             // A finding with no CWE was grouped by older rules, and gets its present key from being replayed.
             let has_old_keys = findings.all().any(|finding| finding.is_live() && finding.diagnosis.cwe.is_none());
-            let is_rebuilt = has_old_keys || old.is_some_and(|old| old.builds() != spec.builds());
+            let is_rebuilt = has_old_keys
+                || folder.unchecked_mark().exists()
+                || old.is_some_and(|old| old.builds() != spec.builds());
             let launch = Launch { mode: self.mode, ..Launch::new(spec, &folder.builds(), sandbox) };
             if launch.is_blind() && !self.is_for_triage {
                 notes.push(format!(
@@ -212,6 +217,7 @@ impl Request {
                 words: engine::words_in(&launch.build.objects(Variant::Fast)),
                 launch: Arc::new(launch),
                 is_rebuilt,
+                is_given,
                 folder,
             })
         };

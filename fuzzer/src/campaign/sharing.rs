@@ -146,6 +146,8 @@ impl Fuzzing {
         if !self.awaits_start(done) {
             return Ok(());
         }
+        // Its first heartbeat should have figures.
+        while self.progress.lock().unwrap().workers == 0 && done.sleep(super::fuzzing::TICK) {}
         let mut node =
             Node::new(store.within(&self.folder.name()), node_name(), self.launch.spec.build.clone(), &mut host)?;
         // A target that came from the store must not put an older build back.
@@ -154,7 +156,12 @@ impl Fuzzing {
             let is_last = done.is_requested();
             let mut attempt = || {
                 if !is_shipped {
-                    bundle::ship(&node.remote, &self.folder, &self.launch.spec, &self.dictionary)?;
+                    let target = (&self.launch.spec, &self.dictionary[..]);
+                    if !bundle::ship(&node.remote, &self.folder, target, self.is_given || must_deliver)? {
+                        self.desk.note(
+                            "the store has another build, which stays there. A new folder (-C) would fuzz that one",
+                        );
+                    }
                     is_shipped = true;
                 }
                 if is_last && synced.is_some() { node.leave(&mut host) } else { node.round(&mut host) }

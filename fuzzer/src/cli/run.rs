@@ -138,6 +138,7 @@ impl Run {
         );
         store.iter().try_for_each(Remote::check_access)?;
         self.apply(&settings);
+        anyhow::ensure!(!self.metrics.as_deref().is_some_and(Path::is_dir), "--metrics takes a file, and not a folder");
         let (path, has_own) =
             (&self.session.destination.campaign, !self.command.is_empty() || !settings.targets.is_empty());
         if let Some(store) = store

@@ -33,6 +33,7 @@ impl Source {
                     // While the store is down, the figures stay as they were.
                     if let Some(held) = lock.take().or_else(|| campaign.try_take().ok()?) {
                         running = mirror.refresh(&held).unwrap_or(running);
+                        mirror.notes.clear();
                         lock = (running > 0).then_some(held);
                     }
                 }
@@ -46,14 +47,21 @@ impl Source {
         let Some(store) = self.store.as_deref().map(Remote::open).transpose()? else { return Ok(None) };
         let place =
             [store.url.clone()].into_iter().chain(["AWS_ENDPOINT_URL", "AWS_ENDPOINT"].iter().flat_map(std::env::var));
-        let path = crate::toolchain::cache_folder(&format!(
+        let copies = crate::toolchain::cache_folder(&format!(
             "farm-{:.16}",
             content_name(place.collect::<String>().as_bytes())
         ))?;
+        let mut mirror = Mirror::new(store, false);
+        let path = copies.join(mirror.edition()?);
+        for old in crate::store::names(&copies)?.iter().map(|name| copies.join(name)).filter(|old| *old != path) {
+            if let Ok(Some(_lock)) = Campaign::open(&old).and_then(|old| old.try_take()) {
+                std::fs::remove_dir_all(old)?;
+            }
+        }
         let lock =
             if Campaign::is_in(&path) { Campaign::open(&path)?.try_take()? } else { Some(Campaign::take(&path)?) };
         self.campaign.campaign = path;
-        let (Some(lock), mut mirror) = (lock, Mirror::new(store, false)) else { return Ok(None) };
+        let Some(lock) = lock else { return Ok(None) };
         let running = mirror.refresh(&lock)?;
         text::say_notes(&mirror.notes);
         Ok(Some((mirror, lock, running)))

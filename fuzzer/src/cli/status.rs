@@ -77,13 +77,14 @@ impl Status {
 fn describe(target: &TargetStatus) -> String {
     let progress = &target.progress;
     let speed = number(progress.executions_per_second as u64);
+    let cores = progress.cores.map(|cores| format!(", of which {cores} on a core now")).unwrap_or_default();
     let rows = [
         (
             "mode",
             name_of(progress.mode)
                 + &progress.mode_reason.as_ref().map(|reason| format!(", because {reason}")).unwrap_or_default(),
         ),
-        ("workers", format!("{}, sandbox: {}", progress.workers, progress.sandbox)),
+        ("workers", format!("{}{cores}, sandbox: {}", progress.workers, progress.sandbox)),
         ("time", text::time(progress.elapsed_seconds)),
         (
             "runs",

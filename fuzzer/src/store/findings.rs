@@ -120,7 +120,15 @@ pub struct Findings {
 
 /// From [`Findings::case_files`].
 pub fn read_case(files: &[PathBuf], faults: &[Fault], stress: Option<&Stress>) -> Result<Case> {
-    let read = |path: &PathBuf| fs::read(path).with_context(|| format!("cannot read {}", path.display()));
+    let read = |path: &PathBuf| {
+        let input = fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
+        anyhow::ensure!(
+            path.ends_with(content_name(&input)),
+            "{} is damaged: its contents no longer match its name. The next `squall run` sets it aside",
+            path.display()
+        );
+        Ok(input)
+    };
     let mut earlier = files.iter().map(read).collect::<Result<Vec<_>>>()?;
     Ok(Case {
         input: earlier.pop().unwrap_or_default(),

@@ -247,7 +247,7 @@ impl TargetFolder {
         self.path.join("superseded")
     }
 
-    /// Has an empty file for each finding that `--on-finding` has yet to be told of.
+    /// Has a file for each finding that `--on-finding` has yet to be told of.
     pub fn unannounced_folder(&self) -> PathBuf {
         self.path.join("unannounced")
     }
@@ -255,6 +255,11 @@ impl TargetFolder {
     /// For a target that follows a farm's: the names of the packs that it has taken in.
     pub fn pulled_log(&self) -> Log<String> {
         Log::at(self.path.join("pulled.log"))
+    }
+
+    /// Is there while the build is one from a store on which the findings have not been tried.
+    pub fn unchecked_mark(&self) -> PathBuf {
+        self.path.join("unchecked")
     }
 
     pub fn corpus_folder(&self) -> PathBuf {

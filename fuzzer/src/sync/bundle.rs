@@ -20,6 +20,8 @@ const MAX_UNPACKED: u64 = 8 << 30;
 pub struct Manifest {
     pub spec: TargetSpec,
     pub tokens: Vec<Vec<u8>>,
+    /// Tells this store from one that was in its place before.
+    pub lineage: u64,
     /// The hash of `builds/HASH.zip`.
     archive: String,
 }
@@ -63,14 +65,19 @@ impl Manifest {
         Ok(Some(manifest))
     }
 
+    fn read_archive(&self, remote: &Remote) -> Result<Option<Vec<u8>>> {
+        Ok(remote.get(&format!("builds/{}.zip", self.archive))?.filter(|bytes| content_name(bytes) == self.archive))
+    }
+
     /// Puts the builds into a campaign, unless they are there.
     pub fn unpack(&self, remote: &Remote, folder: &TargetFolder) -> Result<()> {
         let builds = Vec::from_iter(all_specs(&self.spec).map(|spec| Build::at(&folder.builds(), spec)));
         if builds.iter().all(Build::is_whole) {
             return Ok(());
         }
-        let bytes = remote.get(&format!("builds/{}.zip", self.archive))?.context("its build is missing")?;
-        ensure!(content_name(&bytes) == self.archive, "its build does not match its hash");
+        let bytes = self.read_archive(remote)?.context(
+            "its build is missing, or does not match its hash. Put it there again: squall run --store URL -- TARGET [ARGS]",
+        )?;
         let (mut archive, mut left) = (ZipArchive::new(Cursor::new(bytes))?, MAX_UNPACKED);
         for index in 0..archive.len() {
             let (file, mut contents) = (archive.by_index(index)?, Vec::new());
@@ -88,22 +95,26 @@ impl Manifest {
     }
 }
 
-/// Makes this the store's target, unless it is.
-pub fn ship(remote: &Remote, folder: &TargetFolder, spec: &TargetSpec, tokens: &[Vec<u8>]) -> Result<()> {
-    let old = remote
-        .get(MANIFEST)?
-        .and_then(|bytes| unseal::<Manifest>(&bytes))
-        .filter(|old| old.spec.builds() == spec.builds());
+/// Makes this the store's target. Unless it `may_replace`, another build that is there stays, and the result is false.
+pub fn ship(
+    remote: &Remote,
+    folder: &TargetFolder,
+    (spec, tokens): (&TargetSpec, &[Vec<u8>]),
+    may_replace: bool,
+) -> Result<bool> {
+    let old = remote.get(MANIFEST)?.and_then(|bytes| unseal::<Manifest>(&bytes));
+    let lineage = old.as_ref().map_or_else(rand::random, |old| old.lineage);
     let archive = match old {
-        Some(old) if old.spec == *spec && old.tokens == tokens => return Ok(()),
-        Some(old) => old.archive,
-        None => {
+        Some(old) if !may_replace => return Ok(old.spec.builds() == spec.builds()),
+        Some(old) if old.spec.builds() == spec.builds() && old.read_archive(remote)?.is_some() => old.archive,
+        _ => {
             let bytes = archive(folder, spec)?;
             let hash = content_name(&bytes);
             remote.put(&format!("builds/{hash}.zip"), bytes).map(|()| hash)?
         }
     };
-    remote.put(MANIFEST, seal(&Manifest { spec: spec.clone(), tokens: tokens.into(), archive })?)
+    remote.put(MANIFEST, seal(&Manifest { spec: spec.clone(), tokens: tokens.into(), lineage, archive })?)?;
+    Ok(true)
 }
 
 fn archive(folder: &TargetFolder, spec: &TargetSpec) -> Result<Vec<u8>> {

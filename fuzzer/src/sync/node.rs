@@ -113,7 +113,8 @@ impl Node {
         );
         listed.sort();
         self.seen.retain(|name, _| listed.binary_search_by(|(other, _)| other.cmp(name)).is_ok());
-        if self.rounds.is_multiple_of(heartbeat::ROUNDS) {
+        // A new node's figures change quickly.
+        if self.rounds.is_multiple_of(heartbeat::ROUNDS) || self.rounds == 1 {
             self.look_around(host, &listed)?;
         }
         self.rounds += 1;

@@ -223,6 +223,19 @@ impl Remote {
         self.request(1, self.store.put(&self.path(name), contents.into())).map(drop)
     }
 
+    /// Writes it only if there is none. Returns whether the object now has these contents.
+    pub fn claim(&self, name: &str, contents: Vec<u8>) -> Result<bool> {
+        let create = async {
+            let mode = object_store::PutMode::Create.into();
+            match self.store.put_opts(&self.path(name), contents.clone().into(), mode).await {
+                Err(Error::AlreadyExists { .. }) => Ok(()),
+                result => result.map(drop),
+            }
+        };
+        self.request(1, create)?;
+        Ok(self.get(name)? == Some(contents))
+    }
+
     pub fn delete_all(&self, names: &[String]) -> Result<()> {
         let delete = async |name: &String| match self.store.delete(&self.path(name)).await {
             Err(Error::NotFound { .. }) => Ok(()),

@@ -121,3 +121,34 @@ fn a_dry_run_prints_a_job_whose_words_stay_words() {
     assert_eq!((&job["spec"]["completionMode"], &job["spec"]["completions"]), (&"Indexed".into(), &3.into()));
     assert!(!project.path("squall-out").exists());
 }
+
+#[test]
+fn a_new_build_stays_in_the_store_and_is_tried_before_anything_is_called_fixed() {
+    let project = Project::harness(SECRETS);
+    let node =
+        |arguments| project.squall(&format!("run -j 1 --runs 0 --store store --on-finding 'echo >>told' {arguments}"));
+    project.seeds(&[BREAKS]);
+    node("-C first -i seeds -- ./target").exits(1);
+    node("-C follower -i seeds").exits(1);
+    project
+        .source("target.c", &format!("{SECRETS} int more;"))
+        .squall("cc -w target.c -o target -fsanitize=fuzzer")
+        .exits(0);
+    project.shell("rm store/target/packs/*").exits(0);
+    node("-C second -- ./target").exits(0);
+    project.squall("findings --store store").says("1 more finding(s) in other builds");
+    project.shell("for zip in store/target/builds/*; do echo >$zip; done").exits(0);
+    project.squall("farm pull store").exits(2).says("does not match its hash");
+    node("-C second -- ./target");
+    let manifest = project.read("store/target/target.json");
+    node("-C first").exits(1).says("the store has another build");
+    assert_eq!(project.read("store/target/target.json"), manifest);
+    node("-C follower").exits(1).never_says("Regressed");
+    assert_eq!(project.squall("findings --json -C follower").json()[0]["state"], "open");
+    assert_eq!(project.read("told"), "\n");
+
+    project.squall("findings --store store").says("abort in deep");
+    project.shell("rm -r store").exits(0);
+    node("-C third -- ./target").exits(0);
+    project.squall("findings --store store").says("No findings");
+}

@@ -112,7 +112,10 @@ fn it_tells_of_each_bug_once_and_stops_on_a_plateau() {
     assert!(project.read("m.prom").contains("\nsquall_findings{target=\"a\\\"b\",state=\"open\"} 1\n"));
     project.squall("status").says("last new edge");
     project.shell("rm -r squall-out").exits(0);
-    run("echo no mail; exit 3").says("exit status: 3: no mail");
+    run("echo no mail; exit 3").says("exit status: 3: no mail").says("so the run ends");
+    run("echo again >retried");
+    assert_eq!(project.read("retried"), "again\n");
+    project.write(text(&project.finding()["input"]), "calm").squall("replay").exits(2).says("is damaged");
 }
 
 #[test]

@@ -37,7 +37,9 @@ pub fn draw(frame: &mut Frame, snapshot: &Snapshot, view: &mut View) {
             let charts = if height >= LINES_FOR_CHARTS { (height / 3).min(18) } else { 0 };
             let middle = if height >= LINES_FOR_HEALTH { (height / 6).clamp(4, 8) } else { 0 };
             let [charts, middle, list] = Layout::vertical([Length(charts), Length(middle), Fill(1)]).areas(body);
-            let [workers, health] = Layout::horizontal([Length((middle.width / 4).max(24)), Fill(1)]).areas(middle);
+            let width =
+                if workers::shows_nodes(target) { (middle.width / 4 * 3).min(84) } else { (middle.width / 4).max(24) };
+            let [workers, health] = Layout::horizontal([Length(width), Fill(1)]).areas(middle);
             charts::draw(frame, charts, target, colours);
             workers::draw(frame, workers, target, snapshot.is_running);
             health::draw(frame, health, target, colours);

@@ -5,15 +5,19 @@ use crate::dashboard::feed::Target;
 use ratatui::Frame;
 use ratatui::layout::Rect;
 use ratatui::text::Line;
-use ratatui::widgets::{Paragraph, Wrap};
+use ratatui::widgets::Paragraph;
+
+pub fn shows_nodes(target: &Target) -> bool {
+    target.worker_speeds.is_empty() && !target.progress.nodes.is_empty()
+}
 
 pub fn draw(frame: &mut Frame, area: Rect, target: &Target, is_running: bool) {
-    if target.worker_speeds.is_empty() && !target.progress.nodes.is_empty() {
+    if shows_nodes(target) {
         let lines = Vec::from_iter(
             target.progress.nodes.iter().map(|node| Line::from(on_one_line(&crate::report::text::node(node)))),
         );
         let title = format!("Nodes: {}", lines.len());
-        return frame.render_widget(Paragraph::new(lines).wrap(Wrap { trim: true }).block(panel(&title)), area);
+        return frame.render_widget(Paragraph::new(lines).block(panel(&title)), area);
     }
     let mut workers: Vec<_> = target.worker_speeds.iter().copied().zip(1..).collect();
     let fastest = target.worker_speeds.iter().copied().fold(1.0, f64::max);
