@@ -64,6 +64,7 @@ struct Session<'a> {
     plan: &'a Plan,
     stop: &'a Stop,
     tell: &'a (dyn Fn(Event) + Sync),
+    /// These three are locked in this order.
     findings: Mutex<Findings>,
     summary: Mutex<Summary>,
     /// For each key that a rig has given, the findings that it has become, each with the values that it needs.
@@ -273,9 +274,10 @@ impl Session<'_> {
             stress.values.iter().any(|(own, value)| own == name && values.contains(value))
         };
         let explains = |(_, needs): &&(String, Vec<_>)| !bug.diagnosis.frames.is_empty() || needs.iter().all(has);
-        if let Some((id, _)) = self.filed.lock().unwrap().get(&key).into_iter().flatten().find(explains) {
-            self.findings.lock().unwrap().seen(id);
-            return Ok(id.clone());
+        let earlier = self.filed.lock().unwrap().get(&key).into_iter().flatten().find(explains).cloned();
+        if let Some((id, _)) = earlier {
+            self.findings.lock().unwrap().seen(&id);
+            return Ok(id);
         }
         if !stress.values.is_empty() {
             let mut again = |stress| {
