@@ -13,6 +13,7 @@ pub mod ask;
 pub mod faults;
 pub mod parts;
 pub mod scan;
+pub mod talk;
 
 pub use area::Area;
 use core::sync::atomic::{AtomicU32, AtomicU64};
@@ -148,6 +149,8 @@ pub mod setup {
     pub const VARIABLES: u32 = 64;
     /// Standard output is a terminal, on which the engine types the input.
     pub const TERMINAL: u32 = 128;
+    /// The input is a conversation: see [`talk`](super::talk).
+    pub const TALK: u32 = 256;
 }
 
 pub mod traits {
@@ -161,6 +164,7 @@ pub mod traits {
     pub const FAULTS: u32 = 64;
     /// It can take arguments, variables and a terminal.
     pub const FEEDS: u32 = 128;
+    pub const TALKS: u32 = 256;
 }
 
 pub mod batch {
@@ -224,6 +228,8 @@ pub mod path {
     pub const SPARED: u8 = b'n';
     /// Not a path, but the name of a variable that the input gives a value.
     pub const VARIABLE: u8 = b'e';
+    /// `s` or `c` for a server or a client; `t`, `d` or `u` for TCP, datagrams or a Unix socket; and the port or path.
+    pub const ENDPOINT: u8 = b't';
 }
 
 /// Whether a fault on this address means that the stack has run out.
@@ -322,6 +328,8 @@ pub mod ending {
     pub const OVER_MEMORY: u8 = 4;
     pub const SETUP_FAILED: u8 = 5;
     pub const MUTATOR_FAILED: u8 = 6;
+    /// A conversation could not go on without real sockets.
+    pub const ESCAPED: u8 = 7;
 }
 
 pub mod result {

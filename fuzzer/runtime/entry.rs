@@ -21,7 +21,9 @@ unsafe extern "C" fn before_constructors(_: i32, _: Strings, environment: String
     if !unsafe { session::attach(environment) } {
         return;
     }
-    header().traits.store(harness::traits() | twin::traits() | faults::traits() | traits::FEEDS, Relaxed);
+    header()
+        .traits
+        .store(harness::traits() | twin::traits() | faults::traits() | traits::FEEDS | traits::TALKS, Relaxed);
     signals::install();
     if !session::has_trait(traits::HARNESS) {
         rewind::watch();

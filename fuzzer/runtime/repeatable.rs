@@ -95,7 +95,9 @@ fn start_of(clock: i32) -> u64 {
 extern "C" fn clock_gettime(clock: i32, time: *mut Time) -> i32 {
     let state = state();
     state.readings = state.readings.saturating_add(1);
-    if state.readings >= 2 && !state.is_real && !has_threads() {
+    // A server's waits are for its peer, and a leap to the real time would make its connections time out.
+    if state.readings >= 2 && !state.is_real && !has_threads() && !crate::session::set_up_with(crate::abi::setup::TALK)
+    {
         let waits = Usage::own().waits();
         state.waited += u32::from(state.readings > 2 && waits != state.waits);
         state.is_real = state.waited >= WAITS;

@@ -27,7 +27,11 @@ fn split(take: impl FnMut(Piece)) -> &'static [u8] {
 /// The part of the input that is the file or standard input.
 #[inline]
 pub fn rest() -> &'static [u8] {
-    if are_fed() { split(|_| {}) } else { slot::bytes(slot::request().input) }
+    match () {
+        _ if are_fed() => split(|_| {}),
+        _ if session::set_up_with(setup::TALK) => &[],
+        _ => slot::bytes(slot::request().input),
+    }
 }
 
 /// Made before the checkpoint, so that each run finds it empty. The strings lie side by side, as the kernel's do.

@@ -3,6 +3,7 @@
 
 use super::files::{Descriptor, MAX_DESCRIPTORS};
 use super::mappings::MAP_FIXED;
+use super::peer::{self, Served};
 use super::{before_input, end_run, escape, state};
 use crate::abi::{self, PAGE};
 use crate::intercept::Arguments;
@@ -21,14 +22,19 @@ pub fn ends_run(number: usize) -> bool {
 
 /// The call's result, or none if the run has escaped and has to make the call itself.
 pub fn serve(number: usize, arguments: &Arguments) -> Option<isize> {
-    let result = try_serve(number, arguments);
+    let result = match peer::serve(number, arguments) {
+        Served::With(result) => Some(result),
+        Served::Escapes => None,
+        Served::NotHere if peer::is_setting_up() => peer::serve_setup(number, arguments),
+        Served::NotHere => try_serve(number, arguments),
+    };
     if result.is_none() {
         escape(abi::escape::CALL + number as u32);
     }
     result
 }
 
-fn pass_on(number: usize, arguments: &Arguments) -> Option<isize> {
+pub(super) fn pass_on(number: usize, arguments: &Arguments) -> Option<isize> {
     // SAFETY: the target's own call.
     Some(unsafe { redirect::call(number, arguments) })
 }
@@ -172,7 +178,7 @@ fn open(number: usize, arguments: &Arguments, folder: usize, name: usize, flags:
 }
 
 /// A call that returns a new descriptor.
-fn create(number: usize, arguments: &Arguments) -> Option<isize> {
+pub(super) fn create(number: usize, arguments: &Arguments) -> Option<isize> {
     let files = &mut state().files;
     if !files.agrees_with_kernel() {
         files.make_real();
@@ -280,6 +286,18 @@ fn map(arguments: &Arguments) -> Option<isize> {
     state().mappings.call(nr::MMAP, arguments)
 }
 
+/// Whether the call would take away the signal that interception needs.
+pub(super) fn takes_trap_away(number: usize, &[a, b, ..]: &Arguments) -> bool {
+    const UNBLOCK: usize = 1;
+    match number {
+        _ if b == 0 => false,
+        nr::RT_SIGACTION => a as i32 == SIGSYS,
+        // SAFETY: the target passed a mask.
+        nr::RT_SIGPROCMASK => a != UNBLOCK && unsafe { (b as *const u64).read_unaligned() } & (1 << (SIGSYS - 1)) != 0,
+        _ => false,
+    }
+}
+
 /// The kernel's `sigaction`.
 type Action = [usize; 4];
 
@@ -320,21 +338,18 @@ impl Settings {
         });
     }
 
-    /// None if the call would take away the signal that interception needs.
-    fn save_before(&mut self, number: usize, &[a, b, ..]: &Arguments) -> Option<()> {
-        const UNBLOCK: usize = 1;
+    /// None if the call cannot be undone.
+    fn save_before(&mut self, number: usize, arguments @ &[a, b, ..]: &Arguments) -> Option<()> {
         let signal = (a as u32 as usize).wrapping_sub(1);
-        // SAFETY: the target passed a mask, and each call here only reads a setting or puts it straight back.
+        // SAFETY: each call here only reads a setting or puts it straight back.
         unsafe {
             match number {
                 nr::RT_SIGACTION | nr::RT_SIGPROCMASK if b == 0 => {}
-                nr::RT_SIGACTION if signal >= 64 || a as i32 == SIGSYS => return None,
+                _ if takes_trap_away(number, arguments) => return None,
+                nr::RT_SIGACTION if signal >= 64 => return None,
                 nr::RT_SIGACTION if self.changed_actions & (1 << signal) == 0 => {
                     self.changed_actions |= 1 << signal;
                     syscall!(number, a, 0, self.actions[signal].as_mut_ptr(), 8);
-                }
-                nr::RT_SIGPROCMASK if a != UNBLOCK && (b as *const u64).read_unaligned() & (1 << (SIGSYS - 1)) != 0 => {
-                    return None;
                 }
                 nr::RT_SIGPROCMASK => self.save_mask(),
                 nr::UMASK if self.umask.is_none() => {

@@ -60,6 +60,11 @@ pub fn stop_watching() {
     }
 }
 
+/// Makes and lists a call of a set-up that goes on inside `main`, if it is one for a mapping.
+pub fn map(number: usize, arguments: &crate::intercept::Arguments) -> Option<isize> {
+    early().filter(|_| [nr::MMAP, nr::MUNMAP, nr::MREMAP].contains(&number))?.mappings.call(number, arguments)
+}
+
 pub fn each_range(visit: &mut dyn FnMut(Range<usize>)) {
     early().into_iter().flat_map(|early| early.mappings.ranges()).for_each(visit);
 }

@@ -14,12 +14,13 @@ mod heap;
 mod mappings;
 mod memory;
 mod pages;
+mod peer;
 
 pub use calls::{ends_run, serve};
 pub use early::stop_watching;
 pub use heap::note_allocation;
 
-use crate::abi::{Hit, SlotResult, Span, batch, ending, escape, phase, result};
+use crate::abi::{Hit, SlotResult, Span, batch, ending, escape, phase, result, setup};
 use crate::session::{self, header};
 use crate::sys::{self, Global, List};
 use crate::{IS_TWIN, counters, faults, intercept, objects, patch, server, slot};
@@ -27,6 +28,8 @@ use core::arch::naked_asm;
 use core::sync::atomic::Ordering::Relaxed;
 
 const SERVICE_STACK: usize = 256 << 10;
+/// In place of an exit status: the script has run out.
+const CONVERSATION_OVER: i32 = i32::MIN;
 const MAX_EARLY_HITS: usize = 1 << 20;
 
 /// Lives outside the memory that is rewound.
@@ -60,40 +63,86 @@ pub fn watch() {
     early::watch();
 }
 
-/// Returns at the start of each run, or with false if this process cannot be rewound.
+/// Returns at the start of each run, or with false if this process cannot be rewound. For a conversation it returns once,
+/// and the runs start where the set-up ends.
 pub fn begin() -> bool {
     extern "C" fn exit(status: i32) -> ! {
+        if peer::is_setting_up() {
+            escape(escape::CALL + sys::nr::EXIT_GROUP as u32);
+        }
         if intercept::is_on() { end_run(status) } else { sys::exit(status) }
     }
+    let talks = session::set_up_with(setup::TALK);
     let refuse = |reason| {
         header().escape.store(reason, Relaxed);
-        false
+        if talks { give_up() } else { false }
     };
     if !heap::prepare() {
         return refuse(escape::SANITIZER);
     }
-    let Some(files) = files::Files::new().filter(|_| intercept::install()) else { return refuse(escape::KERNEL) };
-    // SAFETY: there is one thread, and the replacement has the signature of `_exit`.
-    unsafe {
-        patch::replace_function(objects::libc().and_then(|libc| libc.symbol(c"_exit")), exit as _);
-        *STATE.get() = sys::keep(State {
-            service_stack: sys::allocate(SERVICE_STACK).as_ptr_range().end.addr(),
-            saved_stack: 0,
-            memory: memory::Snapshot::new(),
-            mappings: mappings::Mappings::new(),
-            files,
-            settings: calls::Settings::new(),
-            early_hits: List::new(MAX_EARLY_HITS),
-            // What comes before the input can fail too, or depend on the arguments.
-            may_move_checkpoint: !session::batch_has(batch::FAULTS) && !crate::words::are_fed(),
-            is_inside_main: false,
-        });
+    if !intercept::install() || !talks && make_state().is_none() {
+        return refuse(escape::KERNEL);
     }
+    // SAFETY: there is one thread, and the replacement has the signature of `_exit`.
+    unsafe { patch::replace_function(objects::libc().and_then(|libc| libc.symbol(c"_exit")), exit as _) };
+    if talks {
+        peer::begin();
+        intercept::switch(true);
+        return true;
+    }
+    // What comes before the input can fail too, or depend on the arguments.
+    state().may_move_checkpoint = !session::batch_has(batch::FAULTS) && !crate::words::are_fed();
+    start_runs();
+    faults::arm();
+    true
+}
+
+fn make_state() -> Option<()> {
+    let state = sys::keep(State {
+        files: files::Files::new()?,
+        service_stack: sys::allocate(SERVICE_STACK).as_ptr_range().end.addr(),
+        saved_stack: 0,
+        memory: memory::Snapshot::new(),
+        mappings: mappings::Mappings::new(),
+        settings: calls::Settings::new(),
+        early_hits: List::new(MAX_EARLY_HITS),
+        may_move_checkpoint: false,
+        is_inside_main: false,
+    });
+    // SAFETY: there is one thread.
+    unsafe { *STATE.get() = state };
+    Some(())
+}
+
+fn start_runs() {
     slot::begin(Span::default());
     state().files.begin_run();
     checkpoint(state());
-    faults::arm();
-    true
+}
+
+/// Returns at the start of each run. The files that the set-up has made stay.
+fn take_checkpoint_of_setup() -> Option<()> {
+    make_state()?;
+    crate::scratch::remember();
+    state().is_inside_main = true;
+    start_runs();
+    Some(())
+}
+
+fn end_conversation() -> ! {
+    end_run(CONVERSATION_OVER)
+}
+
+/// Leaves a conversation to the engine's real sockets.
+fn give_up() -> ! {
+    header().report_len.store(0, Relaxed);
+    slot::finish(SlotResult { ending: ending::ESCAPED, ..SlotResult::default() });
+    server::end_turn();
+    server::retire()
+}
+
+fn is_in_a_run() -> bool {
+    intercept::is_on() && !peer::is_setting_up()
 }
 
 /// The program is about to look at its input.
@@ -113,21 +162,25 @@ fn before_input() {
 pub fn escape(reason: u32) {
     if intercept::is_on() {
         intercept::switch(false);
-        state().files.release();
         header().escape.store(reason, Relaxed);
+        match session::set_up_with(setup::TALK) {
+            false => state().files.release(),
+            true if reason == escape::SIGNAL => {}
+            true => give_up(),
+        }
     }
 }
 
 /// For when the runtime itself is about to look at the run's files.
 pub fn make_files_real() {
-    if intercept::is_on() {
+    if is_in_a_run() {
         state().files.make_real();
     }
 }
 
 /// For a change to the signal mask that does not go through libc.
 pub fn note_signal_mask() {
-    if intercept::is_on() {
+    if is_in_a_run() {
         state().settings.save_mask();
     }
 }
@@ -138,7 +191,7 @@ pub fn note_signal_mask() {
 #[unsafe(no_mangle)]
 extern "C" fn __ubsan_on_report() {
     type Describe = extern "C" fn(&mut usize, &mut usize, &mut usize, &mut u32, &mut u32, &mut usize);
-    if let Some(describe) = optional!("__ubsan_get_current_report_data" as Describe).filter(|_| intercept::is_on()) {
+    if let Some(describe) = optional!("__ubsan_get_current_report_data" as Describe).filter(|_| is_in_a_run()) {
         let (mut line, mut column) = (0, 0);
         describe(&mut 0, &mut 0, &mut 0, &mut line, &mut column, &mut 0);
         state().memory.keep_change([line, column], [line, u32::MAX]);
@@ -206,7 +259,11 @@ extern "C" fn between_runs(status: i32) -> ! {
     if !heap::free_all() {
         sys::exit(status);
     }
-    let ending = if slot::is_too_heavy() { ending::OVER_MEMORY } else { ending::EXITED };
+    let ending = match status {
+        _ if slot::is_too_heavy() => ending::OVER_MEMORY,
+        CONVERSATION_OVER => ending::RETURNED,
+        _ => ending::EXITED,
+    };
     let early_cost = state.early_hits.iter().map(|hit| u32::from(hit.count())).sum();
     let goes_on = slot::finish(SlotResult {
         ending,

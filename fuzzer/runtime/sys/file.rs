@@ -36,6 +36,10 @@ impl Status {
         self.mode & 0o170000 == 0o100000
     }
 
+    pub fn is_device(&self) -> bool {
+        self.mode & 0o170000 == 0o020000
+    }
+
     pub fn is_folder(&self) -> bool {
         self.mode & 0o170000 == 0o040000
     }

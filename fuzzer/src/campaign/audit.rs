@@ -67,6 +67,11 @@ impl Behaviour {
 /// `on_entry` is told of each entry that is done.
 pub fn audit(folder: &TargetFolder, sandbox: Sandbox, stop: &Stop, on_entry: &dyn Fn()) -> Result<Audit> {
     let launch = Launch { mode: Some(Mode::Rewind), ..Launch::new(folder.spec()?, &folder.builds(), sandbox) };
+    ensure!(
+        launch.spec.feed.endpoint.is_none(),
+        "{} holds conversations, which cannot be audited: a new process has real sockets",
+        folder.name()
+    );
     let timeout = launch.spec.limits.timeout() * TWIN_SLOWDOWN;
     let fast = &mut Target::start_fast(Arc::new(launch), stop)?;
     let mut audit = Audit::default();

@@ -147,11 +147,14 @@ pub fn copy<'a>(inputs: impl Iterator<Item = &'a Input>, to: &Path) -> Result<()
 
 /// Returns how many of the inputs were new to the corpus.
 pub fn import(campaign: &Campaign, folder: &TargetFolder, inputs: &[Input], on_copy: &dyn Fn()) -> Result<usize> {
-    let (mut corpus, mut names) = (folder.corpus()?, Vec::new());
+    let (mut corpus, mut names, spec) = (folder.corpus()?, Vec::new(), folder.spec()?);
     for input in inputs {
-        let (contents, before) = (input.read()?, corpus.len());
-        corpus.add(&contents)?;
-        names.extend((corpus.len() > before).then(|| content_name(&contents)));
+        let captured = super::seeds::conversations_in(input, &spec, &mut Vec::new())?;
+        for contents in captured.map_or_else(|| input.read().map(|contents| vec![contents]), Ok)? {
+            let before = corpus.len();
+            corpus.add(&contents)?;
+            names.extend((corpus.len() > before).then(|| content_name(&contents)));
+        }
         on_copy();
     }
     corpus.sync(|| true)?;

@@ -1,13 +1,17 @@
 //! Runs a case under gdb, and stops it where it fails.
 
 use crate::model::{Case, Diagnosis, Kind, Variant};
+use crate::sys::{process, socket};
 use crate::target::debuggee::{self, Debuggee};
+use crate::target::peer::Peer;
 use crate::target::terminal::{Terminal, Typing};
 use crate::target::{Launch, Sandbox, sandbox};
 use anyhow::{Context, Result};
 use std::io;
 use std::path::Path;
 use std::process::{Child, Command, ExitStatus};
+
+const PAUSE: std::time::Duration = std::time::Duration::from_millis(5);
 
 const SETTINGS: [&str; 8] = [
     "set debuginfod enabled off",
@@ -64,6 +68,8 @@ pub(super) fn debug(launch: &Launch, case: &Case, sites: Vec<[u64; 2]>, diagnosi
     commands.extend(["run".into(), "backtrace 24".into()]);
     commands.extend(frame.filter(|frame| frame.line.is_some()).map(|frame| format!("frame function {}", frame.name())));
 
+    // The debuggee waits for this, so that a client finds its server there.
+    file.as_file().lock()?;
     let status = Command::new(gdb)
         .arg("--quiet")
         .args(commands.iter().flat_map(|command| ["-ex", command]))
@@ -72,28 +78,49 @@ pub(super) fn debug(launch: &Launch, case: &Case, sites: Vec<[u64; 2]>, diagnosi
         .env("SQUALL_DEBUGGEE", file.path())
         .env("SHELL", "/bin/sh")
         .spawn()
-        .and_then(|gdb| attend(gdb, terminal, &launch.build.program(variant)));
+        .and_then(|mut gdb| {
+            let peer = meet(&mut gdb, launch, &case.input);
+            file.as_file().unlock()?;
+            attend(gdb, terminal, peer.map_err(io::Error::other)?, &launch.build.program(variant))
+        });
     if launch.sandbox != Sandbox::Namespaces {
         sandbox::remove(&debuggee.scratch);
     }
     status.map(drop).context("cannot run gdb")
 }
 
-/// Waits for gdb, and types the keys of a program that it runs on a terminal.
-fn attend(mut gdb: Child, terminal: Option<Terminal>, program: &Path) -> io::Result<ExitStatus> {
-    let (Some(mut terminal), mut is_done) = (terminal, false) else { return gdb.wait() };
+/// For a target that talks, once the debuggee has its own network.
+fn meet(gdb: &mut Child, launch: &Launch, input: &[u8]) -> Result<Option<Peer>> {
+    while let Some(endpoint) = launch.spec.feed.endpoint.as_ref().filter(|_| matches!(gdb.try_wait(), Ok(None))) {
+        if let Some(pid) = process::children(gdb.id() as i32).into_iter().find(|&pid| socket::has_own_network(pid)) {
+            let mut peer = Peer::new(endpoint, pid, launch.sandbox.scratch_folder()?.join(sandbox::WORK))?;
+            peer.begin(input, false);
+            return Ok(Some(peer));
+        }
+        std::thread::sleep(PAUSE);
+    }
+    Ok(None)
+}
+
+/// Waits for gdb, and gives the program its keys or its messages.
+fn attend(
+    mut gdb: Child,
+    mut terminal: Option<Terminal>,
+    mut peer: Option<Peer>,
+    program: &Path,
+) -> io::Result<ExitStatus> {
+    let mut is_done = terminal.is_none() && peer.is_none();
     let is_program = |pid: &i32| {
         std::fs::read_link(format!("/proc/{pid}/exe")).is_ok_and(|path| path.file_name() == program.file_name())
     };
     while gdb.try_wait()?.is_none() {
-        std::thread::sleep(std::time::Duration::from_millis(5));
-        let _ = io::copy(&mut &terminal.keyboard, &mut io::sink());
-        if let Some(pid) =
-            crate::sys::process::children(gdb.id() as i32).into_iter().find(is_program).filter(|_| !is_done)
-        {
-            is_done = terminal.step(pid) == Typing::Done;
+        std::thread::sleep(PAUSE);
+        terminal.iter().for_each(|terminal| _ = io::copy(&mut &terminal.keyboard, &mut io::sink()));
+        if let Some(pid) = process::children(gdb.id() as i32).into_iter().find(|pid| !is_done && is_program(pid)) {
+            let typing = terminal.as_mut().map(|terminal| terminal.step(pid));
+            is_done = typing.or(peer.as_mut().map(|peer| peer.step(pid, |_| {}))) == Some(Typing::Done);
             if is_done {
-                crate::sys::process::signal(pid, libc::SIGALRM);
+                process::signal(pid, libc::SIGALRM);
             }
         }
     }

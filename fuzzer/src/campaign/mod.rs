@@ -2,6 +2,7 @@
 
 mod announcing;
 mod audit;
+mod captures;
 mod companions;
 pub mod corpus;
 mod debug;

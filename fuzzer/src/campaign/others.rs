@@ -49,6 +49,10 @@ impl Others {
             Ok(TargetSpec { feed: feed.clone(), ..target::install(program, arguments, limits, builds, true)? })
         };
         if let Some(command) = &self.reference {
+            ensure!(
+                feed.endpoint.is_none(),
+                "--against compares standard output, so it does not go with --serve or --connect"
+            );
             ensure!(!feed.terminal, "--against compares standard output, so it does not go with --terminal");
             let has_mark = command.iter().any(|word| word == ARGUMENTS_MARK);
             ensure!(

@@ -1,11 +1,14 @@
 //! Queues the seeds and reads the dictionaries, before anything is written.
 
+use super::captures;
 use super::inputs::{Input, Want, list, name_some};
 use crate::engine::{Seed, dictionary};
+use crate::model::TargetSpec;
 use crate::store::TargetFolder;
 use anyhow::{Context, Result, ensure};
 use bytesize::ByteSize;
 use std::fs::{self, File};
+use std::io::Read;
 use std::path::PathBuf;
 
 const MAX_DICTIONARY: u64 = 16 << 20;
@@ -17,10 +20,22 @@ const MAX_AT_START: usize = 16_384;
 pub fn queue(
     folder: &TargetFolder,
     seeds: &[Input],
-    max_len: usize,
+    spec: &TargetSpec,
     notes: &mut Vec<String>,
 ) -> Result<(Vec<Seed>, Vec<PathBuf>)> {
-    let (fitting, large): (Vec<_>, Vec<_>) = seeds.iter().partition(|seed| seed.len <= max_len as u64);
+    let (max_len, mut plain, mut captured) = (spec.limits.max_len, Vec::new(), Vec::new());
+    for seed in seeds {
+        let Some(conversations) = conversations_in(seed, spec, notes)? else {
+            plain.push(seed);
+            continue;
+        };
+        captured.extend(conversations.into_iter().map(|said| Seed {
+            path: seed.path.clone(),
+            contents: Some(said),
+            is_saved: false,
+        }));
+    }
+    let (fitting, large): (Vec<_>, Vec<_>) = plain.into_iter().partition(|seed| seed.len <= max_len as u64);
     let skipped = large.iter().map(|seed| {
         format!(
             "skipped the seed {}: its {} is over --max-len, {}",
@@ -42,9 +57,27 @@ pub fn queue(
     let others = folder.orphaned_inputs()?.into_iter().chain(fitting.into_iter().map(|file| file.path.clone()));
     let all = saved
         .into_iter()
-        .map(|path| Seed { path, is_saved: true })
-        .chain(others.map(|path| Seed { path, is_saved: false }));
+        .map(|path| Seed { path, contents: None, is_saved: true })
+        .chain(others.map(|path| Seed { path, contents: None, is_saved: false }))
+        .chain(captured);
     Ok((all.collect(), backlog))
+}
+
+/// None unless the target talks, and the file is a capture. Each is cut to the longest input.
+pub fn conversations_in(file: &Input, spec: &TargetSpec, notes: &mut Vec<String>) -> Result<Option<Vec<Vec<u8>>>> {
+    let (mut start, cannot) = ([0; 4], || format!("cannot read the capture {}", file.path.display()));
+    let mut is_capture = || {
+        File::open(&file.path).and_then(|mut file| file.read_exact(&mut start)).is_ok() && captures::is_capture(start)
+    };
+    let Some(endpoint) = spec.feed.endpoint.as_ref().filter(|_| is_capture()) else { return Ok(None) };
+    ensure!(file.len <= captures::MAX_CAPTURE, "the capture {} is over 1 GiB", file.path.display());
+    let mut all =
+        captures::conversations(&fs::read(&file.path).with_context(cannot)?, endpoint).with_context(cannot)?;
+    let transport = if endpoint.is_datagram() { "UDP" } else { "TCP" };
+    notes
+        .extend(all.is_empty().then(|| format!("the capture {} has no {transport} conversation", file.path.display())));
+    all.iter_mut().for_each(|said| said.truncate(spec.limits.max_len));
+    Ok(Some(all))
 }
 
 /// A dictionary is a file of quoted tokens or, as for AFL, a folder with a token in each file.
@@ -60,7 +93,7 @@ pub fn read_dictionaries(paths: &[PathBuf], notes: &mut Vec<String>) -> Result<V
             continue;
         }
         let mut text = Vec::new();
-        std::io::copy(&mut std::io::Read::take(File::open(path).with_context(cannot)?, MAX_DICTIONARY + 1), &mut text)
+        std::io::copy(&mut File::open(path).with_context(cannot)?.take(MAX_DICTIONARY + 1), &mut text)
             .with_context(cannot)?;
         ensure!(
             text.len() as u64 <= MAX_DICTIONARY,

@@ -209,7 +209,7 @@ impl Request {
                     launch.spec.origin.display()
                 ));
             }
-            let (seeds, backlog) = seeds::queue(&folder, &seed_files, limits.max_len, notes)?;
+            let (seeds, backlog) = seeds::queue(&folder, &seed_files, &launch.spec, notes)?;
             Ok(Prepared {
                 seeds,
                 backlog,

@@ -7,7 +7,7 @@ use crate::model::{
 };
 use crate::store::{Campaign, Evidence, Findings, TargetFolder};
 use crate::stress::configurations::{Configurations, Values};
-use crate::stress::{Answer, Outcome, Rig, Row, Sweep, Task, data};
+use crate::stress::{Answer, Measure, Outcome, Rig, Row, Sweep, Task, data};
 use crate::sys::{Stop, Stopped};
 use crate::target::{Ending, Sandbox, sandbox};
 use crate::triage::Replayed;
@@ -54,6 +54,7 @@ pub struct Summary {
     pub notes: Vec<String>,
     pub runs: u64,
     pub states: u64,
+    pub measures: Vec<Measure>,
     pub seconds: f64,
     /// The ids of the findings that showed, and of those that are new or back.
     pub seen: BTreeSet<String>,
@@ -262,6 +263,7 @@ impl Session<'_> {
         let mut summary = self.summary.lock().unwrap();
         (summary.runs, summary.states) = (summary.runs + answer.runs, summary.states + answer.states);
         answer.notes.retain(|note| !summary.notes.contains(note));
+        summary.measures.append(&mut answer.measures);
         summary.notes.append(&mut answer.notes);
         Ok(answer)
     }
@@ -317,7 +319,8 @@ impl Session<'_> {
         let seen = self.summary.lock().unwrap().seen.clone();
         let is_its = |finding: &&Finding| {
             let is_alike = |old: &Stress| {
-                (&old.command, &old.check, old.deadline_ms) == (&now.command, &now.check, now.deadline_ms)
+                (&old.command, &old.check, old.deadline_ms, &old.load)
+                    == (&now.command, &now.check, now.deadline_ms, &now.load)
             };
             finding.is_live() && !seen.contains(&finding.id) && findings.stress(&finding.id).is_some_and(is_alike)
         };

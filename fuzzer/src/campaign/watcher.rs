@@ -102,6 +102,14 @@ impl<'a> Watcher<'a> {
                 .map(|first| tallies.iter().skip(first).step_by(most).map(|tally| tally.executions).sum())
                 .collect(),
             fault_sites: self.fuzzing.launch.spec.faults.is_on().then_some(FaultProgress { reached, tried }),
+            replies: self
+                .fuzzing
+                .launch
+                .spec
+                .feed
+                .endpoint
+                .as_ref()
+                .and(tallies.iter().map(|tally| tally.replies).max()),
             corpus: self.fuzzing.corpus_size.load(Relaxed),
             edges: best.edges.max(known_edges),
             total_edges: best.total_edges,

@@ -197,7 +197,7 @@ impl Import {
             "Added {} to {}. It had the other {}.",
             count(added, "input"),
             folder.name(),
-            number(files.len() - added)
+            number(files.len().saturating_sub(added))
         ))?;
         Ok(Exit::Clean)
     }

@@ -2,7 +2,7 @@
 
 use crate::abi::MAX_INPUT;
 use crate::campaign::Bounds;
-use crate::model::{Kind, State};
+use crate::model::{Address, Endpoint, Kind, State};
 use crate::store::Campaign;
 use crate::target::Sandbox;
 use crate::toolchain::CargoOptions;
@@ -110,6 +110,12 @@ pub struct Feed {
     /// Type the input on a terminal, for an interactive program
     #[arg(long)]
     pub terminal: bool,
+    /// The target is a server that listens on tcp:PORT, udp:PORT or unix:PATH. The input is what its client says
+    #[arg(long, value_name = "ADDRESS", value_parser = Address::parse)]
+    pub serve: Option<Address>,
+    /// The target is a client that calls tcp:PORT or udp:PORT on 127.0.0.1. The input is what its server says
+    #[arg(long, value_name = "ADDRESS", value_parser = Address::parse, conflicts_with = "serve")]
+    pub connect: Option<Address>,
 }
 
 impl Feed {
@@ -124,7 +130,20 @@ impl Feed {
             );
             anyhow::ensure!(!self.env[..index].contains(name), "--env has {name} twice");
         }
-        Ok(crate::model::Feed { arguments: false, variables: self.env.clone(), terminal: self.terminal })
+        anyhow::ensure!(
+            self.serve.is_none() || self.connect.is_none(),
+            "a target has `serve` or `connect`, and not both"
+        );
+        anyhow::ensure!(
+            !matches!(self.connect, Some(Address::Unix(_))),
+            "--connect takes tcp:PORT or udp:PORT: a target that could call a Unix socket could call the machine's own"
+        );
+        let endpoint = self
+            .serve
+            .clone()
+            .or(self.connect.clone())
+            .map(|address| Endpoint { address, is_client: self.connect.is_some() });
+        Ok(crate::model::Feed { arguments: false, variables: self.env.clone(), terminal: self.terminal, endpoint })
     }
 }
 

@@ -147,8 +147,9 @@ pub fn line(progress: &Progress) -> String {
         String::new()
     };
     let sites = progress.fault_sites.map(|sites| format!(", {}", faults::sites(sites))).unwrap_or_default();
+    let replies = progress.replies.map(|replies| format!(", {}", text::replies(replies))).unwrap_or_default();
     format!(
-        "{}, {} runs ({}/s), {}, corpus {}{sites}{stability}{slow}",
+        "{}, {} runs ({}/s), {}{replies}, corpus {}{sites}{stability}{slow}",
         text::time(progress.elapsed_seconds),
         number(progress.executions),
         number(progress.executions_per_second as u64),

@@ -23,11 +23,12 @@ Examples:
   squall run -i seeds -- ./harness              a libFuzzer harness
   squall run -i seeds -- ./convert @@.png out   a program that reads a file
   squall run -- ./tool @@@                      its arguments
+  squall run --serve tcp:8080 -- ./httpd -f     a server
   squall run --faults memory -- ./harness       its error handling too
   squall run --time 10m                         resume
 
 The timeout, the memory and length limits, the dictionary and the grammar are remembered for each target. So are the
-faults, --env, --terminal, --against and --also, for a run that names no command.";
+faults, --env, --terminal, --serve, --connect, --against and --also, for a run that names no command.";
 
 #[derive(clap::Args)]
 #[command(after_help = AFTER_HELP)]

@@ -3,7 +3,7 @@
 use super::faults::{Choice, Faults};
 use super::options::{self, FailOn};
 use crate::campaign::Bounds;
-use crate::model::Mode;
+use crate::model::{Address, Mode};
 use anyhow::{Context, Result, anyhow};
 use clap::ValueEnum;
 use serde::de::Error;
@@ -45,6 +45,10 @@ pub struct Target {
     pub grammar: Option<PathBuf>,
     pub env: Vec<String>,
     pub terminal: bool,
+    #[serde(deserialize_with = "address")]
+    pub serve: Option<Address>,
+    #[serde(deserialize_with = "address")]
+    pub connect: Option<Address>,
     pub against: Option<String>,
     pub also: Vec<PathBuf>,
     #[serde(deserialize_with = "duration")]
@@ -93,6 +97,7 @@ as_on_the_command_line! {
     duration: Duration = options::duration;
     memory: u64 = options::memory;
     max_len: usize = options::max_len;
+    address: Address = Address::parse;
     budget: u64 = options::budget;
     pattern: String = crate::fault::check_pattern;
 }

@@ -32,6 +32,7 @@ impl Show {
             let mut value = listed.json();
             value["output"] = String::from_utf8_lossy(&evidence.output).into();
             value["log"] = evidence.log.into();
+            value["conversation"] = Some(evidence.conversation).filter(|text| !text.is_empty()).into();
             value["debug_form"] = debug_form.into();
             text::print_json(&value)?;
         } else {

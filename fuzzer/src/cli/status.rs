@@ -119,6 +119,7 @@ fn describe(target: &TargetStatus) -> String {
     // `stress` has no coverage.
     let rows = rows.into_iter().filter(|(name, _)| !target.is_only_stressed || ["time", "findings"].contains(name));
     let rows = rows.chain(target.is_only_stressed.then(|| ("runs", number(progress.executions))));
+    let rows = rows.chain(progress.replies.map(|replies| ("replies", text::replies(replies))));
     let sites = progress.fault_sites.map(|sites| ("faults", faults::sites(sites)));
     let listed = target.listed.iter().map(|remark| ("listed", faults::remark(remark)));
     let nodes = progress.nodes.iter().map(|node| ("node", text::node(node)));

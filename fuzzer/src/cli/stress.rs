@@ -5,7 +5,7 @@ use super::{Exit, findings, progress};
 use crate::campaign::listing;
 use crate::campaign::stress::{self, Event, Plan};
 use crate::fault::check_pattern;
-use crate::model::{FaultKind, FaultSettings, Link, PowerModel, Word};
+use crate::model::{Address, FaultKind, FaultSettings, Link, Load, PowerModel, Word};
 use crate::report::{self, text};
 use crate::store::Campaign;
 use crate::stress::configurations::{Configurations, Strategy};
@@ -24,6 +24,7 @@ const AFTER_HELP: &str = "\
 Examples:
   squall stress -- xz notes.txt
   squall stress --faults power --check ./intact.sh -- sqlite3 shop.db '.read orders.sql'
+  squall stress --serve tcp:8080 -- python3 -m http.server 8080
   squall stress --faults none --vary level=1,5,9 --vary threads=1,4 -- xz -k -{level} -T{threads} notes.txt
 
 The command runs in the sandbox, on a private copy of the data. Your own files never change.";
@@ -74,6 +75,15 @@ pub struct Stress {
     /// Never run these values together, such as level=9,threads=4. May be repeated
     #[arg(long, value_name = "VALUES")]
     exclude: Vec<String>,
+    /// The command is a server that listens on tcp:PORT. It gets crowds of connections, in place of faults
+    #[arg(long, value_name = "ADDRESS", value_parser = port, conflicts_with_all = ["faults", "check", "link", "deadline", "vary", "timeout"])]
+    serve: Option<u16>,
+    /// What each of its clients sends, up to 1 MiB [default: GET / HTTP/1.0]
+    #[arg(long, value_name = "FILE", requires = "serve")]
+    request: Option<PathBuf>,
+    /// How many there are in a crowd
+    #[arg(long, value_name = "N", default_value = "500", requires = "serve", value_parser = clap::value_parser!(u16).range(1..=10_000))]
+    connections: u16,
     /// The command's exit status when all is well
     #[arg(long, value_name = "N", default_value = "0")]
     status: u8,
@@ -106,6 +116,13 @@ pub struct Stress {
     /// The command and its arguments. For a pipeline: sh -c '...'
     #[arg(last = true, required = true, value_name = "COMMAND")]
     command: Vec<OsString>,
+}
+
+fn port(text: &str) -> Result<u16, String> {
+    match Address::parse(text)? {
+        Address::Tcp(port) => Ok(port),
+        _ => Err("a crowd is of connections, so this takes tcp:PORT".into()),
+    }
 }
 
 fn strategy(text: &str) -> Result<Strategy, String> {
@@ -187,6 +204,18 @@ impl Stress {
         Ok(data.into())
     }
 
+    fn load(&self, port: u16) -> Result<Load> {
+        const MAX_REQUEST: u64 = 1 << 20;
+        let mut request = b"GET / HTTP/1.0\r\n\r\n".to_vec();
+        if let Some(path) = &self.request {
+            request.clear();
+            let read = std::fs::File::open(path).and_then(|file| file.take(MAX_REQUEST + 1).read_to_end(&mut request));
+            let len = read.with_context(|| format!("cannot read the request {}", path.display()))? as u64;
+            ensure!((1..=MAX_REQUEST).contains(&len), "the request {} has to be from 1 byte to 1 MiB", path.display());
+        }
+        Ok(Load { port, request, connections: self.connections.into() })
+    }
+
     fn plan(&mut self) -> Result<Plan> {
         use FaultKind::*;
         let kinds = [
@@ -199,7 +228,7 @@ impl Stress {
         let kinds =
             kinds.into_iter().filter(|(choice, _)| self.faults.contains(choice) || self.faults.contains(&Choice::All));
         let faults = FaultSettings {
-            kinds: kinds.map(|(_, kind)| kind).collect(),
+            kinds: kinds.map(|(_, kind)| kind).filter(|_| self.serve.is_none()).collect(),
             only: self.faults_only.clone(),
             skip: self.faults_skip.clone(),
             ..FaultSettings::default()
@@ -226,8 +255,10 @@ impl Stress {
             timeout_ms: milliseconds(self.timeout),
             deadline_ms: milliseconds(self.deadline),
             faults,
+            load: self.serve.map(|port| self.load(port)).transpose()?,
             ..Default::default()
         };
+        let sandbox = Sandbox::choose(self.sandbox)?;
         Ok(Plan {
             stress,
             rows: configurations.rows(self.combine)?,
@@ -235,8 +266,9 @@ impl Stress {
             input: standard_input()?,
             sweep: Sweep { rng_seed: self.rng_seed, links: self.link.clone() },
             model: self.power_model,
-            sandbox: Sandbox::choose(self.sandbox)?,
-            workers: self.destination.workers(),
+            sandbox,
+            // Two servers would slow each other.
+            workers: if self.serve.is_some() { 1 } else { self.destination.workers() },
         })
     }
 

@@ -83,8 +83,13 @@ impl Run {
             seeds: own_or(&self.seeds, &target.seeds),
             dictionaries: own_or(&self.dictionaries, &target.dictionaries),
             grammar: self.grammar.clone().or(target.grammar.clone()),
-            feed: Feed { env: own_or(&self.feed.env, &target.env), terminal: self.feed.terminal || target.terminal }
-                .settings()?,
+            feed: Feed {
+                env: own_or(&self.feed.env, &target.env),
+                terminal: self.feed.terminal || target.terminal,
+                serve: self.feed.serve.clone().or(target.serve.clone()),
+                connect: self.feed.connect.clone().or(target.connect.clone()),
+            }
+            .settings()?,
             others: Others {
                 reference: self
                     .against

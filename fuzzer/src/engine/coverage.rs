@@ -1,6 +1,8 @@
 //! What a worker's corpus covers, how often the search gets there, and which edges cannot be trusted.
 
 use crate::abi::Hit;
+use crate::abi::talk::STATES;
+use crate::model::Replies;
 use crate::target::Executor;
 
 /// The highest count in each class. A run is new when it lifts an edge into a higher one.
@@ -45,6 +47,11 @@ pub struct Coverage {
     edges: Vec<Edge>,
     covered: usize,
     unstable: usize,
+    /// The counters below this are for transitions between replies.
+    first_edge: usize,
+    transitions: usize,
+    /// A bit for each.
+    states: u128,
 }
 
 /// The count of `edge` in a run's hits.
@@ -53,6 +60,14 @@ pub fn count_in(hits: &[Hit], edge: usize) -> u8 {
 }
 
 impl Coverage {
+    pub fn new(first_edge: usize) -> Self {
+        Self { first_edge, ..Self::default() }
+    }
+
+    pub fn replies(&self) -> Replies {
+        Replies { states: self.states.count_ones() as usize, transitions: self.transitions }
+    }
+
     pub fn covered(&self) -> usize {
         self.covered
     }
@@ -92,7 +107,7 @@ impl Coverage {
                         .get_mut(hit.edge())
                         .is_some_and(|edge| !std::mem::replace(&mut edge.is_unstable, true))
                     {
-                        self.unstable += 1;
+                        self.unstable += usize::from(hit.edge() >= self.first_edge);
                         self.cover(hit.edge());
                     }
                 }
@@ -120,9 +135,14 @@ impl Coverage {
         features
     }
 
-    /// Returns whether the edge is newly covered.
+    /// Returns whether the edge is newly covered. A transition counts as much only if it leads to a new state.
     fn cover(&mut self, edge: usize) -> bool {
         let is_new = !std::mem::replace(&mut self.edges[edge].is_covered, true);
+        if edge < self.first_edge {
+            let (known, state) = (self.states, 1 << (edge % STATES));
+            (self.states, self.transitions) = (known | state, self.transitions + usize::from(is_new));
+            return known & state == 0;
+        }
         self.covered += usize::from(is_new);
         is_new
     }

@@ -11,6 +11,8 @@ use std::sync::{Arc, Mutex};
 
 pub struct Seed {
     pub path: PathBuf,
+    /// In place of the file's own contents, for a conversation out of a capture.
+    pub contents: Option<Vec<u8>>,
     /// It is in the campaign's corpus already.
     pub is_saved: bool,
 }
@@ -58,6 +60,7 @@ pub struct Tally {
     pub edges: usize,
     pub unstable_edges: usize,
     pub total_edges: usize,
+    pub replies: crate::model::Replies,
     pub twin_runs: u64,
     pub twin_seconds: f64,
 }

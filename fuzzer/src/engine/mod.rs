@@ -17,6 +17,7 @@ mod framing;
 pub mod grammar;
 mod havoc;
 mod intake;
+mod messages;
 mod operands;
 mod opinions;
 mod pace;

@@ -27,7 +27,7 @@ impl Worker<'_> {
                     && self.batch.len() < SEEDS_PER_BATCH
                     && self.batch.byte_len() < MAX_BATCH_BYTES
             }) {
-                match read_input(&seed.path, max_len) {
+                match seed.contents.clone().map_or_else(|| read_input(&seed.path, max_len), Ok) {
                     Ok(input) => self.batch.push(&input),
                     Err(error) => self.assignment.desk.note(format!("skipped {}: {error}", seed.path.display())),
                 }
@@ -79,7 +79,8 @@ impl Worker<'_> {
         verdicts.0 += self.results.outcomes.len();
         verdicts.1 += self.results.outcomes.iter().filter(|outcome| is_rejected(outcome.ending)).count();
         let total = exchange.seeds.iter().rev().take_while(|seed| !seed.is_saved).take(verdicts.0 + 1).count();
-        if *verdicts != (total, total) || self.batch.is_empty() {
+        // A client is right to fail when its server hangs up.
+        if *verdicts != (total, total) || self.batch.is_empty() || self.target.launch.spec.feed.endpoint.is_some() {
             return Ok(());
         }
         let options = Options { examine: true, ..Options::within(self.limits().timeout()) };

@@ -85,12 +85,18 @@ impl Worker<'_> {
                 self.batch.push_mutation(parent, None, random.next() as u32);
             } else {
                 let parent = Parent { input: parent, focus, max_len, is_cheap };
-                self.havoc.mutate(&mut self.pool.state, &self.vocabulary, &parent, |mutant, recipe| {
+                let emit = |mutant: &[u8], recipe| {
                     if self.batch.byte_len() < MAX_BATCH_BYTES {
                         self.batch.push(mutant);
                         self.recipes.push(recipe);
                     }
-                });
+                };
+                match self.target.launch.spec.feed.endpoint {
+                    None => self.havoc.mutate(&mut self.pool.state, &self.vocabulary, &parent, emit),
+                    Some(_) => {
+                        super::messages::mutate(&mut self.havoc, &mut self.pool.state, &self.vocabulary, &parent, emit)
+                    }
+                }
             }
         }
         if mends {

@@ -151,7 +151,7 @@ impl<'a> Worker<'a> {
             costs: Costs::new(target.mode(), target.fast.total_edges()),
             pace: Pace::new(assignment.budget.is_limited),
             pool: Pool::new(assignment.rng_seed.wrapping_add(tally.executions))?,
-            coverage: Coverage::default(),
+            coverage: Coverage::new(target.fast.first_edge()),
             schedule: Schedule::default(),
             havoc: Havoc::new(),
             operands: Operands::default(),
@@ -220,7 +220,7 @@ impl<'a> Worker<'a> {
         self.tally.mode = Some(self.target.mode());
         self.tally.mode_reason = self.target.mode_reason().map(String::from);
         (self.tally.edges, self.tally.unstable_edges) = (self.coverage.covered(), self.coverage.unstable());
-        self.tally.total_edges = self.target.fast.total_edges();
+        (self.tally.total_edges, self.tally.replies) = (self.target.fast.total_edges(), self.coverage.replies());
         self.assignment.exchange.report(self.assignment.index, &self.tally);
     }
 

@@ -10,7 +10,7 @@ use std::sync::LazyLock;
 /// Output that varies by itself has to be this much shorter to count as lost.
 const SLACK: u64 = 32;
 
-static COMPLAINT: LazyLock<Regex> = LazyLock::new(|| {
+pub static COMPLAINT: LazyLock<Regex> = LazyLock::new(|| {
     let words = r"error|fail|cannot|can't|could ?n[o']t|unable|warning|out of memory|no memory|no space|quota|\boom\b";
     Regex::new(&format!("(?i){words}")).expect("the pattern is valid")
 });
@@ -130,12 +130,12 @@ impl Behaviour {
     }
 
     /// How one of the plain run's files has come out wrong, if it has. One whose name varies cannot be followed.
-    fn damage_to(&self, wanted: &FileNote, varied: &Self) -> Option<String> {
+    fn damage_to(&self, wanted: &FileNote, varied: &Self, if_absent: &str) -> Option<String> {
         let is_it = |note: &&FileNote| note.name == wanted.name;
         let references = [wanted.contents, varied.left().find(is_it)?.contents];
         let what = format!("the file {}", name(wanted));
         match self.left().filter(is_it).min_by_key(|note| (note.contents != wanted.contents, note.fate)) {
-            None => Some(format!("{what} is missing")),
+            None => Some(format!("{what} {if_absent}")),
             Some(got) if is_spoiled(got.contents, references) => {
                 Some(how_it_differs(&what, got.contents, wanted.contents))
             }
@@ -144,7 +144,10 @@ impl Behaviour {
     }
 
     /// Data that was there before the run, and of which it has left no whole copy or replacement.
-    pub fn destruction(&self, [plain, varied]: [&Self; 2]) -> Option<String> {
+    pub fn destruction(&self, [plain, varied]: [&Self; 2], faults: &[Fault]) -> Option<String> {
+        // A program that gets over a file that it could not open may have other things to record, as in an index.
+        let may_revise =
+            self.has_succeeded && !faults.is_empty() && faults.iter().all(|fault| subject(fault) == Subject::Opening);
         let inputs = plain.destroyed().count();
         self.destroyed().filter(|gone| !self.holds(gone.contents)).find_map(|gone| {
             let outputs = plain.left().map(|note| (name(note), note.contents.len, note));
@@ -154,7 +157,8 @@ impl Behaviour {
                     // While other inputs are left, what has been written may hold all of this one.
                     let has_begun = self.left().any(|note| note.name == replacement.name && note.contents.len > 0);
                     let is_due = is_its_own || !has_begun || self.destroyed().count() >= inputs;
-                    self.damage_to(replacement, varied).filter(|_| is_due)?
+                    let is_revised = may_revise && has_begun && replacement.name == gone.name;
+                    self.damage_to(replacement, varied, "is missing").filter(|_| is_due && !is_revised)?
                 }
                 _ => return None,
             };
@@ -184,7 +188,7 @@ impl Behaviour {
 
     /// `varied` is a second run without faults, with another clock and other random values.
     pub fn difference(&self, [plain, varied]: [&Self; 2], faults: &[Fault], arguments: &[Word]) -> Option<Difference> {
-        if let Some(what) = self.destruction([plain, varied]) {
+        if let Some(what) = self.destruction([plain, varied], faults) {
             return Some(Difference::Loss(what));
         }
         if !self.has_succeeded
@@ -211,7 +215,9 @@ impl Behaviour {
                 false => all(&[Subject::TheWork]) || all(&[Subject::Renaming]) && self.holds(wanted.contents),
             }
         };
-        let in_files = plain.left().filter_map(|wanted| Some((is_lost(wanted), self.damage_to(wanted, varied)?)));
+        let in_files = plain
+            .left()
+            .filter_map(|wanted| Some((is_lost(wanted), self.damage_to(wanted, varied, "was not written")?)));
         let is_output_lost = all(&[Subject::TheWork, Subject::Writing]) && !has_told;
         let (is_loss, damage) = in_files
             .chain(in_output.clone().map(|damage| (is_output_lost, damage)))

@@ -1,6 +1,6 @@
 //! What an input is fed into, beside a file or standard input.
 
-use super::Word;
+use super::{Endpoint, Word};
 use crate::abi::parts::{self, ARGUMENTS_MARK, Piece};
 use serde::{Deserialize, Serialize};
 use std::ffi::OsString;
@@ -13,6 +13,9 @@ pub struct Feed {
     pub variables: Vec<String>,
     /// The rest of the input is typed.
     pub terminal: bool,
+    /// The input is a conversation.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub endpoint: Option<Endpoint>,
 }
 
 #[derive(PartialEq, Debug)]
@@ -31,7 +34,12 @@ impl Feed {
     /// What the user has given, and otherwise what a target has.
     pub fn over(&self, old: Self) -> Self {
         let variables = if self.variables.is_empty() { old.variables } else { self.variables.clone() };
-        Self { arguments: old.arguments, variables, terminal: self.terminal || old.terminal }
+        Self {
+            arguments: old.arguments,
+            variables,
+            terminal: self.terminal || old.terminal,
+            endpoint: self.endpoint.clone().or(old.endpoint),
+        }
     }
 
     /// As on the command line.
@@ -40,6 +48,7 @@ impl Feed {
             .iter()
             .map(|name| format!("--env {name}"))
             .chain(self.terminal.then(|| "--terminal".into()))
+            .chain(self.endpoint.as_ref().map(Endpoint::option))
             .collect()
     }
 
@@ -77,7 +86,7 @@ mod tests {
     use proptest::prelude::*;
 
     fn feed() -> Feed {
-        Feed { arguments: true, variables: vec!["A".into(), "B".into()], terminal: false }
+        Feed { arguments: true, variables: vec!["A".into(), "B".into()], ..Feed::default() }
     }
 
     #[test]

@@ -1,5 +1,6 @@
 //! The nouns of a campaign, as plain data.
 
+mod endpoint;
 mod fault;
 mod feed;
 mod finding;
@@ -9,13 +10,14 @@ mod spec;
 mod stress;
 mod word;
 
+pub use endpoint::{Address, Endpoint};
 pub use fault::{Fault, FaultKind, FaultSettings, Remark, Stream, Verdict};
 pub use feed::Feed;
 pub use finding::{Diagnosis, Excerpt, Finding, Frame, Kind, Reproduction, Severity, Stack, State};
-pub use progress::{FaultProgress, Mode, NodeProgress, NodeState, Progress};
+pub use progress::{FaultProgress, Mode, NodeProgress, NodeState, Progress, Replies};
 pub use recipe::Recipe;
 pub use spec::{Limits, Make, Placed, Placement, TargetSpec};
-pub use stress::{Blow, Link, Needs, PowerModel, Stress, Trial};
+pub use stress::{Blow, Crowd, Link, Load, Needs, PowerModel, Stress, Trial};
 pub use word::Word;
 
 use serde::{Deserialize, Serialize};

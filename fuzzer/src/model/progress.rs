@@ -49,6 +49,8 @@ pub struct Progress {
     pub notes: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fault_sites: Option<FaultProgress>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub replies: Option<Replies>,
     /// Where targets share the cores: how many this one has now.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cores: Option<usize>,
@@ -88,4 +90,11 @@ pub enum NodeState {
 pub struct FaultProgress {
     pub reached: usize,
     pub tried: usize,
+}
+
+/// Of a conversation: the classes of reply that have come, and the pairs of them that have followed each other.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Debug, Default, Serialize, Deserialize)]
+pub struct Replies {
+    pub states: usize,
+    pub transitions: usize,
 }

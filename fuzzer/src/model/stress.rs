@@ -26,6 +26,31 @@ pub struct Stress {
     /// Those of the names that the failure depends on, each with the values that have it.
     pub needs: Needs,
     pub trial: Trial,
+    /// The command is a server, and gets crowds in place of faults.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub load: Option<Load>,
+}
+
+#[derive(Clone, PartialEq, Debug, Serialize, Deserialize)]
+pub struct Load {
+    pub port: u16,
+    /// Never empty.
+    pub request: Vec<u8>,
+    pub connections: usize,
+}
+
+#[derive(Clone, Copy, PartialEq, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Crowd {
+    /// None, for comparison.
+    Calm,
+    /// Each sends the request at once.
+    Many,
+    Idle,
+    /// Each sends a byte now and then, and never the last.
+    Slow,
+    /// Each sends half of the request, says that no more will come, and reads nothing.
+    HalfClosed,
 }
 
 #[derive(Clone, PartialEq, Debug, Default, Serialize, Deserialize)]
@@ -42,6 +67,7 @@ pub enum Trial {
     },
     Link(Link),
     Power(PowerModel),
+    Crowd(Crowd),
 }
 
 #[derive(Clone, Copy, PartialEq, Debug, Serialize, Deserialize)]

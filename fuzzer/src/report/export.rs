@@ -69,7 +69,7 @@ fn write_up(Listed { folder, finding, .. }: &Listed, evidence: &Evidence) -> Str
     let sections = [
         ("Source", block(&sources.join("\n\n"))),
         ("Stack", block(&finding::stacks(diagnosis))),
-        ("Input", format!("The file `input` has {}.{earlier}\n\n{}", text::count(evidence.case.input.len(), "byte"), block(&finding::input(&evidence.case.input)))),
+        ("Input", format!("The file `input` has {}.{earlier}\n\n{}", text::count(evidence.case.input.len(), "byte"), block(&finding::input_of(evidence)))),
         ("Faults", if evidence.case.faults.is_empty() { String::new() } else { "The input alone does no harm. `fault.c` makes the calls fail as they would when the system is in trouble.\n".into() }),
         ("Output", block(&finding::own_output(&evidence.output).unwrap_or_default())),
         ("To reproduce", "Run `./reproduce.sh PROGRAM` with a build that has the sanitizer. The script's first lines say what it does\nwithout one. `sanitizer.log` has the whole report.\n".into()),

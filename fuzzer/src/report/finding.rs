@@ -85,9 +85,14 @@ pub fn story(
         }
         let (bytes, minimized) = (&evidence.case.input, if finding.minimized { ", minimised" } else { "" });
         sections.push(
-            format!("Input, {}{minimized}: {}\n{}", text::count(bytes.len(), "byte"), path.display(), input(bytes))
-                .trim_end()
-                .into(),
+            format!(
+                "Input, {}{minimized}: {}\n{}",
+                text::count(bytes.len(), "byte"),
+                path.display(),
+                input_of(evidence)
+            )
+            .trim_end()
+            .into(),
         );
     }
     let stress = evidence.case.stress.as_deref();
@@ -96,7 +101,7 @@ pub fn story(
         folder
             .spec()
             .ok()
-            .filter(|spec| !spec.feed.is_plain() && stress.is_none())
+            .filter(|spec| !spec.feed.is_plain() && spec.feed.endpoint.is_none() && stress.is_none())
             .map(|spec| parts(&spec, &evidence.case.input)),
     );
     let indented =
@@ -187,6 +192,13 @@ pub(super) fn excerpt(Excerpt { frame, first_line, lines }: &Excerpt) -> String 
         frame.place().unwrap_or_default(),
         (*first_line..).zip(lines).map(line).collect::<String>()
     )
+}
+
+pub(super) fn input_of(evidence: &Evidence) -> String {
+    match evidence.conversation.is_empty() {
+        true => input(&evidence.case.input),
+        false => evidence.conversation.lines().map(|line| format!("  {line}\n")).collect(),
+    }
 }
 
 /// As text if it is text, and otherwise as hex.

@@ -77,7 +77,10 @@ pub fn script(spec: &TargetSpec, build: &Build, evidence: &Evidence) -> Result<(
     let limit = if kind == Kind::Hang { format!("timeout --verbose {seconds} ") } else { String::new() };
     let feed = match () {
         _ if is_harness => inputs,
-        _ if spec.feed.terminal || spec.arguments.iter().any(|argument| target::names_input_file(&argument.0)) => {
+        _ if spec.feed.terminal
+            || spec.feed.endpoint.is_some()
+            || spec.arguments.iter().any(|argument| target::names_input_file(&argument.0)) =>
+        {
             words.all(&arguments)
         }
         _ => format!("{} <{}", words.all(&arguments), words.one(&input)),
@@ -103,6 +106,10 @@ pub fn script(spec: &TargetSpec, build: &Build, evidence: &Evidence) -> Result<(
         unset.chain(set).chain(has_faults.then(|| "${preload:+\"LD_PRELOAD=$preload\"} ".into())).collect();
     let env = if variables.is_empty() { String::new() } else { format!("env {variables}") };
     let mut run = format!("{limit}{env}\"$program\"{feed}");
+    if let Some(endpoint) = &spec.feed.endpoint {
+        files.push(("talk.py".into(), include_bytes!("shim/talk.py").into()));
+        run = format!("python3 \"$here\"/talk.py{} \"$here\"/input {run}", words.all(endpoint.option().splitn(2, ' ')));
+    }
     if spec.feed.terminal {
         let settings: String = terminal::ENVIRONMENT.iter().map(|(name, value)| format!(" {name}={value}")).collect();
         run = format!(

@@ -4,6 +4,7 @@ use super::text::{self, count, number};
 use crate::campaign::listing::Listed;
 use crate::campaign::stress::{Summary, Tried};
 use crate::model::{FaultKind, Stress, name_of};
+use crate::stress::Measure;
 use serde_json::{Value, json};
 use std::collections::BTreeSet;
 
@@ -19,6 +20,17 @@ fn verdict(site: &Tried) -> String {
     }
 }
 
+fn measure(
+    Measure { crowd, connections, served, resident_bytes, descriptors, answers_again }: &Measure,
+) -> Vec<String> {
+    let latencies = served.latency_ms.map_or(["-"; 3].map(String::from), |all| all.map(|time| format!("{time:.1}ms")));
+    let memory = resident_bytes.map(|bytes| format!("{:.1}", bytes as f64 / f64::from(1 << 20))).join(" > ") + " MiB";
+    let first =
+        [name_of(crowd), number(*connections), format!("{} of {}", number(served.answered), number(served.asked))];
+    let last = [memory, descriptors.map(number).join(" > "), if *answers_again { "yes" } else { "no" }.into()];
+    [first, latencies, last].concat()
+}
+
 pub fn table(summary: &Summary, kinds: &BTreeSet<FaultKind>, configurations: usize) -> String {
     let is_shown = |site: &&Tried| summary.sites.len() <= SHOWN || verdict(site) != "handled";
     let mut sites = Vec::from_iter(summary.sites.iter().filter(is_shown));
@@ -29,7 +41,11 @@ pub fn table(summary: &Summary, kinds: &BTreeSet<FaultKind>, configurations: usi
     };
     let header = |names: &[&str]| vec![Vec::from_iter(names.iter().map(ToString::to_string))];
     let mut sections = Vec::new();
-    if !sites.is_empty() {
+    if !summary.measures.is_empty() {
+        let names = ["CROWD", "SIZE", "ANSWERED", "P50", "P90", "P99", "MEMORY", "DESCRIPTORS", "RECOVERS"];
+        sections.push(text::table(&[header(&names), summary.measures.iter().map(measure).collect()].concat()));
+        sections.push("Memory and descriptors are from before the crowd, at its height, and after it.".into());
+    } else if !sites.is_empty() {
         let more = if sites.len() > SHOWN {
             format!("\n... and {} more, which --json has", sites.len() - SHOWN)
         } else {
@@ -82,6 +98,7 @@ pub fn json(summary: &Summary, listed: &[Listed], configurations: usize) -> Valu
         "configurations": configurations,
         "crash_states": summary.states,
         "elapsed_seconds": summary.seconds,
+        "crowds": summary.measures,
         "notes": summary.notes,
         "sites": Vec::from_iter(summary.sites.iter().map(site)),
         "findings": Vec::from_iter(listed.iter().map(Listed::json)),

@@ -41,6 +41,10 @@ pub fn node(node: &crate::model::NodeProgress) -> String {
     format!("{}: {synced}, sent {}, received {}, {state}", node.name, number(node.sent), number(node.received))
 }
 
+pub fn replies(replies: crate::model::Replies) -> String {
+    format!("{}, {}", count(replies.states, "state"), count(replies.transitions, "transition"))
+}
+
 /// Such as `1,234,567`.
 pub fn number(value: impl TryInto<u64>) -> String {
     let digits = value.try_into().unwrap_or(0).to_string();

@@ -15,6 +15,7 @@ const MAX_UNCONFIRMED: usize = 8;
 /// A log is compacted once it has this many bytes, and has doubled.
 const LONG_LOG: u64 = 4 << 20;
 const OUTPUT: &str = "output.txt";
+const CONVERSATION: &str = "conversation.txt";
 const LOG: &str = "sanitizer.log";
 
 /// A confirmed failure, with what shows it.
@@ -27,11 +28,21 @@ pub struct Evidence {
     /// The sanitizer's or the runtime's report, with symbols.
     pub log: String,
     pub reproduction: Reproduction,
+    /// For a target that talks: what each side said.
+    #[serde(default)]
+    pub conversation: String,
 }
 
 impl Evidence {
     pub fn of_one_run(diagnosis: Diagnosis, case: Case, output: Vec<u8>, log: String) -> Self {
-        Self { diagnosis, case, output, log, reproduction: Reproduction { tries: 1, failures: 1 } }
+        Self {
+            diagnosis,
+            case,
+            output,
+            log,
+            reproduction: Reproduction { tries: 1, failures: 1 },
+            conversation: String::new(),
+        }
     }
 
     pub fn is_reproducible(&self) -> bool {
@@ -271,6 +282,7 @@ impl Findings {
             case: self.case(id)?,
             output: read(OUTPUT),
             log: String::from_utf8_lossy(&read(LOG)).into(),
+            conversation: String::from_utf8_lossy(&read(CONVERSATION)).into(),
             reproduction: Some(finding.reproduction).filter(|measured| measured.tries > 0).unwrap_or(unmeasured),
         })
     }
@@ -375,6 +387,9 @@ impl Findings {
         }
         write_durably(&folder.join(OUTPUT), &evidence.output, 0o666)?;
         write_durably(&folder.join(LOG), evidence.log.as_bytes(), 0o666)?;
+        if !evidence.conversation.is_empty() {
+            write_durably(&folder.join(CONVERSATION), evidence.conversation.as_bytes(), 0o666)?;
+        }
         let case = StoredCase::of(&evidence.case);
         let kept: BTreeSet<_> = case.files().map(|file| folder.join(file)).collect();
         self.lost.remove(&finding.id);

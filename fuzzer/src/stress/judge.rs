@@ -173,7 +173,7 @@ impl Judge {
                         ("check", _) => "It has to pass after a run in which nothing goes wrong",
                         (_, Some(_)) => "It has to end by itself. If it needs longer, give a --timeout",
                         _ => {
-                            "It runs in a sandbox, where it can write only to the data and to /tmp. If that status is success, give it as --status"
+                            "It runs in a sandbox, where it can write only to the data and to /tmp, and in the Landlock tier cannot set a file's mode, owner or times. If that status is success, give it as --status"
                         }
                     };
                     bail!("with no fault at all, {message}\n{advice}");
@@ -196,7 +196,7 @@ impl Judge {
     }
 
     /// Each with its log.
-    fn crashes(&self, Observed { ran, errors, .. }: &Observed) -> Vec<(Diagnosis, String)> {
+    pub fn crashes(&self, Observed { ran, errors, .. }: &Observed) -> Vec<(Diagnosis, String)> {
         let errors = String::from_utf8_lossy(errors);
         // Go turns the signal into a panic.
         let in_go =
@@ -226,7 +226,11 @@ impl Judge {
                 Kind::Late,
                 "late",
                 key,
-                format!("late after {cause}").replace("after no", "with no"),
+                if observed.ran.fired.is_some() {
+                    "late".into()
+                } else {
+                    format!("late after {cause}").replace("after no", "with no")
+                },
                 message,
                 &[],
             )
@@ -378,7 +382,9 @@ impl Judge {
         let compare = |plain: &Plain| {
             let references = [&plain.observed.behaviour, plain.varied.as_ref().unwrap_or(&plain.observed.behaviour)];
             match observed.behaviour.difference(references, &faults, &named)? {
-                Difference::Loss(what) if !is_strict && observed.behaviour.destruction(references).is_none() => {
+                Difference::Loss(what)
+                    if !is_strict && observed.behaviour.destruction(references, &faults).is_none() =>
+                {
                     Some(Difference::Other(what))
                 }
                 difference => Some(difference),

@@ -8,6 +8,7 @@ mod covering;
 pub mod data;
 mod judge;
 pub mod links;
+mod overload;
 mod power;
 mod rig;
 mod sites;
@@ -17,5 +18,6 @@ mod tracer;
 mod workspace;
 
 pub use judge::Outcome;
+pub use overload::Measure;
 pub use rig::{Answer, COMMAND, Rig, Task, serve};
 pub use sweep::{Row, Sweep};

@@ -3,7 +3,7 @@
 use super::judge::{Judge, Outcome, stress_of};
 use super::stage::{Stage, ending, first_words};
 use super::sweep::{Row, Sweep};
-use super::{data, power, workspace};
+use super::{data, overload, power, workspace};
 use crate::model::{Case, Stress, Trial, Word};
 use crate::sys::{Stop, process, shared, socket};
 use crate::target::sandbox::{self, Cover, Plan, SCRATCH_BYTES, Sandbox, UNCOVERED, WORK};
@@ -52,6 +52,7 @@ pub struct Answer {
     pub notes: Vec<String>,
     pub runs: u64,
     pub states: u64,
+    pub measures: Vec<overload::Measure>,
 }
 
 pub struct Rig {
@@ -69,6 +70,10 @@ impl Rig {
     /// `copy` is the campaign's copy of the data.
     pub fn start(stress: &Stress, copy: &Path, tier: Sandbox, stop: &Stop) -> Result<Self> {
         let has_namespaces = tier == Sandbox::Namespaces;
+        anyhow::ensure!(
+            has_namespaces || stress.load.is_none(),
+            "--serve needs a private network, which only the sandbox's namespaces give"
+        );
         // Containers do not let programs run from `/dev/shm`.
         let scratch = if has_namespaces {
             tier.scratch_folder()?
@@ -96,6 +101,7 @@ impl Rig {
             arguments: ["squall", COMMAND].map(|word| Word(word.into())).into(),
             environment: Vec::new(),
             shared_descriptor: Some(CHANNEL),
+            serves_unix: false,
             cover: has_namespaces.then(|| Cover {
                 at: root.clone().into(),
                 bytes: 2 * data::MAX_BYTES + SCRATCH_BYTES,
@@ -160,6 +166,9 @@ pub fn serve() -> Result<()> {
 
 fn carry_out(judge: &mut Judge, task: &Task) -> Result<Answer> {
     let (case, mut answer) = (&task.case, Answer::default());
+    if let Some(load) = &stress_of(case).load {
+        return overload::examine(judge, task, load);
+    }
     let (stress, bug) = (stress_of(case), judge.learn(case)?);
     answer.outcomes.extend(bug.map(Outcome::Bug));
     let Some(plain) = &judge.plain else { return Ok(Answer { fails_anyway: true, ..answer }) };

@@ -197,8 +197,12 @@ pub fn ending(ran: &Ran) -> String {
     }
 }
 
-/// The first line that says anything, after a colon.
+/// The first line that complains, or else that says anything, after a colon.
 pub fn first_words(said: &[u8]) -> String {
     let said = String::from_utf8_lossy(said);
-    said.lines().map(str::trim).find(|line| !line.is_empty()).map(|line| format!(": {line:.200}")).unwrap_or_default()
+    let lines = said.lines().map(str::trim).filter(|line| !line.is_empty());
+    lines
+        .min_by_key(|line| !crate::fault::loss::COMPLAINT.is_match(line))
+        .map(|line| format!(": {line:.200}"))
+        .unwrap_or_default()
 }

@@ -70,8 +70,8 @@ impl Sweep {
         let unreached = Vec::from_iter(survey.programs.difference(&survey.asking).map(|program| &**program));
         if has(FaultKind::Memory) && !unreached.is_empty() {
             notes.push(format!(
-                "memory faults reach only the anonymous mappings of {}: a program that is static, or has an allocator of its own, \
-                 makes no call of libc's malloc",
+                "memory faults reach only the anonymous mappings of {}, which made no call of libc's malloc. It may need none, \
+                 be static, or have an allocator of its own",
                 unreached.join(", ")
             ));
         }

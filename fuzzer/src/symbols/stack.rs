@@ -20,6 +20,11 @@ const ENTRIES: [&str; 9] =
     ["abort", "raise", "malloc", "calloc", "realloc", "free", "__assert_fail", "__stack_chk_fail", "__cxa_throw"];
 const RUNTIME_STARTS: [&str; 6] = ["__", "_start", "_Unwind", "_IO_", "squall_runtime", "fuzzer::"];
 const LIBRARY_STARTS: [&str; 5] = ["std::", "core::", "alloc::", "rust_", "libfuzzer_sys::"];
+#[rustfmt::skip]
+const GO_PACKAGES: [&str; 18] = [
+    "archive", "bufio", "bytes", "compress", "crypto", "database", "encoding", "fmt", "internal", "io", "log", "net", "os",
+    "path", "runtime", "strings", "sync", "syscall",
+];
 /// An entry is at most this far from the top.
 const MAX_RUNTIME_DEPTH: usize = 16;
 
@@ -43,13 +48,20 @@ pub fn is_runtime(symbol: &Symbol) -> bool {
         || !has_source(symbol) && (symbol.frame.file.is_some() || is_entry(symbol) || is_named_so())
 }
 
-/// Code from the standard library of C++ or Rust. It is shown, but the fault is its caller's.
+/// Code from the standard library of C++, Rust or Go. It is shown, but the fault is its caller's.
 pub fn is_library(symbol: &Symbol) -> bool {
     match &symbol.frame.file {
         Some(file) => {
             file.starts_with("/usr/") && file.contains("/include/")
                 || file.starts_with("/rustc/")
                 || file.contains("/libfuzzer-sys-")
+                || (file.ends_with(".go") || file.ends_with(".s"))
+                    && symbol
+                        .frame
+                        .function
+                        .split(['.', '/'])
+                        .next()
+                        .is_some_and(|package| GO_PACKAGES.contains(&package))
         }
         None => {
             LIBRARY_STARTS.iter().any(|start| symbol.frame.function.trim_start_matches(['<', '&']).starts_with(start))

@@ -8,6 +8,7 @@ pub mod socket;
 mod stop;
 pub mod terminal;
 pub mod trace;
+pub mod waiting;
 
 pub use stop::{Stop, Stopped};
 

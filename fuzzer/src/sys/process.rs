@@ -1,6 +1,7 @@
 //! Looks at processes through `/proc`, and shares out cores.
 
 use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::unistd::Pid;
 use procfs::WithCurrentSystemInfo;
 use procfs::process::Process;
@@ -84,10 +85,18 @@ pub fn pin_to(core: usize) {
 
 /// Each worker holds several descriptors, and the usual soft limit is only 1024.
 pub fn allow_many_files() {
-    use nix::sys::resource::{Resource, getrlimit, setrlimit};
     if let Ok((soft, hard)) = getrlimit(Resource::RLIMIT_NOFILE) {
         let _ = setrlimit(Resource::RLIMIT_NOFILE, soft.max(hard.min(16 * usable_cores() as u64)), hard);
     }
+}
+
+/// With as many descriptors as this process may have.
+pub fn with_many_files<T>(work: impl FnOnce() -> T) -> T {
+    let limits = getrlimit(Resource::RLIMIT_NOFILE);
+    let _ = limits.and_then(|(_, hard)| setrlimit(Resource::RLIMIT_NOFILE, hard, hard));
+    let result = work();
+    let _ = limits.and_then(|(soft, hard)| setrlimit(Resource::RLIMIT_NOFILE, soft, hard));
+    result
 }
 
 fn state(thread: i32) -> Option<char> {

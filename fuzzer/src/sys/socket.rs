@@ -1,6 +1,8 @@
-//! The options of a socket that the standard library does not have.
+//! What the libraries cannot do with a socket.
 
-use std::os::fd::{AsFd, AsRawFd};
+use socket2::{Domain, Socket, Type};
+use std::fs::File;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 
 /// 0 if it has none of that name.
 pub fn option(socket: impl AsFd, name: i32) -> i32 {
@@ -33,4 +35,58 @@ pub fn inherited(number: i32) -> std::os::unix::net::UnixStream {
         libc::fcntl(number, libc::F_SETFD, libc::FD_CLOEXEC);
         std::os::fd::FromRawFd::from_raw_fd(number)
     }
+}
+
+/// Whether the process has a network other than this one's.
+pub fn has_own_network(process: i32) -> bool {
+    let network = |of: &str| std::fs::read_link(format!("/proc/{of}/ns/net")).ok();
+    network(&process.to_string()).is_some_and(|theirs| Some(theirs) != network("thread-self"))
+}
+
+/// Only a process with one thread can enter a user namespace, so a child that shares these descriptors makes the socket.
+pub fn in_network_of(process: i32, domain: Domain, kind: Type) -> anyhow::Result<Socket> {
+    anyhow::ensure!(has_own_network(process), "it has no network of its own");
+    let namespace = |name| File::open(format!("/proc/{process}/ns/{name}"));
+    let (user, network, place) = (namespace("user")?, namespace("net")?, File::open("/dev/null")?);
+    // SAFETY: the child has a copy of the memory, makes only system calls, and changes no descriptor but `place`.
+    let child = unsafe {
+        let child = libc::syscall(libc::SYS_clone, libc::CLONE_FILES | libc::SIGCHLD, 0, 0, 0, 0);
+        if child == 0 {
+            // This fails if it is the one that the child is in already.
+            libc::setns(user.as_raw_fd(), libc::CLONE_NEWUSER);
+            let has_entered = libc::setns(network.as_raw_fd(), libc::CLONE_NEWNET) == 0;
+            let socket = if has_entered { libc::socket(domain.into(), kind.cloexec().into(), 0) } else { -1 };
+            let is_placed = socket >= 0 && libc::dup3(socket, place.as_raw_fd(), libc::O_CLOEXEC) >= 0;
+            let error = if is_placed { libc::close(socket) } else { nix::Error::last_raw() };
+            libc::_exit(error);
+        }
+        nix::Error::result(child)?
+    };
+    match nix::sys::wait::waitpid(nix::unistd::Pid::from_raw(child as i32), None)? {
+        nix::sys::wait::WaitStatus::Exited(_, 0) => Ok(OwnedFd::from(place).into()),
+        nix::sys::wait::WaitStatus::Exited(_, error) => Err(std::io::Error::from_raw_os_error(error).into()),
+        other => anyhow::bail!("its maker ended with {other:?}"),
+    }
+}
+
+/// Resets a TCP connection, and leaves the socket ready for another.
+pub fn disconnect(socket: &Socket) {
+    let nowhere = libc::sockaddr { sa_family: libc::AF_UNSPEC as _, sa_data: [0; _] };
+    // SAFETY: the length is that of the address.
+    unsafe { libc::connect(socket.as_raw_fd(), &nowhere, size_of_val(&nowhere) as u32) };
+    let _ = socket.take_error();
+}
+
+/// Opens a path that is no link, and gives a short name for it that holds while it is open.
+pub fn unix_file(path: &std::path::Path) -> std::io::Result<(File, String)> {
+    let file =
+        std::os::unix::fs::OpenOptionsExt::custom_flags(File::options().read(true), libc::O_PATH | libc::O_NOFOLLOW)
+            .open(path)?;
+    let name = format!("/proc/self/fd/{}", file.as_raw_fd());
+    Ok((file, name))
+}
+
+/// The process that listens at the other end of a Unix socket. Its id is the first word of the option.
+pub fn peer_process(socket: &Socket) -> i32 {
+    option(socket, libc::SO_PEERCRED)
 }

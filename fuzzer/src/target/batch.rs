@@ -255,6 +255,8 @@ pub struct Results {
     pub output: Vec<u8>,
     /// The standard output of a program that [`answers`](super::Launch::answers), which is then not in `output`.
     pub answer: Vec<u8>,
+    /// With [`Options::examine`], for a target that talks.
+    pub conversation: String,
     /// With [`Options::capture`], a hash of the files that the last run left.
     pub files: u64,
     pub(super) hits: Vec<Hit>,
@@ -274,6 +276,7 @@ impl Results {
         self.comparisons.clear();
         self.output.clear();
         self.answer.clear();
+        self.conversation.clear();
         self.hits.clear();
         self.traces.clear();
         self.fired.clear();

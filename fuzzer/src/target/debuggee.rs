@@ -56,7 +56,8 @@ pub fn become_target(file: &std::ffi::OsStr) -> Result<std::convert::Infallible>
     if launch.is_foreign() {
         plan.arguments = launch.spec.feed.split(&debuggee.case.input).among(&plan.arguments);
     }
-    let mut command = sandbox::enter(&plan)?;
+    let (gate, mut command) = (std::fs::File::open(file)?, sandbox::enter(&plan)?);
+    gate.lock_shared()?;
     if launch.is_foreign() {
         launch.files(&plan.scratch).lay_out(
             inputs.inputs().last().unwrap_or_default(),

@@ -6,7 +6,7 @@ use super::sandbox::Plan;
 use super::{Build, Sandbox};
 use crate::abi::{self, path, setup};
 use crate::fault::Scope;
-use crate::model::{Make, Mode, Placed, TargetSpec, Variant, Word};
+use crate::model::{Address, Endpoint, Feed, Make, Mode, Placed, TargetSpec, Variant, Word};
 use anyhow::{Result, ensure};
 use std::env;
 use std::ffi::{OsStr, OsString};
@@ -72,6 +72,7 @@ impl Launch {
             (self.spec.feed.arguments, setup::ARGUMENTS),
             (!self.spec.feed.variables.is_empty(), setup::VARIABLES),
             (self.spec.feed.terminal, setup::TERMINAL),
+            (self.spec.feed.endpoint.is_some(), setup::TALK),
         ];
         flags.into_iter().filter_map(|(is_set, flag)| is_set.then_some(flag)).sum()
     }
@@ -102,7 +103,25 @@ impl Launch {
     }
 
     pub fn reads_standard_input(&self) -> bool {
-        !self.spec.arguments.iter().any(|argument| names_input_file(&argument.0))
+        self.spec.feed.endpoint.is_none() && !self.names_input_file()
+    }
+
+    fn names_input_file(&self) -> bool {
+        self.spec.arguments.iter().any(|argument| names_input_file(&argument.0))
+    }
+
+    pub(super) fn check_endpoint(&self) -> Result<()> {
+        let Some(option) = self.spec.feed.endpoint.as_ref().map(Endpoint::option) else { return Ok(()) };
+        let is_alone = Feed { endpoint: None, ..self.spec.feed.clone() }.is_plain() && !self.names_input_file();
+        ensure!(
+            is_alone,
+            "with {option} the input is the conversation, so there can be no @@, @@@, --env or --terminal"
+        );
+        ensure!(
+            self.sandbox == Sandbox::Namespaces,
+            "{option} needs a private network, which only the sandbox's namespaces give. `squall doctor` says how to get them"
+        );
+        Ok(())
     }
 
     /// The keeper's plan, and the paths for the runtime.
@@ -133,6 +152,7 @@ impl Launch {
         visible.iter().for_each(|entry| add(path::VISIBLE, entry));
         Scope::paths(&self.spec.faults).for_each(|(tag, pattern)| add(tag, pattern.as_ref()));
         self.spec.feed.variables.iter().for_each(|name| add(path::VARIABLE, name.as_ref()));
+        self.spec.feed.endpoint.iter().for_each(|endpoint| add(path::ENDPOINT, endpoint.for_runtime().as_ref()));
         for (copy, original) in self.files(&scratch).copies {
             add(path::COPY, &copy);
             add(path::ORIGINAL, &original);
@@ -168,6 +188,7 @@ impl Launch {
             environment: environment.into_iter().map(|(name, value)| (name.into(), Word(value))).collect(),
             shared_descriptor: Some(descriptor),
             cover: None,
+            serves_unix: matches!(self.spec.feed.endpoint, Some(Endpoint { address: Address::Unix(_), .. })),
         };
         Ok((plan, paths))
     }

@@ -8,6 +8,7 @@ mod install;
 mod launch;
 mod output;
 mod pair;
+pub mod peer;
 mod placement;
 mod process;
 mod regions;
@@ -67,6 +68,7 @@ impl Target {
         if target.mode() == Mode::Harness {
             target.warm_up_if_needed()?;
         }
+        target.fast.check_that_it_talks()?;
         target.brief_twin()?;
         target.twin.start()?;
         Ok(target)
@@ -148,7 +150,8 @@ impl Target {
     /// Compares an input's rewound run with its runs in new processes, and stops rewinding if they agree with each
     /// other and not with it.
     pub fn audit_rewinding(&mut self, input: &[u8]) -> Result<()> {
-        if self.mode() != Mode::Rewind || self.fast.rewinding.is_forced() {
+        // A new process has real sockets, with other edges and another end.
+        if self.mode() != Mode::Rewind || self.fast.rewinding.is_forced() || self.launch.spec.feed.endpoint.is_some() {
             return Ok(());
         }
         let timeout = self.launch.spec.limits.timeout();

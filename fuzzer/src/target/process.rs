@@ -2,9 +2,10 @@
 
 use super::Launch;
 use super::output::Output;
+use super::peer::Peer;
 use super::sandbox::{self, WORK};
 use super::terminal::Terminal;
-use crate::model::Variant;
+use crate::model::{Endpoint, Variant};
 use crate::sys::process;
 use crate::sys::shared::SharedMemory;
 use anyhow::{Context, Result};
@@ -22,6 +23,8 @@ pub struct Process {
     /// Standard output, where that is an answer or a screen.
     apart: Option<Output>,
     pub terminal: Option<Terminal>,
+    /// From its first conversation over real sockets on.
+    pub peer: Option<Peer>,
 }
 
 impl Process {
@@ -45,7 +48,14 @@ impl Process {
         shared.paths.write(0, &paths);
         command.arg(serde_json::to_string(&plan)?).stdout(standard_output).stderr(writer);
         let keeper = command.spawn().context("cannot start the target's sandbox")?;
-        Ok(Self { keeper, scratch: plan.scratch.to_path_buf(), output, apart, terminal })
+        Ok(Self { keeper, scratch: plan.scratch.to_path_buf(), output, apart, terminal, peer: None })
+    }
+
+    pub fn begin_conversation(&mut self, endpoint: &Endpoint, input: &[u8], is_recorded: bool) -> Result<()> {
+        let new = || Peer::new(endpoint, self.keeper.id() as i32, self.scratch.join(WORK));
+        let peer = self.peer.take().map_or_else(new, Ok)?;
+        self.peer.insert(peer).begin(input, is_recorded);
+        Ok(())
     }
 
     /// The fork server's exit status, once it has ended.

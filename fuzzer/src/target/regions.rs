@@ -1,6 +1,7 @@
 //! The engine's own record of where each loaded object's counters are, which a wild write cannot change.
 
-use crate::abi::{MAX_EDGES, MAX_REGIONS, PAGE, Region, Shared};
+use crate::abi::talk::TRANSITIONS;
+use crate::abi::{MAX_EDGES, MAX_REGIONS, PAGE, Region, Shared, Span};
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
@@ -10,9 +11,16 @@ use std::sync::atomic::Ordering::Relaxed;
 pub struct Regions {
     known: Vec<Region>,
     reported: usize,
+    /// The counters below this are for a conversation's transitions, and no object's.
+    pub first_edge: usize,
 }
 
 impl Regions {
+    pub fn for_conversations() -> Self {
+        let known = vec![Region { edges: Span::new(0, TRANSITIONS), path: [0; _] }];
+        Self { known, reported: 1, first_edge: TRANSITIONS }
+    }
+
     /// Takes in regions that the runtime has added, and undoes anything else.
     pub fn update(&mut self, shared: &Shared) {
         let count = (shared.header.region_count.load(Relaxed) as usize).min(MAX_REGIONS);
@@ -41,7 +49,7 @@ impl Regions {
     }
 
     pub fn edges(&self) -> usize {
-        self.known.iter().map(|region| region.edges.len as usize).sum()
+        self.known.iter().map(|region| region.edges.len as usize).sum::<usize>() - self.first_edge
     }
 
     /// The objects that have been loaded since this was last asked.

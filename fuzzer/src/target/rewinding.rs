@@ -65,6 +65,7 @@ fn describe(reason: u32) -> String {
         (_, libc::SYS_clone | libc::SYS_clone3 | libc::SYS_fork | libc::SYS_vfork | libc::SYS_rt_sigprocmask) => {
             "it starts threads or processes"
         }
+        (_, libc::SYS_exit_group) => "it exits before it waits for its peer",
         (_, libc::SYS_execve) => "it runs another program",
         (_, libc::SYS_pipe | libc::SYS_pipe2 | libc::SYS_socketpair) => "it makes pipes",
         (_, libc::SYS_alarm | libc::SYS_setitimer | libc::SYS_timer_create) => "it sets timers",

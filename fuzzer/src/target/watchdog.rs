@@ -3,6 +3,7 @@
 //! A run is charged its own time: the processor time that it gets, and the time that it spends blocked. Time spent
 //! waiting for a core, or on a suspended machine, is not its fault.
 
+use super::peer::Peer;
 use super::process::Process;
 use super::terminal::Typing;
 use super::{Ending, Options};
@@ -47,6 +48,8 @@ pub struct Watchdog<'a> {
     pub options: &'a Options<'a>,
     pub memory_limit: u64,
     pub slots: usize,
+    /// The run is a conversation over real sockets.
+    pub talks: bool,
 }
 
 /// The time charged to what the target has been doing since the last tick.
@@ -108,8 +111,12 @@ impl Watchdog<'_> {
                     }
                     let ending = match activity.resident_bytes > self.memory_limit {
                         true => Ending::OverMemory,
-                        false if charge.time > charge.typed_at + self.options.timeout => Ending::TimedOut,
-                        false => continue,
+                        false if charge.time <= charge.typed_at + self.options.timeout => continue,
+                        // After a fault in its set-up, a server may do without this port.
+                        false if !activity.runnable && self.peer().is_some_and(|peer| !peer.is_met()) => {
+                            Ending::Returned
+                        }
+                        false => Ending::TimedOut,
                     };
                     self.end_run(runner, activity.runnable);
                     (verdict, charge.time) = (Verdict::Stopped { slot: slot as usize, ending }, Duration::ZERO);
@@ -125,25 +132,20 @@ impl Watchdog<'_> {
         }
     }
 
-    /// Waits for the turn, and keeps up with a run that prints much. On a terminal it types, and ends a run that has had all
-    /// of its keys or all of its time.
+    /// Waits for the turn, and keeps up with a run that prints much. It types on a terminal or talks on a socket, and ends
+    /// a run that has had all of its input or all of its time.
     fn tick(&mut self, verdict: &mut Verdict, charge: &mut Charge) -> u32 {
         let (start, mut pause, mut runner) = (Instant::now(), SHORTEST_PAUSE, None);
-        while (self.process.terminal.is_some() || charge.is_printing) && start.elapsed() < TICK {
+        let is_fed = self.talks || self.process.terminal.is_some();
+        while (is_fed || charge.is_printing) && start.elapsed() < TICK {
             let turn = self.shared.await_turn(pause);
             if turn != turn::TARGET {
                 return turn;
             }
             pause = if self.process.collect_output() > 0 { SHORTEST_PAUSE } else { (pause * 2).min(TICK / 10) };
-            if self.process.terminal.is_some()
-                && self.shared.header.phase.load(Relaxed) == phase::RUNNING
-                && matches!(verdict, Verdict::Done)
-            {
+            if is_fed && self.shared.header.phase.load(Relaxed) == phase::RUNNING && matches!(verdict, Verdict::Done) {
                 runner = runner.or_else(|| self.process.runner());
-                match runner
-                    .zip(self.process.terminal.as_mut())
-                    .map(|(runner, terminal)| (runner, terminal.step(runner)))
-                {
+                match runner.map(|runner| (runner, self.feed(runner))) {
                     Some((_, Typing::Typed)) if charge.time <= self.options.timeout => {
                         (pause, charge.typed_at) = (SHORTEST_PAUSE, charge.time)
                     }
@@ -157,6 +159,22 @@ impl Watchdog<'_> {
             }
         }
         self.shared.await_turn(TICK.saturating_sub(start.elapsed()))
+    }
+
+    fn peer(&mut self) -> Option<&mut Peer> {
+        self.process.peer.as_mut().filter(|_| self.talks)
+    }
+
+    fn feed(&mut self, runner: i32) -> Typing {
+        let shared = self.shared;
+        let Some(peer) = self.peer() else {
+            return self.process.terminal.as_mut().map_or(Typing::Waits, |terminal| terminal.step(runner));
+        };
+        // The set-up's comparisons would leave the conversation's no room.
+        if !peer.has_spoken() {
+            shared.header.comparison_count.store(0, Relaxed);
+        }
+        peer.step(runner, |transition| shared.counters.set(transition, 1))
     }
 
     fn end_run(&mut self, runner: i32, is_spinning: bool) {

@@ -95,6 +95,7 @@ struct Run {
     /// The first of the earlier inputs that went wrong by itself.
     earlier_failure: Option<usize>,
     output: Vec<u8>,
+    conversation: String,
     trace: Trace,
 }
 
@@ -117,6 +118,7 @@ impl Run {
             earlier_failure,
             trace: results.trace(last),
             output: results.output,
+            conversation: results.conversation,
         })
     }
 
@@ -251,7 +253,10 @@ impl Examiner {
         let found = |diagnoses: Vec<Diagnosis>, run: &Run, cheapest| {
             let evidence = |diagnosis: Diagnosis| {
                 let log = diagnoser.symbolize(&run.text, diagnosis.variant);
-                Evidence::of_one_run(diagnosis, case.clone(), run.output.clone(), log)
+                Evidence {
+                    conversation: run.conversation.clone(),
+                    ..Evidence::of_one_run(diagnosis, case.clone(), run.output.clone(), log)
+                }
             };
             let Run { ending, output, trace, reports, .. } = fast.unwrap_or(run);
             // A run that spins is sampled many times.

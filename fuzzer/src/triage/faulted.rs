@@ -169,7 +169,8 @@ impl Examiner {
         let ((faulted, results), (without, _)) = (observe(&bound.case, request::BY_FINGERPRINT)?, observe(plain, 0)?);
         let evidence = |mut diagnosis: Diagnosis, log| {
             story::tell(&mut diagnosis, bound);
-            Ok(Some(Ok(Evidence::of_one_run(diagnosis, bound.case.clone(), faulted.printed.clone(), log))))
+            let evidence = Evidence::of_one_run(diagnosis, bound.case.clone(), faulted.printed.clone(), log);
+            Ok(Some(Ok(Evidence { conversation: results.conversation.clone(), ..evidence })))
         };
         let is_innocent =
             faulted.trace.flags & trace::CLOSED_BLINDLY != 0 || without.trace.flags & trace::CLOSED_TWICE != 0;
@@ -178,7 +179,9 @@ impl Examiner {
             let log = self.diagnoser.symbolize(results.report(slot), Variant::Fast);
             return evidence(self.diagnoser.diagnose(report, Variant::Fast, &[]), log);
         }
-        if !loss::may_differ(&faulted.trace, &without.trace) || !plain.earlier.is_empty() {
+        // A run that Squall has ended had not finished with its files.
+        let was_ended = results.outcomes[slot].ending == Ending::Returned;
+        if !loss::may_differ(&faulted.trace, &without.trace) || !plain.earlier.is_empty() || was_ended {
             return Ok(None);
         }
         let ((varied, _), last) = (observe(plain, request::VARY)?, bound.places.len() - 1);

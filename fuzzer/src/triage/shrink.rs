@@ -2,6 +2,7 @@
 //!
 //! A run that fails costs a process, and one that passes microseconds. So edits are tried in batches, the largest first.
 
+use crate::abi::talk;
 use anyhow::Result;
 use rustc_hash::FxHashSet;
 use std::ops::Range;
@@ -43,6 +44,7 @@ pub fn shrink(input: Vec<u8>, thorough_below: usize, judge: &mut dyn Judge) -> R
     let mut shrinker = Shrinker { input, judge, passing: FxHashSet::default() };
     loop {
         let before = shrinker.input.clone();
+        shrinker.by_messages()?;
         shrinker.by_blocks(Edit::Cut)?;
         if shrinker.input.len() <= thorough_below {
             shrinker.anywhere()?;
@@ -73,6 +75,21 @@ impl Shrinker<'_> {
             }
             size /= 2;
         }
+        Ok(())
+    }
+
+    /// For a conversation: runs of whole messages, and then what divides two.
+    fn by_messages(&mut self) -> Result<()> {
+        let cuts = |input: &[u8]| {
+            let all = Vec::from_iter(talk::spans(input).take(talk::MAX_MESSAGES));
+            let mut cuts = Vec::from_iter(all[..all.len() - 1].iter().map(|span| span.end..input.len()));
+            for count in (0..all.len().ilog2() + 1).rev().map(|power| 1 << power) {
+                cuts.extend(all.windows(count + 1).map(|run| run[0].start..run[count].start));
+            }
+            cuts.extend(all.windows(2).map(|pair| pair[0].end..pair[1].start));
+            cuts.into_iter().map(Edit::Cut)
+        };
+        while self.try_each(cuts(&self.input.clone()))?.is_some() {}
         Ok(())
     }
 

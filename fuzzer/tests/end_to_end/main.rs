@@ -4,6 +4,7 @@ mod afl;
 mod bad_input;
 mod building;
 mod campaign;
+mod conversations;
 mod corpus;
 mod dashboard;
 mod farm;

@@ -42,8 +42,17 @@ pub fn draw(frame: &mut Frame, area: Rect, snapshot: &Snapshot, target: &Target,
     let sites = progress
         .fault_sites
         .map(|sites| ("  fault sites ", format!("{}/{}", number(sites.tried), number(sites.reached))));
+    let replies = progress
+        .replies
+        .into_iter()
+        .flat_map(|replies| [("  states ", number(replies.states)), ("  transitions ", number(replies.transitions))]);
     let second = Line::from_iter(
-        figures.into_iter().chain(sites).chain([stability]).flat_map(|(name, value)| [name.into(), value.bold()]),
+        figures
+            .into_iter()
+            .chain(replies)
+            .chain(sites)
+            .chain([stability])
+            .flat_map(|(name, value)| [name.into(), value.bold()]),
     );
     frame.render_widget(Text::from(vec![first, second]), area);
 }

@@ -78,6 +78,10 @@ pub fn examine(judge: &mut Judge, task: &Task, model: PowerModel, answer: &mut A
                 .into(),
         );
     }
+    if stress.check.is_none() && duties.is_empty() && !answer.notes.is_empty() {
+        answer.outcomes.push(Outcome::Unreached);
+        return Ok(());
+    }
     if moments.len() < record.operations.len() {
         answer.notes.push(format!("the power was cut at {} of {} moments", moments.len(), record.operations.len()));
     }

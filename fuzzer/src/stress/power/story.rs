@@ -7,6 +7,8 @@ use std::collections::BTreeSet;
 /// Lines on each side of the moment.
 const BEFORE: usize = 40;
 const AFTER: usize = 5;
+/// Files that a remedy names.
+const NAMED: usize = 4;
 
 impl Record {
     /// Writes to one file that share a fate make one line.
@@ -64,9 +66,9 @@ impl Record {
             let change = &self.operations[index].change;
             change.file().or(change.names().first().map(|(folder, _)| *folder))
         };
-        let names = Vec::from_iter(
-            BTreeSet::from_iter(lost.iter().filter_map(to_sync)).into_iter().rev().take(4).map(|node| self.shown(node)),
-        );
+        let all = BTreeSet::from_iter(lost.iter().filter_map(to_sync));
+        let more = (all.len() > NAMED).then(|| format!("{} more", all.len() - NAMED));
+        let names = Vec::from_iter(all.iter().rev().take(NAMED).map(|&node| self.shown(node)).chain(more));
         let end = before
             .map_or("the command ends".into(), |index| format!("{} ({})", index + 1, self.operations[index].text));
         format!(

@@ -134,6 +134,7 @@ impl Order<'_> {
             self.fault.is_some_and(|fault| ["ENOSPC", "EDQUOT", "EIO", "EACCES", "EROFS"].contains(&&*fault.result));
         let groups = match (&self.stress.trial, function) {
             _ if self.surveys => [all, vec![ASKING]].concat(),
+            (Trial::Crowd(_), _) => Vec::new(),
             (Trial::Power(_), _) => vec![PLAIN, CHANGING, MAPPING],
             (Trial::Blow { .. } | Trial::Link(_), _) => all,
             (_, None) => vec![PLAIN],

@@ -4,7 +4,7 @@ mod traces;
 mod turns;
 
 use super::Launch;
-use super::batch::{Batch, Options};
+use super::batch::{Batch, Ending, Options};
 use super::process::Process;
 use super::regions::Regions;
 use super::rewinding::Rewinding;
@@ -44,6 +44,9 @@ pub struct Executor {
     habits: u32,
     /// The next batch needs a new runner.
     runner_is_spent: bool,
+    /// The next case has escaped the runtime's stand-in for the peer, and whether this turn's is on real sockets.
+    needs_sockets: bool,
+    is_on_sockets: bool,
     /// The runner's output is being kept.
     is_capturing: bool,
     /// What the runner of a harness has run so far.
@@ -53,7 +56,9 @@ pub struct Executor {
 
 impl Executor {
     pub(super) fn new(launch: Arc<Launch>, variant: Variant, stop: Stop) -> Result<Self> {
+        launch.check_endpoint()?;
         let setup = launch.setup();
+        let has_transitions = launch.spec.feed.endpoint.is_some() && variant == Variant::Fast && !launch.is_foreign();
         let mut rewinding = Rewinding::new(launch.mode);
         if launch.spec.feed.terminal {
             rewinding.stop("it runs on a terminal");
@@ -70,7 +75,9 @@ impl Executor {
             stop,
             process: None,
             shared: SharedMemory::new()?,
-            regions: Regions::default(),
+            regions: if has_transitions { Regions::for_conversations() } else { Regions::default() },
+            needs_sockets: false,
+            is_on_sockets: false,
             starts_anew: false,
             is_ready: false,
             setup,
@@ -104,6 +111,10 @@ impl Executor {
 
     pub fn total_edges(&self) -> usize {
         self.regions.edges()
+    }
+
+    pub fn first_edge(&self) -> usize {
+        self.regions.first_edge
     }
 
     /// Every edge's number is below this.
@@ -225,13 +236,37 @@ impl Executor {
         let is_harness = self.has(traits::HARNESS) || spec.make == crate::model::Make::LibFuzzer;
         ensure!(
             spec.feed.is_plain() || !is_harness,
-            "@@@, --env and --terminal are for whole programs, and {origin} is a harness"
+            "@@@, --env, --terminal, --serve and --connect are for whole programs, and {origin} is a harness"
         );
         ensure!(
-            spec.feed.is_plain() || self.has(traits::FEEDS),
-            "{origin} was built by an older Squall, which has no @@@, --env or --terminal: rebuild it"
+            spec.feed.is_plain() || self.has(if spec.feed.endpoint.is_some() { traits::TALKS } else { traits::FEEDS }),
+            "{origin} was built by an older Squall, which cannot give it its input in that way: rebuild it"
         );
         Ok(())
+    }
+
+    /// Fails unless a target that is to talk listens, or calls.
+    pub(super) fn check_that_it_talks(&mut self) -> Result<()> {
+        let Some(endpoint) = self.launch.spec.feed.endpoint.clone() else { return Ok(()) };
+        let timeout = self.launch.spec.limits.timeout();
+        let results = self.run_inputs([&[][..]], &Options { examine: true, ..Options::within(timeout) })?;
+        if self.process.as_ref().and_then(|process| process.peer.as_ref()).is_none_or(|peer| peer.is_met()) {
+            return Ok(());
+        }
+        let what =
+            format!("{} {}", if endpoint.is_client { "call 127.0.0.1 on" } else { "listen on" }, endpoint.address);
+        let why = match results.outcomes[0].ending {
+            Ending::Exited(0) if !endpoint.is_client => {
+                "it exited. A server has to be told to stay in the foreground".into()
+            }
+            Ending::Exited(status) => format!("it exited with status {status}"),
+            Ending::Returned | Ending::TimedOut => {
+                format!("it had not after {timeout:?}. Check the address, or give a longer --timeout")
+            }
+            _ => format!("it crashed\n{}", results.report(0)),
+        };
+        let (origin, output) = (self.launch.spec.origin.display(), String::from_utf8_lossy(&results.output));
+        bail!("{origin} does not {what}: {why}\n{}", output.trim_end())
     }
 
     fn check_edges(&mut self) -> Result<()> {
@@ -287,7 +322,16 @@ impl Executor {
     fn await_turn(&mut self, slots: usize, options: &Options) -> Result<Verdict> {
         let memory_limit = self.memory_limit();
         let Some(process) = &mut self.process else { return Ok(Verdict::Lost) };
-        let verdict = Watchdog { shared: &self.shared, process, stop: &self.stop, options, memory_limit, slots }.wait();
+        let verdict = Watchdog {
+            shared: &self.shared,
+            process,
+            stop: &self.stop,
+            options,
+            memory_limit,
+            slots,
+            talks: self.is_on_sockets && slots > 0,
+        }
+        .wait();
         Ok(verdict.inspect_err(|_| self.shut_down())?)
     }
 

@@ -94,6 +94,16 @@ impl Executor {
             terminal.begin(self.launch.spec.feed.split(batch.input(first)).rest)?;
             most = 1;
         }
+        let endpoint = self.launch.spec.feed.endpoint.as_ref();
+        // Faults act on the kernel's sockets.
+        let needs_sockets = endpoint.is_some() && (std::mem::take(&mut self.needs_sockets) || self.is_armed);
+        let rewinds =
+            self.mode() == Mode::Rewind && !(options.fresh || options.examine || options.check_read || needs_sockets);
+        self.is_on_sockets = endpoint.is_some() && !rewinds;
+        if let Some((process, endpoint)) = self.process.as_mut().zip(endpoint).filter(|_| !rewinds) {
+            process.begin_conversation(endpoint, batch.input(first), options.examine)?;
+            (most, self.runner_is_spent) = (1, true);
+        }
         let requests = &batch.requests[first..batch.len().min(first + most)];
         let count = requests.len();
         let fresh = std::mem::take(&mut self.runner_is_spent);
@@ -106,7 +116,6 @@ impl Executor {
             0 if options.fresh || options.examine => batch::TIDY,
             habits => habits,
         };
-        let rewinds = self.mode() == Mode::Rewind && !(options.fresh || options.examine || options.check_read);
         let flags = careful
             | flag(rewinds, batch::REWIND)
             | files
@@ -133,6 +142,9 @@ impl Executor {
         self.shared.hand_over();
         let verdict = self.await_turn(count, options)?;
 
+        if let Some(peer) = self.process.as_mut().and_then(|process| process.peer.as_mut()).filter(|_| !rewinds) {
+            results.conversation = peer.take_transcript();
+        }
         self.check_edges()?;
         let header = &self.shared.header;
         let (done, notices) = (header.next.load(Relaxed) as usize, header.notices.load(Relaxed));
@@ -161,6 +173,7 @@ impl Executor {
         }
         // A runner that was killed on its way to a slot has not run it.
         self.slots.pop_if(|slot| slot.ending == ending::SETUP_FAILED);
+        self.needs_sockets = rewinds && self.slots.pop_if(|slot| slot.ending == ending::ESCAPED).is_some();
         if notices & notice::LEFT_FILES != 0 && self.habits == 0 {
             self.habits = batch::TIDY;
         }
@@ -173,7 +186,7 @@ impl Executor {
             let escaped = ran.clone().filter(|outcome| outcome.was_forked).count();
             self.rewinding.count(
                 (ran.count() - escaped) as u32,
-                escaped as u32,
+                escaped as u32 + u32::from(self.needs_sockets),
                 self.shared.header.escape.load(Relaxed),
             );
         }

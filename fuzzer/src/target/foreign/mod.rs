@@ -109,7 +109,10 @@ pub fn serve(job: &OsStr) -> Result<std::convert::Infallible> {
     let shared = SharedMemory::inherit(job.plan.shared_descriptor.context("there is no shared memory")?)?;
     let header = &shared.header;
     header.runtime_version.store(abi::VERSION, Relaxed);
-    header.traits.store(traits::FEEDS | if job.make == Make::LibFuzzer { traits::LEAK_SANITIZER } else { 0 }, Relaxed);
+    header.traits.store(
+        traits::FEEDS | traits::TALKS | if job.make == Make::LibFuzzer { traits::LEAK_SANITIZER } else { 0 },
+        Relaxed,
+    );
     let furnished = job.entries().map(walkdir::DirEntry::into_path).collect();
     let mut kept = Kept::default();
     if job.has_fork_server {

@@ -62,7 +62,7 @@ impl Rules {
 }
 
 /// Confines this process and all that it starts.
-pub fn restrict(sandbox: Sandbox, folders: &[Word]) -> Result<()> {
+pub fn restrict(sandbox: Sandbox, folders: &[Word], serves_unix: bool) -> Result<()> {
     let has_namespaces = sandbox == Sandbox::Namespaces;
     // A read-only mount does not stop writes to devices and named pipes.
     let aliases = TEMPORARY_FOLDERS.iter().filter(|_| has_namespaces);
@@ -80,7 +80,14 @@ pub fn restrict(sandbox: Sandbox, folders: &[Word]) -> Result<()> {
     let mut denied = Rules::default();
     denied.always(NEVER);
     // A Unix socket has a path, which no namespace hides. One from a connected stream pair cannot be aimed elsewhere.
-    denied.when(SYS_socket, &[(0, Ne, AF_INET), (0, Ne, AF_INET6), (0, Ne, AF_NETLINK)])?;
+    denied.when(SYS_socket, &[(0, Ne, AF_INET), (0, Ne, AF_INET6), (0, Ne, AF_NETLINK), (0, Ne, AF_UNIX)])?;
+    if serves_unix {
+        // Only a datagram can be sent to a path without `connect`.
+        denied.when(SYS_socket, &[(0, Eq, AF_UNIX), (1, MaskedEq(0xe), SOCK_DGRAM)])?;
+        denied.always(&[SYS_connect]);
+    } else {
+        denied.when(SYS_socket, &[(0, Eq, AF_UNIX)])?;
+    }
     denied.when(SYS_socketpair, &[(1, MaskedEq(0xe), SOCK_DGRAM)])?;
     if !has_namespaces {
         denied.always(NOT_WITHOUT_NAMESPACES);

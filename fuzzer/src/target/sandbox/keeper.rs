@@ -107,6 +107,7 @@ fn command(plan: &Plan, has_own_processes: bool) -> Result<Command> {
         .stdin(Stdio::null());
     let covered = plan.cover.iter().map(|cover| cover.at.clone());
     let (sandbox, writable) = (plan.sandbox, Vec::from_iter(covered.chain([plan.scratch.clone()])));
+    let serves_unix = plan.serves_unix;
     confine::before_exec(&mut command, move || {
         SigSet::empty().thread_set_mask()?;
         // The kernel ignores a limit of 0 when it pipes cores to a helper. At 1 it makes none either way.
@@ -123,7 +124,7 @@ fn command(plan: &Plan, has_own_processes: bool) -> Result<Command> {
         }
         if sandbox != Sandbox::None {
             confine::drop_capabilities().context("cannot drop capabilities")?;
-            filter::restrict(sandbox, &writable)?;
+            filter::restrict(sandbox, &writable, serves_unix)?;
         }
         Ok(prctl::set_pdeathsig(Signal::SIGKILL)?)
     });

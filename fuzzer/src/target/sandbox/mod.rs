@@ -52,6 +52,9 @@ pub struct Plan {
     pub shared_descriptor: Option<i32>,
     #[serde(default)]
     pub cover: Option<Cover>,
+    /// The program may listen on Unix sockets, and for that gives up making connections.
+    #[serde(default)]
+    pub serves_unix: bool,
 }
 
 /// With namespaces: an empty folder that the program can write to, in the place of one of the user's.
@@ -91,6 +94,7 @@ impl Sandbox {
             environment: Vec::new(),
             shared_descriptor: None,
             cover: None,
+            serves_unix: false,
         };
         let mut keeper =
             keeper_command().arg(serde_json::to_string(&plan)?).stdout(Stdio::null()).stderr(Stdio::piped()).spawn()?;

@@ -20,6 +20,7 @@ pub fn enter(Plan { visible, cover, .. }: &Plan, own_processes: bool) -> Result<
     enter_namespaces(if own_processes { CloneFlags::CLONE_NEWPID } else { CloneFlags::empty() })?;
     // Otherwise the end of one run's connection keeps the next run's server from its port.
     let _ = fs::write("/proc/sys/net/ipv4/tcp_max_tw_buckets", "0");
+    let _ = fs::write("/proc/sys/net/ipv4/ip_unprivileged_port_start", "0");
     mount(NONE, "/", NONE, MsFlags::MS_REC | MsFlags::MS_PRIVATE, NONE).context("cannot make the mounts private")?;
     confine::make_read_only(c"/", true).context("cannot make the files read-only, which needs Linux 5.12")?;
     confine::bring_up_loopback().context("cannot bring up loopback")?;
