@@ -328,7 +328,7 @@ pub mod ending {
     pub const OVER_MEMORY: u8 = 4;
     pub const SETUP_FAILED: u8 = 5;
     pub const MUTATOR_FAILED: u8 = 6;
-    /// A conversation could not go on without real sockets.
+    /// A conversation could not go on without real sockets. The code is 1 if that was in its set-up, as every other will be.
     pub const ESCAPED: u8 = 7;
 }
 

@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from . import faults, survey, tables, triage
+from . import faults, servers, survey, tables, triage
 from .fuzzers import Afl, AflAlone, Fuzzer, Honggfuzz, Job, LibFuzzer, Squall, SquallOnAfl
 from .rust import CRATES, CargoFuzz, CargoSquall
 from .targets import (
@@ -84,6 +84,7 @@ STUDIES = {
     "faults": ("Bugs in error handling", faults.race),
     "faults-correct": ("Faults in correct programs", faults.correct),
     "faults-speed": ("The cost of faults", faults.speed),
+    "servers": ("Servers and clients", servers.run),
 }
 
 

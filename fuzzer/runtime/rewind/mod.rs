@@ -136,7 +136,7 @@ fn end_conversation() -> ! {
 /// Leaves a conversation to the engine's real sockets.
 fn give_up() -> ! {
     header().report_len.store(0, Relaxed);
-    slot::finish(SlotResult { ending: ending::ESCAPED, ..SlotResult::default() });
+    slot::finish(SlotResult { ending: ending::ESCAPED, code: (!peer::is_running()).into(), ..SlotResult::default() });
     server::end_turn();
     server::retire()
 }

@@ -1,51 +1,139 @@
-//! Tells from `/proc` whether a program has nothing left to do but wait for input.
+//! Tells from `/proc` whether a program has nothing left to do but wait for input. It is asked many times in a run, so the
+//! files stay open.
 
-use super::process;
 use libc::*;
-use std::fs;
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::os::unix::fs::FileExt;
 
-/// A thread, and how often it has gone to sleep.
+/// A thread, and the processor time that it has had.
 pub type Waiter = (i32, u64);
 
-/// With whether it waits for input. None if it would go on by itself.
-fn asleep(thread: i32) -> Option<(Waiter, bool)> {
-    let (call, status) =
-        (fs::read_to_string(format!("/proc/{thread}/syscall")), fs::read_to_string(format!("/proc/{thread}/status")));
-    let status = status.ok()?;
-    let field = |name| status.lines().find_map(|line| line.strip_prefix(name)).map(str::trim_start);
-    let state = field("State:").filter(|state| state.starts_with(['S', 'Z']))?;
+struct Thread {
+    process: i32,
+    /// `stat`, `schedstat`, `syscall` and `children`.
+    files: [Option<File>; 4],
+    /// The processor time at which it was last looked at closely, and whether it waited for input then.
+    known: Option<(u64, bool)>,
+}
+
+/// One program, with all of its threads and descendants.
+#[derive(Default)]
+pub struct Threads {
+    threads: BTreeMap<i32, Thread>,
+    /// Those that have been seen since the last whole look.
+    children: Vec<i32>,
+    /// The likeliest to be busy still.
+    last_busy: i32,
+}
+
+enum State {
+    Gone,
+    Busy,
+    /// With the number of threads in its process.
+    Asleep(usize),
+    Ended(usize),
+}
+
+fn read<T>(file: &Option<File>, take: impl FnOnce(&[u8]) -> Option<T>) -> Option<T> {
+    let mut buffer = [0; 4096];
+    let len = file.as_ref()?.read_at(&mut buffer, 0).ok()?;
+    take(&buffer[..len])
+}
+
+fn words(text: &[u8]) -> impl Iterator<Item = &str> {
+    str::from_utf8(text).unwrap_or_default().split_ascii_whitespace()
+}
+
+impl Thread {
+    fn state(&self) -> State {
+        let state = read(&self.files[0], |stat| {
+            let mut fields = words(&stat[memchr::memrchr(b')', stat)? + 1..]);
+            Some(match (fields.next()?, fields.nth(16)?.parse().ok()?) {
+                ("S", size) => State::Asleep(size),
+                ("Z", size) => State::Ended(size),
+                _ => State::Busy,
+            })
+        });
+        state.unwrap_or(State::Gone)
+    }
+
+    fn time(&self) -> u64 {
+        read(&self.files[1], |text| words(text).next()?.parse().ok()).unwrap_or(0)
+    }
+
+    /// None if it is running after all. Where the system forbids looking, any sleep has to do.
     #[expect(non_upper_case_globals, reason = "libc names the calls so")]
-    let waits = match call.as_ref().map(|call| Vec::from_iter(call.split_whitespace())).as_deref() {
-        _ if state.starts_with('Z') => false,
-        Ok([number, first, second, ..]) => match number.parse().ok()? {
-            SYS_read | SYS_readv | SYS_recvfrom | SYS_recvmsg | SYS_recvmmsg | SYS_accept | SYS_accept4
-            | SYS_splice => true,
-            SYS_epoll_wait | SYS_epoll_pwait | SYS_epoll_pwait2 | SYS_restart_syscall => true,
-            SYS_poll | SYS_ppoll => *second != "0x0",
-            SYS_select | SYS_pselect6 => *first != "0x0",
-            _ => false,
-        },
-        Ok(_) => return None,
-        // Where the system forbids looking, any sleep has to do.
-        Err(_) => true,
-    };
-    Some(((thread, field("voluntary_ctxt_switches:")?.parse().ok()?), waits))
+    fn waits_for_input(&self) -> Option<bool> {
+        let waits = |text: &[u8]| {
+            let mut words = words(text);
+            Some(match words.next()?.parse().ok()? {
+                SYS_read | SYS_readv | SYS_recvfrom | SYS_recvmsg | SYS_recvmmsg | SYS_accept | SYS_accept4
+                | SYS_splice => true,
+                SYS_epoll_wait | SYS_epoll_pwait | SYS_epoll_pwait2 | SYS_restart_syscall => true,
+                SYS_poll | SYS_ppoll => words.nth(1)? != "0x0",
+                SYS_select | SYS_pselect6 => words.next()? != "0x0",
+                _ => false,
+            })
+        };
+        read(&self.files[2], |text| Some(waits(text))).unwrap_or(Some(true))
+    }
 }
 
-fn threads(program: i32) -> Vec<i32> {
-    let lists = [program]
-        .into_iter()
-        .chain(process::descendants(program))
-        .flat_map(|pid| fs::read_dir(format!("/proc/{pid}/task")));
-    lists.flatten().flatten().filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
-}
+impl Threads {
+    fn add(&mut self, process: i32) {
+        let names = fs::read_dir(format!("/proc/{process}/task")).into_iter().flatten().flatten();
+        for id in names.filter_map(|entry| entry.file_name().to_str()?.parse().ok()) {
+            let open = |name| File::open(format!("/proc/{process}/task/{id}/{name}")).ok();
+            let new = || Thread { process, files: ["stat", "schedstat", "syscall", "children"].map(open), known: None };
+            self.threads.entry(id).or_insert_with(new);
+        }
+    }
 
-/// The threads that wait for input, if there are any, and all the others of the program and its descendants are asleep.
-pub fn for_input(program: i32) -> Option<Vec<Waiter>> {
-    let look = || threads(program).into_iter().map(asleep).collect::<Option<Vec<_>>>();
-    // One thread may wake another that has been looked at already, so two looks have to agree.
-    let all = asleep(program).and_then(|main| if threads(program) == [program] { Some(vec![main]) } else { look() })?;
-    let is_still = if all.len() == 1 { asleep(program) == Some(all[0]) } else { look()? == all };
-    let waiters = Vec::from_iter(all.into_iter().filter_map(|(waiter, waits)| waits.then_some(waiter)));
-    (is_still && !waiters.is_empty()).then_some(waiters)
+    /// Each thread with whether it waits for input, if all are asleep, and none has come or gone.
+    fn look(&mut self) -> Option<Vec<(Waiter, bool)>> {
+        let (mut all, mut sizes) = (Vec::new(), BTreeMap::new());
+        for (&id, thread) in &mut self.threads {
+            let (size, has_ended) = match thread.state() {
+                State::Asleep(size) => (size, false),
+                State::Ended(size) => (size, true),
+                State::Busy => {
+                    self.last_busy = id;
+                    return None;
+                }
+                State::Gone => return self.threads.remove(&id).and(None),
+            };
+            let time = thread.time();
+            if thread.known.is_none_or(|(then, _)| then != time || time == 0) {
+                thread.known = Some((time, !has_ended && thread.waits_for_input()?));
+                let children =
+                    read(&thread.files[3], |text| Some(Vec::from_iter(words(text).flat_map(str::parse::<i32>))));
+                self.children.extend(children.into_iter().flatten());
+            }
+            sizes.entry(thread.process).or_insert((size, 0)).1 += 1;
+            all.push(((id, time), thread.known?.1));
+        }
+        let mut children = std::mem::take(&mut self.children);
+        children.retain(|child| !self.threads.contains_key(child));
+        children.extend(sizes.into_iter().filter(|(_, (size, known))| size > known).map(|(process, _)| process));
+        children.iter().for_each(|&process| self.add(process));
+        children.is_empty().then_some(all)
+    }
+
+    /// The threads that wait for input, if there are any, and all the others are asleep.
+    pub fn waiting_for_input(&mut self, program: i32) -> Option<Vec<Waiter>> {
+        if self.threads.is_empty() {
+            self.add(program);
+        }
+        if self.threads.get(&self.last_busy).is_some_and(|thread| matches!(thread.state(), State::Busy)) {
+            return None;
+        }
+        // One thread may wake another that has been looked at already, so two looks have to agree.
+        let all = self.look()?;
+        if self.look()? != all {
+            return None;
+        }
+        Some(Vec::from_iter(all.into_iter().filter_map(|(waiter, waits)| waits.then_some(waiter))))
+            .filter(|waiters| !waiters.is_empty())
+    }
 }

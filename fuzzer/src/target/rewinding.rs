@@ -54,7 +54,7 @@ impl Rewinding {
     }
 }
 
-fn describe(reason: u32) -> String {
+pub fn describe(reason: u32) -> String {
     let call = i64::from(reason) - i64::from(escape::CALL);
     let what = match (reason, call) {
         (escape::KERNEL, _) => "rewinding needs Syscall User Dispatch, which came with Linux 5.11",

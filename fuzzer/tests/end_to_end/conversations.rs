@@ -32,12 +32,12 @@ fn every_kind_of_server_has_the_same_conversation_in_its_own_network() {
         let port = address.split_once(':').unwrap().1;
         project.shell("rm -rf squall-out").exits(0);
         project
-            .squall(&format!("run -j 2 -i seeds --runs 0 --serve {address} {flags} -- ./target {style} {port}"))
+            .squall(&format!("run -j 1 -i seeds --runs 0 --serve {address} {flags} -- ./target {style} {port}"))
             .exits(0);
         project.status()
     };
     let real = run("blocking", "tcp:21", "--mode fork");
-    assert_eq!(real["replies"], serde_json::json!({"states": 8, "transitions": 9}));
+    assert_eq!(real["replies"], serde_json::json!({"states": 7, "transitions": 7}));
     for style in ["blocking", "poll", "select", "epoll", "threads", "forks"] {
         let status = run(style, "tcp:21", "");
         assert!(
@@ -48,6 +48,7 @@ fn every_kind_of_server_has_the_same_conversation_in_its_own_network() {
     for flags in ["", "--mode fork"] {
         assert_eq!(run("poll", "unix:/tmp/depot", flags)["replies"], real["replies"]);
     }
+    project.squall("run -C both -j 2 --runs 60 --serve tcp:21 --mode fork -- ./target threads 21").exits(0);
 }
 
 #[test]
@@ -73,15 +74,17 @@ fn a_childs_crash_is_minimised_shown_and_confirmed_on_an_ordinary_build() {
 #[test]
 fn faults_strike_inside_a_conversation() {
     let source = std::fs::read_to_string(format!("{ROOT}/targets/servers/depot.c")).unwrap();
-    let project = Project::program(&source.replace("return session->name ?", "return *session->name ?"));
-    project.seeds(&[&format!("{LOGIN}PICK a\r\n<|next|>STORE\r\n<|next|>01234567<|next|>89abcdef")]);
+    let source = source.replace("return session->name ?", "return *session->name ?");
+    let careless = "if (count < 0) *(volatile int *)0 = 0; if (count > 0)";
+    let project = Project::program(&source.replace("if (count > 0)", careless));
+    project.seeds(&[&format!("{LOGIN}PICK a\r\n")]);
     project.fuzz(150, "--faults memory,network --serve tcp:21 -- ./target poll 21").exits(1);
     let findings = project.findings();
     let after = |call: &str| {
         findings.iter().find(|finding| finding["faults"][0]["call"] == call).map(|finding| text(&finding["title"]))
     };
     assert!(after("malloc").or(after("strdup")).is_some_and(|title| title.ends_with("in obey")), "{findings:#?}");
-    assert!(project.titles().contains(&"heap-buffer-overflow in abandon".into()));
+    assert!(after("read").is_some_and(|title| title.ends_with("in attend")), "{findings:#?}");
 }
 
 /// It asks for a datagram's destination, as a server that is bound to every address does.

@@ -109,8 +109,13 @@ impl From<Option<isize>> for Served {
 }
 
 #[inline]
+pub fn is_running() -> bool {
+    peer().stage == Stage::Running
+}
+
+#[inline]
 pub fn serve(number: usize, arguments: &Arguments) -> Served {
-    if peer().stage == Stage::Running { peer().serve(number, arguments) } else { Served::NotHere }
+    if is_running() { peer().serve(number, arguments) } else { Served::NotHere }
 }
 
 impl Peer {

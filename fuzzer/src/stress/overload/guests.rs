@@ -98,7 +98,16 @@ impl Guest {
 
 /// Brings a crowd of so many, and ordinary clients beside it.
 pub fn come(address: SocketAddr, request: &[u8], crowd: Crowd, count: usize) -> Result<Served> {
-    let mut guests = (0..count).map(|_| Guest::call(address, crowd)).collect::<Result<Vec<_>>>()?;
+    let (arrival, mut guests) = (Instant::now(), Vec::new());
+    while guests.len() < count {
+        // A call that finds the server's queue full would be made again only after a second, when the others have gone.
+        match Guest::call(address, crowd)? {
+            guest if crowd == Crowd::Many || guest.socket.peer_addr().is_ok() || arrival.elapsed() > LAST_WAIT => {
+                guests.push(guest)
+            }
+            _ => std::thread::sleep(Duration::from_millis(1)),
+        }
+    }
     let (start, mut clients, mut waits) = (Instant::now(), 0, Vec::new());
     let is_asking = |guest: &Guest| guest.manner == Crowd::Many && !guest.is_still;
     while clients < CLIENTS || guests.iter().any(is_asking) && start.elapsed() < CLIENTS * BETWEEN_CLIENTS + LAST_WAIT {

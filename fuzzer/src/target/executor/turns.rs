@@ -173,7 +173,11 @@ impl Executor {
         }
         // A runner that was killed on its way to a slot has not run it.
         self.slots.pop_if(|slot| slot.ending == ending::SETUP_FAILED);
-        self.needs_sockets = rewinds && self.slots.pop_if(|slot| slot.ending == ending::ESCAPED).is_some();
+        let escaped = self.slots.pop_if(|slot| rewinds && slot.ending == ending::ESCAPED);
+        self.needs_sockets = escaped.is_some();
+        if escaped.is_some_and(|slot| slot.code != 0) {
+            self.rewinding.stop(crate::target::rewinding::describe(header.escape.load(Relaxed)));
+        }
         if notices & notice::LEFT_FILES != 0 && self.habits == 0 {
             self.habits = batch::TIDY;
         }

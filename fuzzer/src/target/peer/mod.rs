@@ -7,7 +7,7 @@ use super::terminal::Typing;
 use crate::abi::talk::{Script, Step};
 use crate::model::Endpoint;
 use crate::sys::process::Activity;
-use crate::sys::waiting::{self, Waiter};
+use crate::sys::waiting::{Threads, Waiter};
 use anyhow::{Context, Result};
 use line::{Heard, Line};
 use std::path::PathBuf;
@@ -28,7 +28,9 @@ pub struct Peer {
 struct Run {
     input: Vec<u8>,
     script: Script,
+    began: Instant,
     transcript: Transcript,
+    threads: Threads,
     /// The target has listened, or has called.
     is_met: bool,
     is_over: bool,
@@ -43,8 +45,10 @@ impl Run {
     fn new(endpoint: &Endpoint, input: &[u8], is_recorded: bool) -> Self {
         Self {
             input: input.into(),
+            began: Instant::now(),
             script: Script::new(endpoint.is_client, endpoint.is_datagram()),
             transcript: Transcript::new(is_recorded),
+            threads: Threads::default(),
             is_met: false,
             is_over: false,
             has_waited: false,
@@ -108,7 +112,7 @@ impl Peer {
     /// `mark` gets each transition between replies.
     pub fn step(&mut self, program: i32, mark: impl FnOnce(usize)) -> Typing {
         let waiters = loop {
-            let waiters = waiting::for_input(program);
+            let waiters = self.run.threads.waiting_for_input(program);
             if !self.listen() {
                 break waiters;
             }
@@ -123,7 +127,8 @@ impl Peer {
             })
         };
         let waits = waiters.as_ref().is_some_and(is_heeded);
-        let polls = || !run.has_waited && Activity::of(program).cpu > run.stepped_at + POLLING;
+        let polls =
+            || !run.has_waited && run.began.elapsed() > POLLING && Activity::of(program).cpu > run.stepped_at + POLLING;
         if !waits && !polls() || self.endpoint.is_client && !run.is_met {
             return Typing::Waits;
         }
