@@ -32,13 +32,21 @@ struct State {
     waits: u64,
     waited: u32,
     is_real: bool,
+    really_read_at: u64,
     /// How often each length has been asked for. glibc's `malloc` asks for eight bytes and ASan's does not, which must not
     /// shift the rest.
     draws: [u32; 64],
 }
 
-static STATE: Global<State> =
-    Global::new(State { elapsed: SECOND, readings: 0, waits: 0, waited: 0, is_real: false, draws: [0; _] });
+static STATE: Global<State> = Global::new(State {
+    elapsed: SECOND,
+    readings: 0,
+    waits: 0,
+    waited: 0,
+    is_real: false,
+    really_read_at: 0,
+    draws: [0; _],
+});
 
 fn state() -> &'static mut State {
     // SAFETY: threads share only the random source, where a race just gives other random bytes.
@@ -107,11 +115,25 @@ extern "C" fn clock_gettime(clock: i32, time: *mut Time) -> i32 {
         // SAFETY: the target's own call.
         return unsafe { syscall!(nr::CLOCK_GETTIME, clock, time) } as i32;
     }
-    state.elapsed = state.elapsed.saturating_add(STEP);
+    state.elapsed = state.elapsed.saturating_add(STEP + long_wait(state));
     let now = start_of(clock).saturating_add(state.elapsed);
     // SAFETY: the caller passes room for a time.
     unsafe { time.write(Time { seconds: now / SECOND, fraction: now % SECOND }) };
     0
+}
+
+/// Over real sockets, a server's timers really run out, and its clock has to agree.
+fn long_wait(state: &mut State) -> u64 {
+    const MONOTONIC: i32 = 1;
+    if !crate::session::set_up_with(crate::abi::setup::TALK) || crate::intercept::is_on() {
+        return 0;
+    }
+    let mut now = Time::default();
+    // SAFETY: there is room for a time.
+    unsafe { syscall!(nr::CLOCK_GETTIME, MONOTONIC, &raw mut now) };
+    let now = now.seconds * SECOND + now.fraction;
+    let before = core::mem::replace(&mut state.really_read_at, now);
+    if before > 0 && now - before > SECOND / 20 { now - before } else { 0 }
 }
 
 fn now(clock: i32) -> Time {

@@ -1,10 +1,11 @@
 //! Squall: a coverage-guided fuzzer. `docs/architecture.md` describes the parts.
 //!
-//! Imports point one way: `cli`, `dashboard`, `report`, `campaign`, `engine`, `stress`, `triage` and `sync`, `target` and `toolchain`, `fault`,
+//! Imports point one way: `cli`, `dashboard`, `report`, `campaign`, `assess`, `engine`, `stress`, `triage` and `sync`, `target` and `toolchain`, `fault`,
 //! `store` and `symbols`, `model`, `sys`.
 
 #[path = "../abi/mod.rs"]
 mod abi;
+mod assess;
 mod campaign;
 mod cli;
 mod dashboard;

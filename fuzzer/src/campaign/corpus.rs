@@ -118,12 +118,12 @@ fn needed(mut candidates: Vec<(usize, Vec<Hit>)>, highest: &[usize], given: usiz
     taken
 }
 
-/// Moves inputs out of a campaign's corpus. One that is not named as Squall names them is the user's own, and stays.
+/// Moves inputs out of a campaign's corpus. One that is not named as Squall names them is the user's own, and stays, as does a pinned one.
 pub fn move_out<'a>(folder: &TargetFolder, inputs: impl Iterator<Item = &'a Input>, to: &Path) -> Result<usize> {
     let mut count = 0;
     for input in inputs {
         let name = content_name(&input.read()?);
-        if input.path == folder.corpus_folder().join(&name) {
+        if input.path == folder.corpus_folder().join(&name) && !folder.pinned_folder().join(&name).exists() {
             fs::create_dir_all(to)?;
             fs::rename(&input.path, to.join(name)).with_context(|| format!("cannot move {}", input.path.display()))?;
             count += 1;
@@ -145,13 +145,34 @@ pub fn copy<'a>(inputs: impl Iterator<Item = &'a Input>, to: &Path) -> Result<()
     Ok(())
 }
 
-/// Returns how many of the inputs were new to the corpus.
-pub fn import(campaign: &Campaign, folder: &TargetFolder, inputs: &[Input], on_copy: &dyn Fn()) -> Result<usize> {
+/// Adds inputs that no minimising or pruning is to take out again.
+pub fn keep(campaign: &Campaign, folder: &TargetFolder, inputs: &[Vec<u8>]) -> Result<()> {
+    if inputs.is_empty() {
+        return Ok(());
+    }
+    let (mut corpus, names) = (folder.corpus()?, Vec::from_iter(inputs.iter().map(|input| content_name(input))));
+    for (input, name) in inputs.iter().zip(&names) {
+        crate::store::write_durably(&folder.pinned_folder().join(name), &[], 0o666)?;
+        corpus.add(input)?;
+    }
+    corpus.sync(|| true)?;
+    submit(campaign, folder, &Request::Imported(names)).map(drop)
+}
+
+/// Returns how many of the inputs were new to the corpus, and how many it had.
+pub fn import(
+    campaign: &Campaign,
+    folder: &TargetFolder,
+    inputs: &[Input],
+    on_copy: &dyn Fn(),
+) -> Result<(usize, usize)> {
+    let mut total = 0;
     let (mut corpus, mut names, spec) = (folder.corpus()?, Vec::new(), folder.spec()?);
     for input in inputs {
         let captured = super::seeds::conversations_in(input, &spec, &mut Vec::new())?;
         for contents in captured.map_or_else(|| input.read().map(|contents| vec![contents]), Ok)? {
             let before = corpus.len();
+            total += 1;
             corpus.add(&contents)?;
             names.extend((corpus.len() > before).then(|| content_name(&contents)));
         }
@@ -160,7 +181,7 @@ pub fn import(campaign: &Campaign, folder: &TargetFolder, inputs: &[Input], on_c
     corpus.sync(|| true)?;
     let count = names.len();
     submit(campaign, folder, &Request::Imported(names))?;
-    Ok(count)
+    Ok((count, total - count))
 }
 
 #[cfg(test)]

@@ -62,6 +62,9 @@ pub(super) fn debug(launch: &Launch, case: &Case, sites: Vec<[u64; 2]>, diagnosi
         }
         None => {}
     }
+    // A server may fork for each connection.
+    let forks = ["set detach-on-fork off", "set schedule-multiple on"].map(String::from);
+    commands.extend(forks.into_iter().filter(|_| launch.spec.feed.endpoint.is_some()));
     let mut terminal = launch.spec.feed.terminal.then(Terminal::new).transpose()?;
     commands.extend(terminal.iter().map(|terminal| format!("set inferior-tty {}", terminal.path)));
     terminal.iter_mut().try_for_each(|terminal| terminal.begin(launch.spec.feed.split(&case.input).rest))?;

@@ -251,6 +251,7 @@ fn add_up(folder: &TargetFolder, nodes: &[(NodeProgress, String, Heartbeat)]) ->
         executions_per_second: running().fold(0.0, |total, progress| total + progress.executions_per_second),
         workers: running().map(|progress| progress.workers.min(1 << 16)).sum(),
         corpus: folder.corpus_size()?,
+        findings_so_far: findings.all().count(),
         elapsed_seconds,
         last_edge_seconds: (elapsed_seconds - quiet).max(0.0),
         worker_executions: Vec::new(),

@@ -15,6 +15,7 @@ pub mod listing;
 mod metrics;
 mod neighbours;
 mod others;
+pub mod outlook;
 mod replay;
 mod requests;
 mod run;

@@ -110,6 +110,7 @@ impl<'a> Watcher<'a> {
                 .endpoint
                 .as_ref()
                 .and(tallies.iter().map(|tally| tally.replies).max()),
+            findings_so_far: self.fuzzing.desk.findings().all().count(),
             corpus: self.fuzzing.corpus_size.load(Relaxed),
             edges: best.edges.max(known_edges),
             total_edges: best.total_edges,

@@ -30,7 +30,7 @@ pub enum Corpus {
 
 /// One target of a campaign.
 #[derive(clap::Args)]
-struct Which {
+pub struct Which {
     #[command(flatten)]
     campaign: Existing,
     /// The target, if the campaign has several
@@ -109,7 +109,7 @@ impl Corpus {
 }
 
 impl Which {
-    fn open(&self) -> Result<(Campaign, TargetFolder)> {
+    pub fn open(&self) -> Result<(Campaign, TargetFolder)> {
         let campaign = self.campaign.open()?;
         match &campaign::named(&campaign, self.target.as_slice())?[..] {
             [folder] => Ok((campaign, folder.clone())),
@@ -191,13 +191,13 @@ impl Import {
     fn run(self) -> Result<Exit> {
         let ((campaign, folder), files) = (self.which.open()?, list(&self.paths)?);
         let bar = text::bar("Importing", files.len());
-        let added = corpus::import(&campaign, &folder, &files, &|| bar.inc(1))?;
+        let (added, had) = corpus::import(&campaign, &folder, &files, &|| bar.inc(1))?;
         bar.finish_and_clear();
         text::print(&format!(
             "Added {} to {}. It had the other {}.",
             count(added, "input"),
             folder.name(),
-            number(files.len().saturating_sub(added))
+            number(had)
         ))?;
         Ok(Exit::Clean)
     }

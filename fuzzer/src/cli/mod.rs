@@ -1,7 +1,9 @@
 //! The command line: one file for each command.
 
+mod assessing;
 mod build;
 mod corpus;
+mod coverage;
 mod demo;
 mod doctor;
 mod export;
@@ -12,9 +14,11 @@ mod init;
 mod libfuzzer;
 mod mark;
 mod minimize;
+mod mutants;
 mod options;
 mod progress;
 mod replay;
+mod report;
 mod run;
 mod settings;
 mod show;
@@ -94,6 +98,12 @@ enum Command {
     Mark(mark::Mark),
     /// Write a finding up for its maintainers, with a script that reproduces it
     Export(export::Export),
+    /// Measure which source lines the corpus runs, and what blocks the rest
+    Coverage(coverage::Coverage),
+    /// Measure how many small mistakes in the source the corpus would notice
+    Mutants(mutants::Mutants),
+    /// Write the campaign up, as HTML, Markdown, SARIF or JUnit
+    Report(report::Report),
     /// Minimise, import, export or audit a corpus
     #[command(subcommand)]
     Corpus(corpus::Corpus),
@@ -143,6 +153,9 @@ pub fn main(words: Vec<OsString>) -> ExitCode {
         Command::Minimize(command) => command.run(),
         Command::Mark(command) => command.run(),
         Command::Export(command) => command.run(),
+        Command::Coverage(command) => command.run(),
+        Command::Mutants(command) => command.run(),
+        Command::Report(command) => command.run(),
         Command::Corpus(command) => command.run(),
         Command::Farm(command) => command.run(),
         Command::Doctor => doctor::run(),

@@ -150,11 +150,25 @@ impl Diagnosis {
         }
     }
 
+    /// Whether it could pass unseen in a build without one.
+    pub fn needs_sanitizer(&self) -> bool {
+        let is_silent = ["-buffer-", "use-after", "uninit", "overlap", "mismatch", "container"]
+            .iter()
+            .any(|part| self.class().contains(part));
+        matches!(self.kind, Kind::Leak | Kind::Undefined | Kind::Race) || self.kind == Kind::Crash && is_silent
+    }
+
     /// For when a replay could not have shown it.
     pub fn why_untested(&self) -> String {
         match &self.build {
             Some(name) => format!("only the further build {name} shows it"),
             None if self.kind == Kind::Mismatch => "there is no reference, or no steady answer to compare".into(),
+            None if self.needs_sanitizer() && self.injected.is_empty() => {
+                "it takes a sanitizer to show it, which this build lacks".into()
+            }
+            None if self.needs_sanitizer() => {
+                "this build lacks the sanitizer or the faults, or the call was never made".into()
+            }
             None => "the fault cannot be injected here, or its call was never made".into(),
         }
     }

@@ -1,5 +1,6 @@
 //! The nouns of a campaign, as plain data.
 
+mod assessment;
 mod endpoint;
 mod fault;
 mod feed;
@@ -10,12 +11,13 @@ mod spec;
 mod stress;
 mod word;
 
+pub use assessment::{Blocker, Coverage, Score, Share, Totals};
 pub use endpoint::{Address, Endpoint};
 pub use fault::{Fault, FaultKind, FaultSettings, Remark, Stream, Verdict};
 pub use feed::Feed;
 pub use finding::{Diagnosis, Excerpt, Finding, Frame, Kind, Reproduction, Severity, Stack, State};
 pub use progress::{FaultProgress, Mode, NodeProgress, NodeState, Progress, Replies};
-pub use recipe::Recipe;
+pub use recipe::{CargoOptions, CargoRecipe, Recipe, SourceFile};
 pub use spec::{Limits, Make, Placed, Placement, TargetSpec};
 pub use stress::{Blow, Crowd, Link, Load, Needs, PowerModel, Stress, Trial};
 pub use word::Word;

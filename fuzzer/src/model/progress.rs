@@ -29,6 +29,8 @@ pub struct Progress {
     pub executions: u64,
     pub elapsed_seconds: f64,
     pub corpus: usize,
+    /// Fixed ones too.
+    pub findings_so_far: usize,
     pub edges: usize,
     pub total_edges: usize,
     pub executions_per_second: f64,

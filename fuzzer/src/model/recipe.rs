@@ -8,7 +8,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 /// A run of clang, without the flags that Squall adds.
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Recipe {
     pub folder: Word,
     pub arguments: Vec<Word>,
@@ -16,6 +16,44 @@ pub struct Recipe {
     /// It asked for undefined behaviour to be fatal. The twin goes on all the same.
     #[serde(default)]
     pub halts: bool,
+    /// For an object: its source file, and the headers that are not the system's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sources: Option<Vec<SourceFile>>,
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct SourceFile {
+    pub path: Word,
+    hash: u64,
+}
+
+impl SourceFile {
+    pub fn at(path: &Path) -> Option<Self> {
+        Some(Self { path: path.to_path_buf().into(), hash: xxhash_rust::xxh3::xxh3_64(&std::fs::read(path).ok()?) })
+    }
+}
+
+#[derive(Default, Clone, Serialize, Deserialize)]
+pub struct CargoOptions {
+    pub features: Vec<String>,
+    pub no_default_features: bool,
+    pub all_features: bool,
+    pub without_sanitizer: bool,
+}
+
+/// A run of Cargo.
+#[derive(Serialize, Deserialize)]
+pub struct CargoRecipe {
+    pub manifest: Word,
+    pub name: String,
+    pub options: CargoOptions,
+    /// The user's own, for rustc.
+    pub flags: Vec<String>,
+    pub sources: Vec<SourceFile>,
+}
+
+impl CargoRecipe {
+    pub const SECTION: &str = ".squall.cargo";
 }
 
 impl Recipe {

@@ -49,7 +49,7 @@ pub(super) fn homes() -> Vec<String> {
     homes
 }
 
-fn without_home(text: &str) -> String {
+pub(super) fn without_home(text: &str) -> String {
     homes().iter().fold(text.into(), |text, home| text.replace(home, "~"))
 }
 

@@ -148,13 +148,18 @@ pub fn script(spec: &TargetSpec, build: &Build, evidence: &Evidence) -> Result<(
         }
         _ => run,
     };
+    // Paths in the arguments go by it too.
+    let (source, default) = default
+        .strip_prefix("    SOURCE")
+        .and_then(|rest| rest.split_once('\n'))
+        .map_or((String::new(), &*default), |(line, rest)| (format!("SOURCE{line}\n"), rest));
     let script = format!(
         "#!/usr/bin/env bash
 # usage: reproduce.sh [PROGRAM]
 # Runs PROGRAM on the input, in a temporary folder. Without PROGRAM, it {alone}.{about_faults}
 set -eu
 here=$(cd \"$(dirname \"$0\")\" && pwd)
-scratch=$(mktemp -d)
+{source}scratch=$(mktemp -d)
 trap 'rm -rf \"$scratch\"' EXIT
 
 if [ $# -gt 0 ]; then

@@ -1,5 +1,6 @@
 //! The campaign folder, which is Squall's only state. `docs/campaign-folder.md` describes the format.
 
+mod assessments;
 mod corpus;
 mod faults;
 mod findings;
@@ -240,6 +241,11 @@ impl TargetFolder {
     /// Where inputs go that have been taken out of the corpus.
     pub fn retired_folder(&self) -> PathBuf {
         self.path.join("retired")
+    }
+
+    /// Has an empty file for each input of the corpus that is there for something other than its edges.
+    pub fn pinned_folder(&self) -> PathBuf {
+        self.path.join("pinned")
     }
 
     /// Holds what the corpus was last pruned of.

@@ -6,9 +6,9 @@
 use super::Symbol;
 
 #[rustfmt::skip]
-const RUNTIME_MODULES: [&str; 15] = [
+const RUNTIME_MODULES: [&str; 16] = [
     "libc.so", "libc-2", "libm.so", "libpthread", "ld-linux", "linux-vdso", "libstdc++", "libc++", "libgcc_s", "libunwind",
-    "libasan", "libubsan", "libtsan", "liblsan", "libclang_rt",
+    "libasan", "libubsan", "libtsan", "liblsan", "libclang_rt", "squall-preload",
 ];
 /// The ways into a sanitizer or libc. What they call has names that look like anyone's.
 #[rustfmt::skip]

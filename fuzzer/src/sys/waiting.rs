@@ -133,7 +133,40 @@ impl Threads {
         if self.look()? != all {
             return None;
         }
+        // What it has left behind is ended with it.
+        if self.threads.get(&program).is_none_or(|thread| matches!(thread.state(), State::Ended(1) | State::Gone)) {
+            return None;
+        }
         Some(Vec::from_iter(all.into_iter().filter_map(|(waiter, waits)| waits.then_some(waiter))))
             .filter(|waiters| !waiters.is_empty())
+    }
+}
+
+/// Whether a thread that is asleep will wake by itself.
+#[expect(non_upper_case_globals, reason = "libc names the calls so")]
+pub fn has_a_limit(thread: nix::unistd::Pid) -> bool {
+    let line = fs::read_to_string(format!("/proc/{thread}/syscall")).unwrap_or_default();
+    let mut words = line.split(' ');
+    let call = words.next().and_then(|call| call.parse::<i64>().ok());
+    let mut argument =
+        |index| words.nth(index).and_then(|word| u64::from_str_radix(word.strip_prefix("0x")?, 16).ok()).unwrap_or(0);
+    let has_timer = || {
+        procfs::process::Process::new(thread.as_raw())
+            .and_then(|process| process.status())
+            .is_ok_and(|status| status.sigcgt & 1 << (SIGALRM - 1) != 0)
+    };
+    match call.unwrap_or(-1) {
+        SYS_nanosleep | SYS_clock_nanosleep | SYS_restart_syscall => true,
+        SYS_poll => argument(2) as i32 >= 0,
+        SYS_epoll_wait | SYS_epoll_pwait => argument(3) as i32 >= 0,
+        SYS_ppoll | SYS_rt_sigtimedwait => argument(2) != 0,
+        SYS_futex | SYS_epoll_pwait2 => argument(3) != 0,
+        SYS_select | SYS_pselect6 => argument(4) != 0,
+        SYS_pause | SYS_rt_sigsuspend => has_timer(),
+        SYS_read | SYS_recvfrom | SYS_recvmsg => {
+            let socket = super::trace::descriptor(thread, argument(0) as i32).map(std::net::TcpStream::from);
+            socket.is_some_and(|socket| matches!(socket.read_timeout(), Ok(Some(_))))
+        }
+        _ => false,
     }
 }

@@ -150,7 +150,7 @@ impl Build {
     /// For a program that Squall did not build.
     pub fn mentions_sanitizer(&self) -> bool {
         let has = |program: &[u8], name: &&str| memchr::memmem::find(program, name.as_bytes()).is_some();
-        let names = ["__asan_init", "__msan_init", "__tsan_init", "AddressSanitizer"];
+        let names = ["__asan_init", "__msan_init", "__tsan_init", "__ubsan_handle", "AddressSanitizer"];
         elf::map(&self.program(Variant::Fast)).is_ok_and(|program| names.iter().any(|name| has(&program, name)))
     }
 

@@ -104,6 +104,11 @@ impl Target {
         fast.start().map(|()| fast)
     }
 
+    pub fn start_twin(launch: Arc<Launch>, stop: &Stop) -> Result<Executor> {
+        let mut twin = Executor::new(launch, Variant::Twin, stop.clone())?;
+        twin.start().map(|()| twin)
+    }
+
     /// None unless it has a reference.
     pub fn pair(&mut self) -> Result<Option<&mut Pair>> {
         if let (None, Some(reference)) = (&self.pair, &self.launch.reference) {

@@ -66,6 +66,17 @@ pub fn describe(reason: u32) -> String {
             "it starts threads or processes"
         }
         (_, libc::SYS_exit_group) => "it exits before it waits for its peer",
+        (
+            _,
+            libc::SYS_poll
+            | libc::SYS_ppoll
+            | libc::SYS_select
+            | libc::SYS_pselect6
+            | libc::SYS_epoll_wait
+            | libc::SYS_epoll_pwait
+            | libc::SYS_accept
+            | libc::SYS_accept4,
+        ) => "it waits for something that Squall cannot stand in for",
         (_, libc::SYS_execve) => "it runs another program",
         (_, libc::SYS_pipe | libc::SYS_pipe2 | libc::SYS_socketpair) => "it makes pipes",
         (_, libc::SYS_alarm | libc::SYS_setitimer | libc::SYS_timer_create) => "it sets timers",

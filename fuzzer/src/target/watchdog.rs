@@ -95,6 +95,9 @@ impl Watchdog<'_> {
                 charge = Charge { slot_and_phase: Some((slot, phase)), ..Charge::default() };
                 continue;
             }
+            if self.peer().is_some_and(|peer| peer.is_put_off()) {
+                continue;
+            }
             let in_run = matches!(phase, phase::RUNNING | phase::MUTATING) && matches!(verdict, Verdict::Done);
             let runner = self.process.runner();
             let activity = runner.or(self.process.server()).map(Activity::of).unwrap_or_default();

@@ -21,11 +21,12 @@ const OTHER_OUTPUT: &[&str] = &["-E", "-M", "-MM", "-S", "-fsyntax-only", "-###"
 const SOURCES: &[&str] =
     &["c", "i", "cc", "cp", "cxx", "cpp", "CPP", "c++", "C", "CC", "ii", "m", "mm", "s", "S", "sx"];
 const HEADERS: &[&str] = &["h", "hh", "hpp", "hxx", "H"];
-/// Beginnings of flags that Squall decides itself. Link-time objects take no section, and findings need symbols.
+/// Beginnings of flags that Squall decides itself. Link-time objects take no section, and findings need symbols and real paths.
 #[rustfmt::skip]
 const DROPPED: &[&str] = &[
     "-flto", "-fwhole-program-vtables", "-fvirtual-function-elimination", "-gsplit-dwarf", "-fsanitize-coverage=",
     "-fno-sanitize-coverage=", "-fsanitize-trap", "-fsanitize-undefined-trap", "-fsanitize-recover",
+    "-ffile-prefix-map=", "-fdebug-prefix-map=", "-fcoverage-prefix-map=",
     "-shared-libasan", "-shared-libsan", "-static-libasan", "-static-libubsan",
 ];
 const STRIPS: &[&str] = &["-s", "-S", "--strip-all", "--strip-debug"];

@@ -4,9 +4,9 @@
 //! the linker, and adds its runtime to programs.
 
 use super::build::{Built, cache_folder, link_to_self};
-use super::{clang, link};
+use super::{clang, dependencies, link, scratch_file};
 use crate::abi::TWIN_SECTION;
-use crate::model::{Variant, name_of};
+use crate::model::{CargoOptions, CargoRecipe, SourceFile, Variant, name_of};
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
 use std::collections::BTreeMap;
@@ -38,14 +38,6 @@ const TWIN: &[&str] = &[
     "-Cllvm-args=-enable-tail-merge=false",
     "-Cforce-frame-pointers",
 ];
-
-#[derive(Default, Clone)]
-pub struct CargoOptions {
-    pub features: Vec<String>,
-    pub no_default_features: bool,
-    pub all_features: bool,
-    pub without_sanitizer: bool,
-}
 
 pub struct CargoProject {
     manifest: PathBuf,
@@ -107,26 +99,55 @@ impl CargoProject {
             "{} has no program and no fuzz folder. `squall init` adds a fuzz target",
             self.manifest.display()
         );
-        let (fast, twins) =
-            (self.build_variant(Variant::Fast, name, options)?, self.build_variant(Variant::Twin, name, options)?);
+        let flags: Vec<_> = match env::var("CARGO_ENCODED_RUSTFLAGS") {
+            Ok(own) => own.split_terminator('\x1f').map(String::from).collect(),
+            Err(_) => env::var("RUSTFLAGS").unwrap_or_default().split_whitespace().map(String::from).collect(),
+        };
+        let build = |variant| self.build_variant(variant, name, options, (&name_of(variant), &flags));
+        let (fast, twins, scratch) = (build(Variant::Fast)?, build(Variant::Twin)?, tempfile::tempdir()?);
         let join = |(name, fast): (String, PathBuf)| -> Result<Built> {
             let twin = twins.get(&name).with_context(|| format!("cargo did not build the twin of {name}"))?;
             let (path, partial) =
                 (self.output.join(&name), tempfile::NamedTempFile::new_in(&self.output)?.into_temp_path());
             fs::copy(&fast, &partial)?;
-            clang::replace_sections(&partial, TWIN_SECTION, &[(TWIN_SECTION, twin)])?;
+            let mut sources = dependencies::read(&fast.with_extension("d"));
+            sources.extend(self.folder().ancestors().find_map(|folder| SourceFile::at(&folder.join("Cargo.lock"))));
+            let recipe = CargoRecipe {
+                manifest: self.manifest.clone().into(),
+                name,
+                options: options.clone(),
+                flags: flags.clone(),
+                sources,
+            };
+            let recipe = scratch_file(scratch.path(), ".json", &serde_json::to_vec(&recipe)?)?;
+            clang::replace_sections(&partial, TWIN_SECTION, &[(TWIN_SECTION, twin), (CargoRecipe::SECTION, &recipe)])?;
             partial.persist(&path)?;
             Built::at(path).context("the program has gone")
         };
         fast.into_iter().map(join).collect()
     }
 
-    /// Returns each program's file, by its name.
+    /// The fast variant again, with rustc's source-based coverage and one more object. Returns the program's file.
+    pub fn build_for_coverage(recipe: &CargoRecipe, object: &[u8]) -> Result<PathBuf> {
+        let (project, glue) = (
+            Self::at(recipe.manifest.to_path_buf())?,
+            cache_folder("rust-coverage")?.join(format!("{:08x}.o", crc32fast::hash(object))),
+        );
+        crate::store::write_whole(&glue, object, 0o666, false)?;
+        let flags =
+            [&recipe.flags[..], &["-Cinstrument-coverage".into(), format!("-Clink-arg={}", glue.display())]].concat();
+        let mut built =
+            project.build_variant(Variant::Fast, Some(recipe.name.as_ref()), &recipe.options, ("coverage", &flags))?;
+        built.remove(&recipe.name).context("cargo built no program")
+    }
+
+    /// Builds in a folder with this label, with more flags. Returns each program's file, by its name.
     fn build_variant(
         &self,
         variant: Variant,
         name: Option<&OsStr>,
         options: &CargoOptions,
+        (label, more): (&str, &[String]),
     ) -> Result<BTreeMap<String, PathBuf>> {
         // Cargo links again when its flags change, and so when Squall's runtime does.
         let tools = cache_folder(&format!("rust-{:08x}", link::runtime_hash()))?;
@@ -144,15 +165,12 @@ impl CargoProject {
                 .into_iter()
                 .chain(has_sanitizer.then(|| "-Zsanitizer=address".into())),
         );
-        match env::var("CARGO_ENCODED_RUSTFLAGS") {
-            Ok(own) => flags.extend(own.split_terminator('\x1f').map(String::from)),
-            Err(_) => flags.extend(env::var("RUSTFLAGS").unwrap_or_default().split_whitespace().map(String::from)),
-        }
+        flags.extend_from_slice(more);
         let switches =
             [(options.no_default_features, "--no-default-features"), (options.all_features, "--all-features")];
         let output = cargo("build", &self.manifest)
             .args(["--release", "--target", PLATFORM, "--message-format=json-render-diagnostics", "--target-dir"])
-            .arg(self.output.join(format!(".{}", name_of(variant))))
+            .arg(self.output.join(format!(".{label}")))
             .arg(name.map_or("--bins".into(), |name| clang::prefixed("--bin=", name)))
             .args(options.features.iter().map(|features| format!("--features={features}")))
             .args(switches.into_iter().filter_map(|(is_set, switch)| is_set.then_some(switch)))
@@ -164,7 +182,7 @@ impl CargoProject {
             .context(NO_CARGO)?;
         if !output.status.success() {
             let hint = if has_sanitizer { ". `--sanitizer none` builds it without AddressSanitizer" } else { "" };
-            bail!("cargo failed to build the {} variant{hint}", name_of(variant));
+            bail!("cargo failed to build the {label} variant{hint}");
         }
         let messages = output.stdout.split(|&byte| byte == b'\n').flat_map(serde_json::from_slice::<Value>);
         let program =

@@ -48,11 +48,16 @@ impl Clang {
 
     /// Where AddressSanitizer is as a shared library, if it is installed as one.
     pub(super) fn shared_sanitizer_folder(&self) -> Option<PathBuf> {
-        ["libclang_rt.asan-x86_64.so", "libclang_rt.asan.so"].into_iter().find_map(|name| {
-            let output = Command::new(&self.path).arg(format!("-print-file-name={name}")).output().ok()?;
-            let path = Path::new(std::ffi::OsStr::from_bytes(output.stdout.trim_ascii()));
-            Some(path.parent().filter(|_| path.is_absolute() && path.exists())?.into())
-        })
+        ["libclang_rt.asan-x86_64.so", "libclang_rt.asan.so"]
+            .into_iter()
+            .find_map(|name| Some(self.find_file(name)?.parent()?.into()))
+    }
+
+    /// Among the compiler's own libraries and the system's.
+    pub(super) fn find_file(&self, name: impl Into<OsString>) -> Option<PathBuf> {
+        let output = Command::new(&self.path).arg(prefixed("-print-file-name=", name)).output().ok()?;
+        Some(PathBuf::from(std::ffi::OsStr::from_bytes(output.stdout.trim_ascii())))
+            .filter(|path| path.is_absolute() && path.exists())
     }
 
     pub(super) fn command(&self, words: &[OsString], scratch: &Path) -> Result<Command> {

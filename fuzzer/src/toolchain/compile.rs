@@ -2,8 +2,8 @@
 
 use super::arguments::{Argument, Source};
 use super::unit::{self, Unit};
-use super::{Job, clang};
-use crate::model::Recipe;
+use super::{Job, clang, dependencies};
+use crate::model::{Recipe, SourceFile};
 use anyhow::Result;
 use std::ffi::OsString;
 use std::fs::{self, File};
@@ -79,7 +79,8 @@ pub(super) fn compile(job: &Job, source: &Source, output: &Path, fast_only: &[Os
     let mut twin_words = plain.clone();
     twin_words.extend(job.invocation.sanitizers.compile_flags().into_iter().map(Into::into));
     twin_words.extend(COMPARING_FUNCTIONS.map(|name| format!("-fno-builtin-{name}").into()));
-    let twin_object = job.file(".o", &[])?;
+    let (twin_object, listing) = (job.file(".o", &[])?, job.file(".d", &[])?);
+    twin_words.extend(["-MMD".into(), "-MF".into(), listing.clone().into()]);
     let twin = start(twin_words, TWIN, &twin_object, Stdio::piped())?;
     let fast = start([words(&flags), fast_only.into()].concat(), FAST, output, Stdio::inherit())?.wait()?;
     let twin = twin.wait_with_output()?;
@@ -88,7 +89,12 @@ pub(super) fn compile(job: &Job, source: &Source, output: &Path, fast_only: &[Os
         return Ok(());
     }
     clang::twin_succeeded(twin, output)?;
-    embed(job, output, &twin_object, &recipe(job, plain, job.invocation.sanitizers.names())?)
+    embed(
+        job,
+        output,
+        &twin_object,
+        &recipe(job, plain, job.invocation.sanitizers.names(), Some(dependencies::read(&listing)))?,
+    )
 }
 
 /// Makes `twin` the one unit of `object`.
@@ -101,12 +107,14 @@ pub(super) fn recipe(
     job: &Job,
     words: Vec<OsString>,
     sanitizers: std::collections::BTreeSet<String>,
+    sources: Option<Vec<SourceFile>>,
 ) -> Result<Vec<u8>> {
     let arguments = words.into_iter().map(Into::into).collect();
     Ok(serde_json::to_vec(&Recipe {
         folder: std::env::current_dir()?.into(),
         arguments,
         sanitizers,
+        sources,
         halts: job.invocation.sanitizers.halts,
     })?)
 }

@@ -192,7 +192,8 @@ impl Link<'_> {
             clang::replace_sections(&twin, unit::SECTION, &[])?;
         }
 
-        let recipe = compile::recipe(job, job.invocation.arguments.iter().flat_map(Argument::words).collect(), names)?;
+        let recipe =
+            compile::recipe(job, job.invocation.arguments.iter().flat_map(Argument::words).collect(), names, None)?;
         if self.product == Product::Object {
             return compile::embed(job, &self.output, &twin, &recipe);
         }
@@ -266,6 +267,6 @@ impl Link<'_> {
 }
 
 /// Sanitizers need the dynamic loader, so the twin is never static.
-const STATIC: &[&str] = &["-static", "--static", "-static-pie"];
+pub(super) const STATIC: &[&str] = &["-static", "--static", "-static-pie"];
 /// A twin library takes the sanitizers and the runtime from the program that loads it.
-const NEEDS_EVERY_SYMBOL: &[&str] = &["--no-undefined", "-no-undefined", "-zdefs", "--fatal-warnings"];
+pub(super) const NEEDS_EVERY_SYMBOL: &[&str] = &["--no-undefined", "-no-undefined", "-zdefs", "--fatal-warnings"];

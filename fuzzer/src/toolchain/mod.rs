@@ -5,15 +5,18 @@ mod build;
 mod cargo;
 mod clang;
 mod compile;
+mod dependencies;
 mod gcc;
 mod link;
 mod oss_fuzz;
+mod rebuild;
 mod sanitizers;
 mod unit;
 
 pub use build::{Built, build, cache_folder};
-pub use cargo::{CargoOptions, CargoProject, link_for_rustc, linker_named};
+pub use cargo::{CargoProject, link_for_rustc, linker_named};
 pub use clang::Clang;
+pub use rebuild::{Module, Rebuilder};
 
 use anyhow::{Result, bail};
 use arguments::{Argument, Invocation, Stage};

@@ -216,7 +216,11 @@ impl Examiner {
     ) -> Result<(Examination, bool)> {
         if let Some(wanted) = wanted.filter(|wanted| wanted.kind != Kind::Mismatch) {
             return match target.showing(wanted)? {
-                Some(build) => Ok((self.examine(build, case)?, true)),
+                Some(build) => {
+                    let has_sanitizer = build.twin.has(traits::SANITIZER)
+                        || build.launch.is_foreign() && build.launch.build.mentions_sanitizer();
+                    Ok((self.examine(build, case)?, has_sanitizer || !wanted.needs_sanitizer()))
+                }
                 None => Ok((self.examine(target, case)?, false)),
             };
         }

@@ -63,12 +63,15 @@ fn a_childs_crash_is_minimised_shown_and_confirmed_on_an_ordinary_build() {
     project.squall(&format!("show {id}")).says("< 220 depot\\r\\n\n  > USER").says("200 locked");
     project.shell(&format!("clang-19 -g -O1 -fsanitize=address {ROOT}/targets/servers/depot.c -o plain")).exits(0);
     project.squall("replay -- ./plain threads 47021").exits(1).says("still fails");
+    project
+        .shell(&format!("gcc {ROOT}/targets/servers/depot.c -o bare; squall replay -- ./bare poll 47021"))
+        .says("takes a sanitizer");
     project.write("sound", LOGIN).squall("replay sound --serve tcp:47021 -- ./plain poll 47021").exits(0);
     project.squall(&format!("export {id} --to report")).exits(0);
     let alone =
         format!("unshare -rn sh -c 'PATH=$PATH:/usr/sbin; ip link set lo up; report/{id}/reproduce.sh ./plain'");
     project.shell(&alone).says("heap-use-after-free");
-    project.shell(&format!("echo quit | squall replay --gdb {id} -- ./target poll 47021")).says("in obey");
+    project.shell(&format!("echo quit | squall replay --gdb {id}")).says("in obey");
 }
 
 #[test]
@@ -205,4 +208,24 @@ fn crowds_are_measured_and_one_that_a_server_does_not_survive_is_a_finding() {
     );
     assert_eq!(crowds[4]["answers_again"], false);
     assert!(text(&project.finding()["title"]).ends_with("in attend"));
+}
+
+#[test]
+fn a_server_that_puts_its_peer_off_is_waited_for() {
+    let project = Project::program(
+        r#"#include <arpa/inet.h>
+        #include <poll.h>
+        #include <time.h>
+        int main(void) { struct sockaddr_in own = {AF_INET, htons(7)}; int listener = socket(AF_INET, SOCK_STREAM, 0), peer; char data[9];
+            if (bind(listener, (void *)&own, sizeof own) || listen(listener, 1)) return 1;
+            for (;; close(peer)) { peer = accept(listener, 0, 0); if (read(peer, data, 1) < 1) continue;
+                for (time_t start = time(0); time(0) == start;) poll(&(struct pollfd){listener, POLLIN}, 1, 1100);
+                if (read(peer, data, 9) > 0) abort(); } }"#,
+    );
+    project
+        .seeds(&["a<|next|>b"])
+        .fuzz(0, "--serve tcp:7 -- ./target")
+        .exits(1)
+        .says("abort in main")
+        .never_says("fork mode");
 }

@@ -20,6 +20,7 @@ use crate::{counters, slot};
 
 /// A program that asks this often in a row, without waiting, is taken to wait.
 const MAX_SPINS: u32 = 16;
+const MAX_TIMEOUTS: u32 = 1024;
 
 /// What a descriptor is to the conversation.
 #[derive(Clone, Copy, PartialEq)]
@@ -63,6 +64,8 @@ struct Peer {
     is_knocking: bool,
     unread: Option<&'static [u8]>,
     has_hung_up: bool,
+    has_read_the_end: bool,
+    timeouts: u32,
     /// The program has taken a connection or a datagram. If it never does, it waits in some way that is not known here.
     is_used: bool,
     spins: u32,
@@ -81,6 +84,8 @@ static PEER: Global<Peer> = Global::new(Peer {
     is_knocking: false,
     unread: None,
     has_hung_up: false,
+    has_read_the_end: false,
+    timeouts: 0,
     is_used: false,
     spins: 0,
 });
@@ -161,9 +166,17 @@ impl Peer {
         Some(true)
     }
 
+    /// A program that has not taken what has come, and waits with a limit, may be putting its peer off until then.
+    fn lets_pass(&mut self, limit: core::time::Duration) -> bool {
+        let is_end_unread = self.has_hung_up && !self.has_read_the_end && self.ends.contains(&End::Open);
+        let does = (self.is_knocking || self.unread.is_some() || is_end_unread) && self.timeouts < MAX_TIMEOUTS;
+        self.timeouts += u32::from(does);
+        does && crate::repeatable::skip(limit)
+    }
+
     fn connect(&mut self) {
         self.ends.iter_mut().filter(|end| **end == End::Open).for_each(|end| *end = End::Dropped);
-        (self.unread, self.has_hung_up) = (None, false);
+        (self.unread, self.has_hung_up, self.has_read_the_end) = (None, false, false);
         if !self.script.note_connected() {
             super::end_conversation();
         }

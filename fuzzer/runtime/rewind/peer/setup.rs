@@ -62,7 +62,10 @@ pub fn serve_setup(number: usize, arguments: &Arguments) -> Option<isize> {
     let (has_socket, [descriptor, ..]) = (peer().ends.iter().any(|&end| end != End::Other), *arguments);
     let is_first_wait = match (Wait::of(number, arguments), number) {
         (Some(wait), _) if !wait.blocks || wait.is_sleep() || wait.is_ready(real_events) => false,
-        (Some(wait), _) if !has_socket => return wait.is_timed.then(|| pass_on(number, arguments))?,
+        (Some(wait), _) if !has_socket => {
+            wait.limit.map(crate::repeatable::skip)?;
+            return pass_on(number, arguments);
+        }
         (Some(_), _) => true,
         (_, nr::ACCEPT | nr::ACCEPT4) if peer().end(descriptor) == End::Other => return None,
         (_, nr::ACCEPT | nr::ACCEPT4 | nr::READ | nr::READV | nr::RECVFROM | nr::RECVMSG) => {
@@ -151,7 +154,7 @@ impl Peer {
             *self.ends.get_mut(spare).filter(|_| spare > 2)? = End::Spare;
             self.spares |= 1 << spare;
         }
-        // The peer never lets a timer run out.
+        // A signal would come in whichever run happened to be under way.
         // SAFETY: the array has the layout of an `itimerval`.
         unsafe { syscall!(nr::SETITIMER, 0, [0u64; 4].as_ptr(), 0) };
         self.stage = Stage::Running;

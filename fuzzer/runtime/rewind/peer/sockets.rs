@@ -264,7 +264,10 @@ impl Peer {
             {
                 return Some(EAGAIN);
             }
-            let Some(unread) = self.unread.filter(|_| self.ends[socket] == End::Open) else { break };
+            let Some(unread) = self.unread.filter(|_| self.ends[socket] == End::Open) else {
+                self.has_read_the_end = true;
+                break;
+            };
             let count = transfer.fill(done, unread)?;
             self.unread =
                 Some(&unread[if flags & MSG_PEEK == 0 { count } else { 0 }..]).filter(|rest| !rest.is_empty());

@@ -6,6 +6,7 @@ use crate::intercept::Arguments;
 use crate::rewind::files::Descriptor;
 use crate::rewind::state;
 use crate::sys::nr;
+use core::time::Duration;
 
 const IN: u32 = 1;
 const PRIORITY: u32 = 2;
@@ -95,7 +96,7 @@ pub struct Wait {
     kind: Kind,
     arguments: Arguments,
     pub blocks: bool,
-    pub is_timed: bool,
+    pub limit: Option<Duration>,
 }
 
 pub fn real_events(descriptor: usize, wanted: u32) -> u32 {
@@ -108,19 +109,23 @@ pub fn real_events(descriptor: usize, wanted: u32) -> u32 {
 impl Wait {
     #[inline]
     pub fn of(number: usize, arguments: &Arguments) -> Option<Self> {
-        let in_milliseconds = |at: usize| (arguments[at] as i32 != 0, arguments[at] as i32 >= 0);
-        let by_pointer =
-            |at: usize| passed::<u64>(arguments[at], 2).map_or((true, false), |time| (*time != [0; 2], true));
-        let (kind, (blocks, is_timed)) = match number {
+        let in_milliseconds = |at: usize| u64::try_from(arguments[at] as i32).ok().map(Duration::from_millis);
+        let by_pointer = |at: usize, unit: u64| {
+            passed::<u64>(arguments[at], 2).map(|time| {
+                Duration::from_secs(time[0]).saturating_add(Duration::from_nanos(time[1].saturating_mul(unit)))
+            })
+        };
+        let (kind, limit) = match number {
             nr::POLL => (Kind::Poll, in_milliseconds(2)),
-            // ppoll; select, pselect6; epoll_wait, epoll_pwait; epoll_pwait2
-            271 => (Kind::Poll, by_pointer(2)),
-            23 | 270 => (Kind::Select, by_pointer(4)),
+            // ppoll; select; pselect6; epoll_wait, epoll_pwait; epoll_pwait2
+            271 => (Kind::Poll, by_pointer(2, 1)),
+            23 => (Kind::Select, by_pointer(4, 1000)),
+            270 => (Kind::Select, by_pointer(4, 1)),
             232 | 281 => (Kind::Epoll, in_milliseconds(3)),
-            441 => (Kind::Epoll, by_pointer(3)),
+            441 => (Kind::Epoll, by_pointer(3, 1)),
             _ => return None,
         };
-        Some(Self { kind, arguments: *arguments, blocks, is_timed })
+        Some(Self { kind, arguments: *arguments, blocks: limit != Some(Duration::ZERO), limit })
     }
 
     /// It watches nothing.
@@ -203,7 +208,7 @@ impl Peer {
 
     pub(super) fn wait(&mut self, wait: &Wait) -> Option<isize> {
         if wait.is_sleep() {
-            return wait.is_timed.then_some(0);
+            return wait.limit.map(crate::repeatable::skip).map(|_| 0);
         }
         let mut result = None;
         self.until(wait.blocks, |peer| {
@@ -212,7 +217,7 @@ impl Peer {
                 Kind::Select => wait.select(|descriptor, wanted| peer.events(descriptor, wanted), false),
                 Kind::Epoll => peer.epoll(&wait.arguments),
             };
-            result != Some(0)
+            result != Some(0) || wait.limit.is_some_and(|limit| wait.blocks && peer.lets_pass(limit))
         })?;
         if wait.kind == Kind::Select {
             wait.select(|descriptor, wanted| self.events(descriptor, wanted), true)

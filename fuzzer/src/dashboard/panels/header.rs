@@ -46,12 +46,18 @@ pub fn draw(frame: &mut Frame, area: Rect, snapshot: &Snapshot, target: &Target,
         .replies
         .into_iter()
         .flat_map(|replies| [("  states ", number(replies.states)), ("  transitions ", number(replies.transitions))]);
+    let mut width = 0;
+    let fits = |(name, value): &(&str, String)| {
+        width += name.len() + value.len();
+        width <= usize::from(area.width)
+    };
     let second = Line::from_iter(
         figures
             .into_iter()
             .chain(replies)
             .chain(sites)
             .chain([stability])
+            .take_while(fits)
             .flat_map(|(name, value)| [name.into(), value.bold()]),
     );
     frame.render_widget(Text::from(vec![first, second]), area);

@@ -85,6 +85,8 @@ def main() -> int:
         print("The conversation is over, and the program is still running.", file=sys.stderr)
         program.kill()
         return 0
+    if status < 0:
+        print(f"The program was ended by signal {-status}.", file=sys.stderr)
     return 128 - status if status < 0 else status
 
 

@@ -1,7 +1,7 @@
 //! Tells why a run has not ended in time.
 
 use super::Tracer;
-use crate::sys::{process, trace};
+use crate::sys::{process, trace, waiting};
 use nix::unistd::Pid;
 use rustc_hash::FxHashMap;
 
@@ -25,35 +25,6 @@ pub struct Watch {
     culprit: Option<Pid>,
 }
 
-#[expect(non_upper_case_globals, reason = "libc names the calls so")]
-fn waits_with_a_limit(thread: Pid) -> bool {
-    use libc::*;
-    let line = std::fs::read_to_string(format!("/proc/{thread}/syscall")).unwrap_or_default();
-    let mut words = line.split(' ');
-    let call = words.next().and_then(|call| call.parse::<i64>().ok());
-    let mut argument =
-        |index| words.nth(index).and_then(|word| u64::from_str_radix(word.strip_prefix("0x")?, 16).ok()).unwrap_or(0);
-    let has_timer = || {
-        procfs::process::Process::new(thread.as_raw())
-            .and_then(|process| process.status())
-            .is_ok_and(|status| status.sigcgt & 1 << (SIGALRM - 1) != 0)
-    };
-    match call.unwrap_or(-1) {
-        SYS_nanosleep | SYS_clock_nanosleep | SYS_restart_syscall => true,
-        SYS_poll => argument(2) as i32 >= 0,
-        SYS_epoll_wait | SYS_epoll_pwait => argument(3) as i32 >= 0,
-        SYS_ppoll | SYS_rt_sigtimedwait => argument(2) != 0,
-        SYS_futex | SYS_epoll_pwait2 => argument(3) != 0,
-        SYS_select | SYS_pselect6 => argument(4) != 0,
-        SYS_pause | SYS_rt_sigsuspend => has_timer(),
-        SYS_read | SYS_recvfrom | SYS_recvmsg => {
-            let socket = trace::descriptor(thread, argument(0) as i32).map(std::net::TcpStream::from);
-            socket.is_some_and(|socket| matches!(socket.read_timeout(), Ok(Some(_))))
-        }
-        _ => false,
-    }
-}
-
 impl Tracer<'_> {
     pub(super) fn watch_stuck(&mut self) {
         let watch = self.watch.get_or_insert_default();
@@ -66,7 +37,7 @@ impl Tracer<'_> {
             watch.busy_ticks += u32::from(!busy.is_empty());
             busy.into_iter().for_each(|thread| *watch.busy.entry(thread).or_default() += 1);
             watch.has_timed_wait |=
-                asleep.into_iter().any(|thread| self.threads[&thread].is_held || waits_with_a_limit(thread));
+                asleep.into_iter().any(|thread| self.threads[&thread].is_held || waiting::has_a_limit(thread));
         } else if watch.ticks == LOOKS {
             let (spins, faulted) = (watch.busy_ticks >= LOOKS * 3 / 4, self.faulted.unwrap_or(self.root));
             let busiest = self

@@ -15,6 +15,7 @@ use crate::model::{Mode, Variant};
 use crate::sys::Stop;
 use crate::sys::shared::{SharedMemory, append};
 use anyhow::{Result, anyhow, bail, ensure};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -150,7 +151,15 @@ impl Executor {
         self.habits = self.habits.max(other.habits);
     }
 
-    pub(super) fn end_runner(&mut self) {
+    /// Opens a file that the target's set-up has made in its scratch folder. It starts the target if need be.
+    pub fn scratch_file(&mut self, name: &str) -> Result<std::fs::File> {
+        self.start()?;
+        let path =
+            self.process.as_ref().map(|process| process.reach(&PathBuf::from("..").join(name))).unwrap_or_default();
+        Ok(std::fs::File::options().read(true).write(true).custom_flags(libc::O_NOFOLLOW).open(path)?)
+    }
+
+    pub fn end_runner(&mut self) {
         self.runner_is_spent = true;
     }
 
@@ -250,7 +259,15 @@ impl Executor {
         let Some(endpoint) = self.launch.spec.feed.endpoint.clone() else { return Ok(()) };
         let timeout = self.launch.spec.limits.timeout();
         let results = self.run_inputs([&[][..]], &Options { examine: true, ..Options::within(timeout) })?;
-        if self.process.as_ref().and_then(|process| process.peer.as_ref()).is_none_or(|peer| peer.is_met()) {
+        // A server that goes into the background may be reached just before its first process exits.
+        let has_left =
+            !endpoint.is_client && results.outcomes[0].ending == Ending::Exited(0) && !endpoint.is_datagram();
+        if self
+            .process
+            .as_ref()
+            .and_then(|process| process.peer.as_ref())
+            .is_none_or(|peer| peer.is_met() && (!has_left || peer.has_hung_up()))
+        {
             return Ok(());
         }
         let what =
@@ -258,6 +275,11 @@ impl Executor {
         let why = match results.outcomes[0].ending {
             Ending::Exited(0) if !endpoint.is_client => {
                 "it exited. A server has to be told to stay in the foreground".into()
+            }
+            Ending::Exited(status) if !endpoint.is_client && nix::unistd::geteuid().is_root() => {
+                format!(
+                    "it exited with status {status}. If it tries to give up being root, run Squall as an ordinary user"
+                )
             }
             Ending::Exited(status) => format!("it exited with status {status}"),
             Ending::Returned | Ending::TimedOut => {

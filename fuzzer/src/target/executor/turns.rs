@@ -101,7 +101,7 @@ impl Executor {
             self.mode() == Mode::Rewind && !(options.fresh || options.examine || options.check_read || needs_sockets);
         self.is_on_sockets = endpoint.is_some() && !rewinds;
         if let Some((process, endpoint)) = self.process.as_mut().zip(endpoint).filter(|_| !rewinds) {
-            process.begin_conversation(endpoint, batch.input(first), options.examine)?;
+            process.begin_conversation(endpoint, batch.input(first), options.examine || options.capture)?;
             (most, self.runner_is_spent) = (1, true);
         }
         let requests = &batch.requests[first..batch.len().min(first + most)];

@@ -7,7 +7,7 @@ use super::terminal::Typing;
 use crate::abi::talk::{Script, Step};
 use crate::model::Endpoint;
 use crate::sys::process::Activity;
-use crate::sys::waiting::{Threads, Waiter};
+use crate::sys::waiting::{self, Threads, Waiter};
 use anyhow::{Context, Result};
 use line::{Heard, Line};
 use std::path::PathBuf;
@@ -16,6 +16,8 @@ use transcript::Transcript;
 
 /// If nothing that waits for input has woken this long after a step, nothing was waiting for that.
 const UNHEEDED: Duration = Duration::from_millis(20);
+/// In a run that is recorded, a program that puts its peer off on a timer gets this long for one step, and so long in all.
+const PUT_OFF: [Duration; 2] = [Duration::from_secs(3), Duration::from_secs(15)];
 /// A program that has run for this long, and has never waited, may be asking its socket again and again.
 const POLLING: Duration = Duration::from_millis(50);
 
@@ -34,6 +36,9 @@ struct Run {
     /// The target has listened, or has called.
     is_met: bool,
     is_over: bool,
+    has_hung_up: bool,
+    is_patient: bool,
+    is_put_off: bool,
     has_waited: bool,
     /// When the last step was taken, and who was waiting then, if one of them should wake for it.
     last_step: Option<(Instant, Vec<Waiter>)>,
@@ -51,6 +56,9 @@ impl Run {
             threads: Threads::default(),
             is_met: false,
             is_over: false,
+            has_hung_up: false,
+            is_patient: is_recorded,
+            is_put_off: false,
             has_waited: false,
             last_step: None,
             stepped_at: Duration::ZERO,
@@ -72,6 +80,15 @@ impl Peer {
 
     pub fn is_met(&self) -> bool {
         self.run.is_met
+    }
+
+    pub fn has_hung_up(&self) -> bool {
+        self.run.has_hung_up
+    }
+
+    /// The target is not looking at its socket until a timer runs out, which is no hang.
+    pub fn is_put_off(&self) -> bool {
+        self.run.is_put_off
     }
 
     pub fn has_spoken(&self) -> bool {
@@ -121,12 +138,18 @@ impl Peer {
         if run.is_over {
             return Typing::Done;
         }
-        let is_heeded = |now: &Vec<Waiter>| {
-            run.last_step.as_ref().is_none_or(|(when, before)| {
-                run.script.is_closed() || now.iter().any(|waiter| !before.contains(waiter)) || when.elapsed() > UNHEEDED
-            })
+        let unheeded_for = |now: &Vec<Waiter>| {
+            let (when, before) = run.last_step.as_ref().filter(|_| !run.script.is_closed())?;
+            now.iter().all(|waiter| before.contains(waiter)).then(|| when.elapsed())
         };
-        let waits = waiters.as_ref().is_some_and(is_heeded);
+        let unheeded = waiters.as_ref().and_then(unheeded_for);
+        let has_timer =
+            || waiters.iter().flatten().any(|(thread, _)| waiting::has_a_limit(nix::unistd::Pid::from_raw(*thread)));
+        run.is_put_off = run.is_patient
+            && unheeded.is_some_and(|time| time < PUT_OFF[0])
+            && run.began.elapsed() < PUT_OFF[1]
+            && has_timer();
+        let waits = waiters.is_some() && !run.is_put_off && unheeded.is_none_or(|time| time > UNHEEDED);
         let polls =
             || !run.has_waited && run.began.elapsed() > POLLING && Activity::of(program).cpu > run.stepped_at + POLLING;
         if !waits && !polls() || self.endpoint.is_client && !run.is_met {
@@ -156,6 +179,7 @@ impl Peer {
             _ => {}
         }
         (run.script, run.is_met, run.has_waited) = (script, true, run.has_waited || waits);
+        run.has_hung_up |= step == Step::HangUp;
         run.last_step = Some((Instant::now(), waiters.unwrap_or_default()));
         if !run.has_waited {
             run.stepped_at = Activity::of(program).cpu;

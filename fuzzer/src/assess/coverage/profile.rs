@@ -1,0 +1,100 @@
+//! Runs cases on a coverage build, and reads its counters out of the files that `profile.c` keeps them in.
+
+use crate::abi::{PAGE, request};
+use crate::assess::{Job, read_input};
+use crate::model::{Fault, Mode};
+use crate::target::{Batch, Executor, Launch, Options, Results, Target};
+use anyhow::{Context, Result};
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{Read, Seek};
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+const INPUTS_PER_BATCH: usize = 64;
+const BYTES_PER_BATCH: usize = 4 << 20;
+/// Counting slows a target by up to this much.
+const SLOWDOWN: u32 = 10;
+
+pub struct Profiler<'a> {
+    job: &'a Job<'a>,
+    executor: Executor,
+    options: Options<'static>,
+    /// By device and inode. They stay open, so that a sandbox which is replaced loses nothing.
+    files: BTreeMap<(u64, u64), File>,
+}
+
+impl<'a> Profiler<'a> {
+    /// Most counts are sums and differences of others, which a run that starts in the middle of `main` would upset.
+    pub fn start(job: &'a Job, launch: &Launch) -> Result<Self> {
+        let executor = Target::start_fast(Arc::new(Launch { mode: Some(Mode::Fork), ..launch.clone() }), job.stop)?;
+        let options = Options { settle: true, ..Options::within(launch.spec.limits.timeout() * SLOWDOWN) };
+        Ok(Self { job, executor, options, files: BTreeMap::new() })
+    }
+
+    /// Returns how many ran, and how many of those failed.
+    pub fn run<'b>(
+        &mut self,
+        mut cases: impl ExactSizeIterator<Item = (&'b PathBuf, &'b [Fault])>,
+    ) -> Result<(usize, usize)> {
+        let (total, mut ran, mut failed, mut results) = (cases.len(), 0, 0, Results::default());
+        while cases.len() > 0 {
+            (self.job.tell)("Running", total - cases.len(), total);
+            let mut batch = Batch::default();
+            while let Some((path, faults)) =
+                (batch.len() < INPUTS_PER_BATCH && batch.byte_len() < BYTES_PER_BATCH).then(|| cases.next()).flatten()
+            {
+                let Some(input) = read_input(path)? else { continue };
+                anyhow::ensure!(
+                    input.len() <= crate::abi::MAX_INPUT,
+                    "{} is over 64 MiB, the longest input",
+                    path.display()
+                );
+                batch.push(&input);
+                if !faults.is_empty() {
+                    batch.set_faults(
+                        batch.len() - 1,
+                        &Vec::from_iter(faults.iter().map(crate::fault::encode)),
+                        request::BUDGET,
+                    );
+                }
+            }
+            self.open_files()?;
+            self.executor.run(&mut batch, &self.options, &mut results)?;
+            (ran, failed) = (ran + results.outcomes.len(), failed + results.incidents.len());
+        }
+        self.open_files().map(|()| (ran, failed))
+    }
+
+    fn open_files(&mut self) -> Result<()> {
+        for file in (0..).map_while(|module| self.executor.scratch_file(&format!("squall-profile-{module}")).ok()) {
+            self.files.insert(file.metadata().map(|status| (status.dev(), status.ino()))?, file);
+        }
+        Ok(())
+    }
+
+    /// LLVM's raw profiles, of each module that has been loaded.
+    pub fn profiles(&mut self) -> Result<Vec<Vec<u8>>> {
+        let mut profiles = Vec::new();
+        for file in self.files.values_mut() {
+            let mut contents = Vec::new();
+            file.rewind().and_then(|()| file.read_to_end(&mut contents))?;
+            if !contents.is_empty() {
+                profiles.push(assemble(&contents).context("the target has written over its profile")?);
+            }
+        }
+        Ok(profiles)
+    }
+}
+
+fn assemble(file: &[u8]) -> Option<Vec<u8>> {
+    let (offsets, mut rest) = file.split_at_checked(PAGE)?;
+    let word = |index: usize| usize::from_le_bytes(offsets.as_chunks().0[index]);
+    let parts = [rest.split_off(..word(0))?, rest.split_off(..word(1))?];
+    let mut profile = rest.to_vec();
+    for (index, part) in parts.into_iter().enumerate() {
+        profile.get_mut(word(2 + index)..)?.get_mut(..part.len())?.copy_from_slice(part);
+    }
+    Some(profile)
+}

@@ -1,0 +1,235 @@
+//! One build with every mutant in it. Each is a choice at run time, between its replacement and the original.
+
+use super::sites::{self, Cast, Site};
+use crate::assess::Job;
+use crate::assess::rebuilt::Original;
+use crate::model::{Recipe, Variant};
+use crate::target::Launch;
+use crate::toolchain::Rebuilder;
+use anyhow::{Result, bail};
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsString;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+/// In the shared memory, the bytes for the mutants come after the active one's number.
+pub const FIRST_FLAG: usize = 4;
+/// After this many rounds of errors, a file is left as it is.
+const MAX_ROUNDS: usize = 12;
+const SWITCH: &str = "#ifndef __ASSEMBLER__
+extern unsigned char __squall_switches[] __attribute__((visibility(\"default\")));
+__attribute__((no_sanitize(\"address\"), noinline, unused)) static int __squall_is(unsigned mutant) {
+    __squall_switches[4 + mutant] = 1;
+    return *(volatile unsigned *)(void *)__squall_switches == mutant;
+}
+#endif
+";
+
+pub struct Source {
+    pub path: PathBuf,
+    pub text: Vec<u8>,
+    /// Each by its number, which is never 0.
+    pub sites: BTreeMap<usize, Site>,
+}
+
+/// A source with its mutants. For each: its number, where its replacement is, and where all of its choice is.
+struct Woven {
+    text: Vec<u8>,
+    places: Vec<(usize, Range<usize>, Range<usize>)>,
+}
+
+impl Source {
+    /// With these mutants, and no choice. They must not overlap.
+    pub fn with<'a>(&self, sites: impl IntoIterator<Item = &'a Site>) -> Vec<u8> {
+        let (mut text, mut sites) = (self.text.clone(), Vec::from_iter(sites));
+        sites.sort_by_key(|site| std::cmp::Reverse(site.range.start));
+        for site in sites {
+            let lines = b"\n".repeat(memchr::memchr_iter(b'\n', &self.text[site.range.clone()]).count());
+            text.splice(site.range.clone(), [b" (", &site.flat[..], &lines, b")"].concat());
+        }
+        text
+    }
+
+    fn weave(&self) -> Woven {
+        let mut sites = Vec::from_iter(&self.sites);
+        sites.sort_by_key(|(_, site)| (site.range.start, std::cmp::Reverse(site.range.end), site.cast));
+        let (mut woven, mut open, mut done) =
+            (Woven { text: Vec::new(), places: Vec::new() }, Vec::<(usize, usize)>::new(), 0);
+        for next in sites.into_iter().map(Some).chain([None]) {
+            let start = next.map_or(self.text.len(), |(_, site)| site.range.start);
+            while let Some((end, index)) = open.pop_if(|(end, _)| *end <= start) {
+                woven.text.extend([&self.text[std::mem::replace(&mut done, end)..end], b"))"].concat());
+                woven.places[index].2.end = woven.text.len();
+            }
+            woven.text.extend(&self.text[std::mem::replace(&mut done, start)..start]);
+            let Some((&number, site)) = next else { break };
+            let cast = match site.cast {
+                Cast::Nothing => "(void)",
+                Cast::Truth => "!!",
+                Cast::Same => "",
+            };
+            let first = woven.text.len();
+            woven.text.extend(
+                [format!("(__squall_is({number}) ? (").as_bytes(), &site.flat, b") : ", cast.as_bytes(), b"("].concat(),
+            );
+            open.push((site.range.end, woven.places.len()));
+            woven.places.push((number, first..woven.text.len(), first..first));
+        }
+        woven
+    }
+}
+
+impl Woven {
+    /// The mutants that may have caused an error at this line and column.
+    fn culprits(&self, line: usize, column: usize) -> Vec<usize> {
+        let start =
+            if line < 2 { 0 } else { memchr::memchr_iter(b'\n', &self.text).nth(line - 2).map_or(0, |at| at + 1) };
+        let at = (start + column.saturating_sub(1)).min(self.text.len());
+        let line = sites::lines_of(&self.text, &(at..at));
+        let innermost = self
+            .places
+            .iter()
+            .find(|(_, own, _)| own.contains(&at))
+            .or(self.places.iter().rfind(|(.., whole)| whole.contains(&at)));
+        match innermost {
+            Some((number, ..)) => vec![*number],
+            None => {
+                self.places.iter().filter(|(_, own, _)| line.contains(&own.start)).map(|(number, ..)| *number).collect()
+            }
+        }
+    }
+}
+
+pub fn uses(unit: &Recipe, source: &Source) -> bool {
+    unit.sources.iter().flatten().any(|used| *used.path == *source.path)
+}
+
+/// Makes the compiler read another file in the place of one.
+pub fn remap(rebuilder: &Rebuilder, path: &Path, text: &[u8]) -> Result<[OsString; 4]> {
+    let pair = OsString::from_iter([path.as_os_str(), ";".as_ref(), rebuilder.file("", text)?.as_os_str()]);
+    Ok(["-Xclang".into(), "-remap-file".into(), "-Xclang".into(), pair])
+}
+
+pub fn read_sources(job: &Job, original: &Original) -> Result<Vec<Source>> {
+    let is_c = |unit: &Recipe| {
+        unit.sources.iter().flatten().next().is_some_and(|main| main.path.extension().is_some_and(|end| end == "c"))
+    };
+    let paths = BTreeSet::from_iter(
+        original.sources().into_iter().map(|source| source.path.to_path_buf()).filter(|path| job.wants(path)),
+    );
+    let (mut sources, mut numbers) = (Vec::new(), 1..);
+    for path in paths.into_iter().filter(|path| path.extension().is_none_or(|end| !end.eq_ignore_ascii_case("s"))) {
+        let mut source = Source { text: std::fs::read(&path)?, path, sites: BTreeMap::new() };
+        let is_cxx = !original.units().any(|unit| uses(unit, &source) && is_c(unit));
+        source.sites = sites::find(&source.path, &source.text, is_cxx)?
+            .into_iter()
+            .zip(&mut numbers)
+            .map(|(site, number)| (number, site))
+            .collect();
+        sources.push(source);
+    }
+    sources.retain(|source| !source.sites.is_empty());
+    Ok(sources)
+}
+
+/// Builds into `builds`, and takes out of the `sources` the mutants that do not compile, or that no unit has.
+pub fn build(
+    job: &Job,
+    original: &Original,
+    rebuilder: &Rebuilder,
+    sources: &mut [Source],
+    builds: &Path,
+) -> Result<Launch> {
+    let units = Vec::from_iter(original.units());
+    let sanitizer =
+        Vec::from_iter(units.iter().any(|unit| unit.sanitizers.contains("address")).then_some("-fsanitize=address"));
+    let own = [
+        "-O1",
+        "-g0",
+        "-U_FORTIFY_SOURCE",
+        "-ferror-limit=0",
+        "-fbracket-depth=4096",
+        "-fno-caret-diagnostics",
+        "-fno-color-diagnostics",
+        "-include",
+    ];
+    let switch = rebuilder.file(".h", SWITCH.as_bytes())?;
+    let shared = Vec::from_iter(sanitizer.iter().chain(&own).map(OsString::from).chain([switch.into()]));
+    let (place, used) = (
+        regex_lite::Regex::new(r"(?m)^(.+?):(\d+):(\d+): (fatal error|error|note)")?,
+        regex_lite::Regex::new(r"__squall_is\((\d+)\)")?,
+    );
+    let mut built = vec![None; units.len()];
+    for round in 0.. {
+        let woven = Vec::from_iter(sources.iter().map(Source::weave));
+        let remaps = sources
+            .iter()
+            .zip(&woven)
+            .map(|(source, woven)| remap(rebuilder, &source.path, &woven.text))
+            .collect::<Result<Vec<_>>>()?;
+        let due = Vec::from_iter((0..units.len()).filter(|&index| built[index].is_none()));
+        if due.is_empty() {
+            break;
+        }
+        let results = job.map("Building", &due, |&index| {
+            let remaps = sources
+                .iter()
+                .zip(&remaps)
+                .filter(|(source, _)| uses(units[index], source))
+                .flat_map(|(_, remap)| remap);
+            let flags = Vec::from_iter(shared.iter().chain(remaps).cloned());
+            let object = rebuilder.compile(units[index], &flags)?;
+            let text = if object.is_ok() {
+                rebuilder.run(units[index], &[flags, vec!["-E".into()]].concat())?.stdout
+            } else {
+                Vec::new()
+            };
+            let numbers = Vec::from_iter(
+                used.captures_iter(&String::from_utf8_lossy(&text)).flat_map(|found| found[1].parse::<usize>()),
+            );
+            Ok(object.map(|object| (object, numbers)))
+        })?;
+        let mut dropped = BTreeSet::new();
+        for (index, result) in due.into_iter().zip(results) {
+            let (unit, said) = (units[index], result.as_ref().err().map_or("", String::as_str));
+            let culprits = |found: regex_lite::Captures| {
+                let path = unit.folder.join(&found[1]).canonicalize().ok()?;
+                let (_, woven) = sources.iter().zip(&woven).find(|(source, _)| source.path == path)?;
+                Some((&found[4] == "note", woven.culprits(found[2].parse().ok()?, found[3].parse().ok()?)))
+                    .filter(|(_, all)| !all.is_empty())
+            };
+            // A note counts only where no error has a mutant, as for a template or a constant that is used elsewhere.
+            let (of_notes, of_errors): (Vec<_>, Vec<_>) =
+                place.captures_iter(said).filter_map(culprits).partition(|(is_note, _)| *is_note);
+            let mut blamed = Vec::from_iter(
+                if of_errors.is_empty() { of_notes } else { of_errors }.into_iter().flat_map(|(_, all)| all),
+            );
+            if result.is_err() && (blamed.is_empty() || round >= MAX_ROUNDS) {
+                let with_mutants = sources.iter().filter(|source| uses(unit, source) && !source.sites.is_empty());
+                let Some(source) = with_mutants.max_by_key(|source| {
+                    said.matches(&*source.path.file_name().unwrap_or_default().to_string_lossy()).count()
+                }) else {
+                    bail!("a source file no longer compiles:\n{said}");
+                };
+                blamed.extend(source.sites.keys());
+            }
+            dropped.extend(blamed);
+            built[index] = result.ok();
+        }
+        sources.iter_mut().for_each(|source| source.sites.retain(|number, _| !dropped.contains(number)));
+    }
+    let (objects, numbers): (Vec<_>, Vec<_>) = built.into_iter().flatten().unzip();
+    let numbers = BTreeSet::from_iter(numbers.concat());
+    sources.iter_mut().for_each(|source| source.sites.retain(|number, _| numbers.contains(number)));
+    let pages = format!("PAGES={}", (FIRST_FLAG + numbers.last().unwrap_or(&0) + 1).div_ceil(crate::abi::PAGE));
+    let glue = |_, module: &crate::toolchain::Module| {
+        rebuilder.glue(include_str!("switch.c"), &Vec::from_iter(module.is_program.then(|| pages.clone())))
+    };
+    let launch = Launch { answers: true, ..original.launch(job, builds) };
+    original.lay_out(
+        &launch.build,
+        Variant::Twin,
+        original.link(rebuilder, &objects, (Variant::Twin, &sanitizer), glue)?,
+    )?;
+    Ok(launch)
+}

@@ -1,0 +1,64 @@
+//! Whether more fuzzing is likely to pay, from how a target's edges and findings have grown.
+
+use crate::model::Progress;
+
+/// Nothing is said of less fuzzing than this.
+const SHORTEST_SECONDS: f64 = 60.0;
+
+#[derive(PartialEq, Debug)]
+pub enum Advice {
+    TooEarly,
+    GoOn,
+    /// It still finds a little.
+    Slowing,
+    Stop,
+}
+
+pub struct Outlook {
+    pub advice: Advice,
+    /// In the second half of the time.
+    pub new_edges: usize,
+    pub new_findings: usize,
+    /// The edges that as long again would bring, if each doubling of the time shrinks the gain as the last did.
+    pub estimate: usize,
+}
+
+/// `history` is in order.
+pub fn outlook(history: &[Progress]) -> Outlook {
+    let last = history.last().cloned().unwrap_or_default();
+    let at = |share: f64| {
+        history.iter().find(|record| record.elapsed_seconds >= last.elapsed_seconds * share).unwrap_or(&last)
+    };
+    let (new_edges, earlier) = (last.edges.saturating_sub(at(0.5).edges), at(0.5).edges.saturating_sub(at(0.25).edges));
+    let new_findings = last.findings_so_far.saturating_sub(at(0.5).findings_so_far);
+    let advice = match new_edges {
+        _ if last.elapsed_seconds < SHORTEST_SECONDS => Advice::TooEarly,
+        _ if new_findings > 0 || new_edges * 100 > last.edges => Advice::GoOn,
+        0 => Advice::Stop,
+        _ => Advice::Slowing,
+    };
+    Outlook { advice, new_edges, new_findings, estimate: new_edges * new_edges / earlier.max(new_edges).max(1) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_advice_follows_the_second_half() {
+        let of = |edges: [usize; 3], findings| {
+            let record = |index: usize| Progress {
+                elapsed_seconds: f64::from(100 << index),
+                edges: edges[index],
+                findings_so_far: index / 2 * findings,
+                ..Progress::default()
+            };
+            let outlook = outlook(&[0, 1, 2].map(record));
+            (outlook.advice, outlook.estimate)
+        };
+        assert_eq!(of([800, 1000, 1100], 0), (Advice::GoOn, 50));
+        assert_eq!(of([800, 1000, 1002], 0), (Advice::Slowing, 0));
+        assert_eq!([0, 1].map(|findings| of([800, 1000, 1000], findings).0), [Advice::Stop, Advice::GoOn]);
+        assert_eq!(outlook(&[]).advice, Advice::TooEarly);
+    }
+}

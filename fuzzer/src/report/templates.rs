@@ -1,0 +1,42 @@
+//! Fills in the pages. Every value is escaped for its page's language, and has its control characters spelled out.
+
+use crate::sys::printable;
+use anyhow::Result;
+use minijinja::value::{Serde, Value};
+use minijinja::{Environment, escape_formatter};
+
+const PAGES: [(&str, &str); 5] = [
+    ("base.html", include_str!("pages/base.html")),
+    ("coverage.html", include_str!("pages/coverage.html")),
+    ("report.html", include_str!("pages/report.html")),
+    ("report.md", include_str!("pages/report.md")),
+    ("junit.xml", include_str!("pages/junit.xml")),
+];
+
+pub fn render(page: &str, values: &serde_json::Value) -> Result<String> {
+    let (mut pages, is_markdown) = (Environment::new(), page.ends_with(".md"));
+    PAGES.iter().try_for_each(|(name, text)| pages.add_template(*name, *text))?;
+    pages.add_filter("number", |value: u64| super::text::number(value));
+    // In Markdown, text that is indented is code, whatever it holds.
+    pages.add_filter("block", |text: &str| {
+        Value::from_safe_string(printable(text).lines().map(|line| format!("    {line}\n")).collect())
+    });
+    pages.set_formatter(move |out, state, value| {
+        let Some(text) = value.as_str().filter(|_| !value.is_safe()) else {
+            return escape_formatter(out, state, value);
+        };
+        // XML has no way at all to hold these two.
+        let text = printable(text).replace(['\u{fffe}', '\u{ffff}'], "\u{fffd}");
+        escape_formatter(out, state, &Value::from(if is_markdown { as_markdown(&text) } else { text }))
+    });
+    Ok(pages.get_template(page)?.render(Serde(values))? + "\n")
+}
+
+fn as_markdown(text: &str) -> String {
+    let is_plain = |letter: char| !letter.is_ascii_punctuation() || ",.;%/'\"=?-+".contains(letter);
+    text.chars()
+        .flat_map(|letter| {
+            (!is_plain(letter)).then_some('\\').into_iter().chain([if letter == '\n' { ' ' } else { letter }])
+        })
+        .collect()
+}
