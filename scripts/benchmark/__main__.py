@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from . import faults, servers, survey, tables, triage
+from . import assess, faults, servers, survey, tables, triage
 from .fuzzers import Afl, AflAlone, Fuzzer, Honggfuzz, Job, LibFuzzer, Squall, SquallOnAfl
 from .rust import CRATES, CargoFuzz, CargoSquall
 from .targets import (
@@ -85,6 +85,8 @@ STUDIES = {
     "faults-correct": ("Faults in correct programs", faults.correct),
     "faults-speed": ("The cost of faults", faults.speed),
     "servers": ("Servers and clients", servers.run),
+    "coverage": ("Coverage against llvm-cov", assess.coverage),
+    "mutants": ("Mutants against rebuilding", assess.mutants),
 }
 
 

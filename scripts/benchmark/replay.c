@@ -2,6 +2,7 @@
  * A whole program is linked with --wrap=main and forked, with the file in place of its last argument. */
 #include <stdint.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -33,7 +34,9 @@ __attribute__((weak)) int main(int argc, char **argv) {
         if (!file) return perror(path), 1;
         size_t size = fread(input, 1, sizeof input, file);
         fclose(file);
-        LLVMFuzzerTestOneInput(input, size);
+        uint8_t *exact = memcpy(malloc(size), input, size);
+        LLVMFuzzerTestOneInput(exact, size);
+        free(exact);
     }
     return 0;
 }

@@ -29,7 +29,10 @@ pub fn serve(number: usize, arguments: &Arguments) -> Option<isize> {
         Served::NotHere => try_serve(number, arguments),
     };
     if result.is_none() {
-        escape(abi::escape::CALL + number as u32);
+        // A conversation that aborts is over, and need not be had again over real sockets.
+        const ABORT: usize = 6;
+        let aborts = number == nr::TGKILL && arguments[2] == ABORT && peer::is_running();
+        escape(if aborts { abi::escape::SIGNAL } else { abi::escape::CALL + number as u32 });
     }
     result
 }

@@ -48,7 +48,9 @@ impl Mutants {
                 self.equivalent.iter().map(|id| (id, true)).chain(self.not_equivalent.iter().map(|id| (id, false))),
             );
             let marks = Vec::from_iter(marks.map(|(id, is_equivalent)| (id.to_lowercase(), is_equivalent)));
-            marks.iter().try_for_each(|(id, _)| Ok(ensure!(known.contains(id), "there is no mutant {id}")))?;
+            for (id, _) in &marks {
+                ensure!(known.contains(id), "there is no mutant {id}");
+            }
             marks.iter().try_for_each(|(id, is_equivalent)| job.folder.mark_mutant(id, *is_equivalent))
         })?;
         text::print("The next `squall mutants` counts it so.")

@@ -39,6 +39,7 @@ pub fn blocker(blocker: &Blocker) -> [String; 3] {
             format!("`{condition}` was never {never} in: {}", blocker.source)
         }
         (Some(condition), Some(never)) => format!("`{condition:.100}` was never {never}"),
+        (Some(name), None) => format!("`{name:.100}` only ever went one way in: {:.100}", blocker.source),
         _ => format!("never reached: {:.100}", blocker.source),
     };
     [

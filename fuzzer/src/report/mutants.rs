@@ -83,6 +83,12 @@ pub fn text(tested: &Tested, shows_all: bool) -> String {
                 count(tested.unusable, "input")
             )
         }),
+        (!tested.left_out.is_empty()).then(|| {
+            format!(
+                "These do not compile with mutants, and are left out: {}",
+                Vec::from_iter(tested.left_out.iter().map(|path| short(path))).join(", ")
+            )
+        }),
         (!tested.new_inputs.is_empty())
             .then(|| format!("The corpus has {} that killed survivors.", count(tested.new_inputs.len(), "new input"))),
     ];
@@ -97,6 +103,7 @@ pub fn json(tested: &Tested) -> Value {
         "counts": tested.score,
         "new_inputs": tested.new_inputs.len(),
         "unusable_inputs": tested.unusable,
+        "files_left_out": tested.left_out,
         "mutants": tested.mutants,
     })
 }

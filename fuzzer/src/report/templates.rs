@@ -15,7 +15,7 @@ const PAGES: [(&str, &str); 5] = [
 
 pub fn render(page: &str, values: &serde_json::Value) -> Result<String> {
     let (mut pages, is_markdown) = (Environment::new(), page.ends_with(".md"));
-    PAGES.iter().try_for_each(|(name, text)| pages.add_template(*name, *text))?;
+    PAGES.into_iter().try_for_each(|(name, text)| pages.add_template(name, text))?;
     pages.add_filter("number", |value: u64| super::text::number(value));
     // In Markdown, text that is indented is code, whatever it holds.
     pages.add_filter("block", |text: &str| {

@@ -63,6 +63,12 @@ fn cargo_fuzz_targets_run_unchanged() {
         .squall(&format!("show -C gusts {}", text(&findings[0]["id"])))
         .says("attempt to add with overflow")
         .says("|     \"sirocco\",");
+    project
+        .squall("coverage -C plain --only src/lib.rs")
+        .exits(0)
+        .says("83.3% of 6")
+        .says("src/lib.rs:3 in wind::parse");
+    project.squall("mutants -C plain").exits(2).says("for C and C++");
     project.squall("run nothing -j 1").exits(2).says("no target named nothing");
 }
 

@@ -145,7 +145,8 @@ pub fn find(functions: &[Function], lines: &BTreeMap<PathBuf, Lines>) -> Vec<Blo
                 function: body.name.clone(),
                 source: squeezed([[place[0][0], 1], [place[0][0], u32::MAX.into()]]),
                 condition: taken.map(|_| squeezed(place)),
-                never: taken.map(|taken| !taken),
+                // A macro may negate the branch inside it.
+                never: taken.filter(|_| body.branches.contains_key(&(place, 0))).map(|taken| !taken),
                 hidden_lines: own + further,
                 hidden_functions,
             });

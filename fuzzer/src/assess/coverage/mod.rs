@@ -95,7 +95,10 @@ impl<'a> Instrumented<'a> {
                 lines,
             }
         };
-        let files = Vec::from_iter(export.files.into_iter().filter(|file| self.job.wants(&file.filename)).map(file));
+        let is_listed = |file: &llvm::File| {
+            file.summary.all().iter().any(|share| share.count > 0) && self.job.wants(&file.filename)
+        };
+        let files = Vec::from_iter(export.files.into_iter().filter(is_listed).map(file));
         ensure!(
             !files.is_empty(),
             "no source file of {} has any of the --only texts in its path",

@@ -17,8 +17,9 @@ __asm__(".pushsection __llvm_prf_cnts, \"awR\", @progbits, unique, 1\n.balign 40
         ".pushsection __llvm_prf_bits, \"awR\", @progbits, unique, 2\n.balign 4096\n.zero 4096\n.popsection");
 
 HIDDEN extern char __start___llvm_prf_cnts[], __stop___llvm_prf_cnts[], __start___llvm_prf_bits[], __stop___llvm_prf_bits[];
-// With this defined, LLVM's runtime writes no profile of its own.
-HIDDEN int __llvm_profile_runtime;
+// With this defined, LLVM's runtime writes no profile of its own. Rust links that part anyway, and it is told not to.
+HIDDEN __attribute__((weak)) int __llvm_profile_runtime;
+void __llvm_profile_set_dumped(void);
 uint64_t __llvm_profile_get_size_for_buffer(void);
 int __llvm_profile_write_buffer(char *);
 
@@ -44,6 +45,7 @@ __attribute__((constructor(1))) static void share(void) {
         ((uint64_t *)all)[2 + part] = (char *)memmem(profile, size, marks[part], 16) - profile;
         mmap(starts[part], lens[part], PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, file, PAGE + part * lens[0]);
     }
+    __llvm_profile_set_dumped();
     munmap(all, total);
     close(file);
 }

@@ -68,6 +68,8 @@ pub struct Tested {
     pub new_inputs: Vec<Vec<u8>>,
     /// Inputs that cannot judge a mutant, since the original fails on them.
     pub unusable: usize,
+    /// Files that do not compile with their mutants.
+    pub left_out: Vec<PathBuf>,
 }
 
 /// The corpus, and which of it reaches each mutant.
@@ -220,7 +222,8 @@ pub fn test(job: &Job, plan: &Plan) -> Result<Tested> {
         marked_equivalent: count(Verdict::MarkedEquivalent),
     };
     let mutants = sources.iter().flat_map(|source| describe(source, &verdicts, &suite)).collect();
-    Ok(Tested { score, mutants, new_inputs, unusable: files.len() - suite.cases.len() })
+    let left_out = sources.iter().filter(|source| source.is_given_up).map(|source| source.path.clone()).collect();
+    Ok(Tested { score, mutants, left_out, new_inputs, unusable: files.len() - suite.cases.len() })
 }
 
 fn describe(source: &Source, verdicts: &BTreeMap<usize, Verdict>, suite: &Suite) -> Vec<Mutant> {

@@ -19,6 +19,8 @@ use std::time::Instant;
 const APART: [&str; 4] = ["-O1", "-g0", "-fno-inline", "-ffunction-sections"];
 const WHOLE: [&str; 2] = ["-O2", "-g0"];
 
+type Sections = BTreeSet<(String, Vec<u8>)>;
+
 struct Prover<'a> {
     rebuilder: &'a Rebuilder,
     source: &'a Source,
@@ -34,7 +36,7 @@ impl Prover<'_> {
     }
 
     /// The code of each function, by the name of its section.
-    fn functions(&self, sites: &[&Site]) -> Result<Option<BTreeSet<(String, Vec<u8>)>>> {
+    fn functions(&self, sites: &[&Site]) -> Result<Option<Sections>> {
         let Some(object) = self.compile(self.units[0], &APART, sites)? else { return Ok(None) };
         let file = object::File::parse(&*object)?;
         let code = |section: object::Section| {

@@ -30,6 +30,8 @@ pub struct Source {
     pub text: Vec<u8>,
     /// Each by its number, which is never 0.
     pub sites: BTreeMap<usize, Site>,
+    /// Its errors could not be pinned on any mutants, so it has none.
+    pub is_given_up: bool,
 }
 
 /// A source with its mutants. For each: its number, where its replacement is, and where all of its choice is.
@@ -119,7 +121,7 @@ pub fn read_sources(job: &Job, original: &Original) -> Result<Vec<Source>> {
     );
     let (mut sources, mut numbers) = (Vec::new(), 1..);
     for path in paths.into_iter().filter(|path| path.extension().is_none_or(|end| !end.eq_ignore_ascii_case("s"))) {
-        let mut source = Source { text: std::fs::read(&path)?, path, sites: BTreeMap::new() };
+        let mut source = Source { text: std::fs::read(&path)?, path, sites: BTreeMap::new(), is_given_up: false };
         let is_cxx = !original.units().any(|unit| uses(unit, &source) && is_c(unit));
         source.sites = sites::find(&source.path, &source.text, is_cxx)?
             .into_iter()
@@ -151,6 +153,8 @@ pub fn build(
         "-fbracket-depth=4096",
         "-fno-caret-diagnostics",
         "-fno-color-diagnostics",
+        "-Xclang",
+        "-fno-diagnostics-use-presumed-location",
         "-include",
     ];
     let switch = rebuilder.file(".h", SWITCH.as_bytes())?;
@@ -205,13 +209,14 @@ pub fn build(
                 if of_errors.is_empty() { of_notes } else { of_errors }.into_iter().flat_map(|(_, all)| all),
             );
             if result.is_err() && (blamed.is_empty() || round >= MAX_ROUNDS) {
-                let with_mutants = sources.iter().filter(|source| uses(unit, source) && !source.sites.is_empty());
+                let with_mutants = sources.iter_mut().filter(|source| uses(unit, source) && !source.sites.is_empty());
                 let Some(source) = with_mutants.max_by_key(|source| {
                     said.matches(&*source.path.file_name().unwrap_or_default().to_string_lossy()).count()
                 }) else {
                     bail!("a source file no longer compiles:\n{said}");
                 };
                 blamed.extend(source.sites.keys());
+                source.is_given_up = true;
             }
             dropped.extend(blamed);
             built[index] = result.ok();
