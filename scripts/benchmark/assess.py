@@ -45,7 +45,9 @@ def coverage(names: list[str] | None) -> str:
         subprocess.run(["llvm-profdata-19", "merge", "default.profraw", "-o", "merged"], cwd=folder, check=True)
         export = ["llvm-cov-19", "export", "-summary-only", "-ignore-filename-regex=replay.c", "-instr-profile=merged"]
         theirs = json.loads(subprocess.check_output([*export, program], cwd=folder))["data"][0]["totals"]
-        pairs = [["{covered:,} of {count:,}".format(**side[kind]) for side in (own["totals"], theirs)] for kind in KINDS]
+        pairs = [
+            ["{covered:,} of {count:,}".format(**side[kind]) for side in (own["totals"], theirs)] for kind in KINDS
+        ]
         cells = [mine if mine == other else f"{mine}, but llvm-cov has {other}" for mine, other in pairs]
         rows.append(f"| {target.name} | {own['inputs']:,} | {seconds:.1f} | {' | '.join(cells)} |")
     return "\n".join(rows)
@@ -58,7 +60,9 @@ def is_killed(folder: Path, mutant: dict[str, Any], inputs: str) -> bool:
     rest = "\n".join(lines[start:]).replace(mutant["before"], mutant["after"], 1)
     (folder / "mutant.c").write_text("\n".join([*lines[:start], rest]))
     files = ["mutant.c", source / CJSON.entry, HERE / "replay.c"]
-    subprocess.run([CLANG, "-w", "-O1", "-fsanitize=address", f"-I{source}", *files, "-lm"], cwd=folder, check=True)
+    # The optimiser would otherwise take out a write through a pointer that a mutant has just found to be null.
+    flags = ["-w", "-O1", "-fsanitize=address", "-fno-delete-null-pointer-checks", f"-I{source}"]
+    subprocess.run([CLANG, *flags, *files, "-lm"], cwd=folder, check=True)
     environment = os.environ | {"ASAN_OPTIONS": "detect_leaks=0:symbolize=0:hard_rss_limit_mb=2048"}
     try:
         ran = subprocess.run(

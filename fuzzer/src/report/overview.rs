@@ -46,8 +46,10 @@ fn target(folder: &TargetFolder, option: &str) -> Result<Value> {
     let (spec, mut history, findings) = (folder.spec()?, folder.progress_log().read()?, folder.findings()?);
     let listed = listing::list(std::slice::from_ref(folder))?;
     history.last_mut().into_iter().for_each(|last| last.findings_so_far = listed.len());
-    let (progress, is_fuzzed) =
-        (history.last().cloned().unwrap_or_default(), !is_only_stressed(folder) && !history.is_empty());
+    let (progress, is_fuzzed) = (
+        history.last().cloned().unwrap_or_default(),
+        !is_only_stressed(folder) && history.iter().any(|record| record.executions > 0),
+    );
     let (live, fixed): (Vec<_>, Vec<_>) = listed.iter().partition(|listed| listed.finding.is_live());
     let describe = |all: &[&Listed]| Vec::from_iter(all.iter().map(|listed| one_finding(listed, &findings, option)));
     let open = live.iter().filter(|listed| listed.finding.is_open());
@@ -86,6 +88,7 @@ fn facts(spec: &TargetSpec, progress: &Progress, corpus: usize, is_fuzzed: bool)
     let command = [text::quoted(spec.name())].into_iter().chain(spec.arguments.iter().map(text::quoted));
     let limits = format!("{:?} and {} for each run", spec.limits.timeout(), bytesize::ByteSize(spec.limits.memory));
     let mut facts = vec![("Time", text::time(progress.elapsed_seconds)), ("Runs", number(progress.executions))];
+    facts.retain(|_| progress.executions > 0);
     let kinds = Vec::from_iter(spec.faults.kinds.iter().map(name_of)).join(", ");
     let sites =
         progress.fault_sites.map(|sites| format!("{} of {} tried", number(sites.tried), count(sites.reached, "site")));
@@ -133,7 +136,9 @@ fn one_finding(listed: &Listed, findings: &Findings, option: &str) -> Value {
 fn advice(history: &[Progress]) -> [String; 2] {
     let (outlook, last) = (outlook(history), &history[history.len() - 1]);
     let verdict = match outlook.advice {
-        Advice::TooEarly => "It is too early to say: go on.",
+        Advice::TooEarly => {
+            return ["It is too early to say: go on.", "There has been less than a minute of fuzzing."].map(Into::into);
+        }
         Advice::GoOn => "Go on: it is still making progress.",
         Advice::Slowing => {
             "It is levelling off. More time would bring little; other seeds, arguments or faults may bring more."

@@ -32,11 +32,8 @@ pub fn render(page: &str, values: &serde_json::Value) -> Result<String> {
     Ok(pages.get_template(page)?.render(Serde(values))? + "\n")
 }
 
+/// For the middle of a line.
 fn as_markdown(text: &str) -> String {
-    let is_plain = |letter: char| !letter.is_ascii_punctuation() || ",.;%/'\"=?-+".contains(letter);
-    text.chars()
-        .flat_map(|letter| {
-            (!is_plain(letter)).then_some('\\').into_iter().chain([if letter == '\n' { ' ' } else { letter }])
-        })
-        .collect()
+    let escape = |letter: char| "\\`*_[]<|&~#$@".contains(letter).then_some('\\').into_iter().chain([letter]);
+    String::from_iter(text.chars().flat_map(escape)).replace('\n', " ").replace("://", "\\://")
 }
