@@ -59,7 +59,7 @@ def is_killed(folder: Path, mutant: dict[str, Any], inputs: str) -> bool:
     lines = (source / "cJSON.c").read_text().split("\n")
     rest = "\n".join(lines[start:]).replace(mutant["before"], mutant["after"], 1)
     (folder / "mutant.c").write_text("\n".join([*lines[:start], rest]))
-    files = ["mutant.c", source / CJSON.entry, HERE / "replay.c"]
+    files = ["mutant.c", str(source / CJSON.entry), str(HERE / "replay.c")]
     # The optimiser would otherwise take out a write through a pointer that a mutant has just found to be null.
     flags = ["-w", "-O1", "-fsanitize=address", "-fno-delete-null-pointer-checks", f"-I{source}"]
     subprocess.run([CLANG, *flags, *files, "-lm"], cwd=folder, check=True)

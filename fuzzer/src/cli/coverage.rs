@@ -67,7 +67,10 @@ impl Coverage {
     pub(super) fn run(self) -> Result<Exit> {
         let (name, measured, other) = self.assessing.with_job(|_, job| {
             let other = |path: &PathBuf| {
-                corpus_of(&campaign::named(&Campaign::open(path)?, &[job.folder.file_name().into()])?[0])
+                let other = Campaign::open(path)
+                    .ok()
+                    .with_context(|| format!("--against {} is no campaign that can be opened", path.display()))?;
+                corpus_of(&campaign::named(&other, &[job.folder.file_name().into()])?[0])
             };
             let (cases, other, build) =
                 (self.cases(job.folder)?, self.against.as_ref().map(other).transpose()?, Instrumented::of(job)?);

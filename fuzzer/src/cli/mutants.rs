@@ -53,7 +53,10 @@ impl Mutants {
             }
             marks.iter().try_for_each(|(id, is_equivalent)| job.folder.mark_mutant(id, *is_equivalent))
         })?;
-        text::print("The next `squall mutants` counts it so.")
+        text::print(match self.equivalent.is_empty() {
+            true => "The mark is gone.",
+            false => "Marked. From the next `squall mutants` it counts as equivalent, unless an input kills it.",
+        })
     }
 
     pub(super) fn run(self) -> Result<Exit> {

@@ -30,6 +30,9 @@ impl Report {
                 Some("html" | "htm") => Format::Html,
                 Some("sarif") => Format::Sarif,
                 Some("xml") => Format::Junit,
+                Some(other) if self.format.is_none() && !["md", "markdown", "txt"].contains(&other) => {
+                    anyhow::bail!("no format ends in .{other}: name one with --format")
+                }
                 _ => Format::Markdown,
             };
         let text = overview::write(&self.campaign.open()?, self.format.unwrap_or(by_name), &self.campaign.as_option())?;

@@ -48,6 +48,10 @@ pub struct Blocker {
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Score {
     pub build: String,
+    /// Those that do not compile with their mutants.
+    pub files_left_out: Vec<PathBuf>,
+    /// The time ran out before each survivor's code was compared with the original's.
+    pub proofs_cut_short: bool,
     pub mutants: usize,
     /// Fewer, if it is a sample. The counts below are of these.
     pub tested: usize,

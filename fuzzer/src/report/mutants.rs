@@ -10,8 +10,20 @@ use std::collections::BTreeMap;
 const SHOWN_SURVIVORS: usize = 20;
 const SHOWN_FUNCTIONS: usize = 10;
 
-/// In a sentence.
+/// In a sentence, and then what it leaves out.
 pub fn score(score: &Score) -> String {
+    let files = Vec::from_iter(score.files_left_out.iter().map(|path| short(path))).join(", ");
+    let sentences = [
+        Some(share(score)),
+        score.proofs_cut_short.then(|| {
+            "It may be too low: the time ran out before all survivors were checked for identical code.".into()
+        }),
+        (!files.is_empty()).then(|| format!("It leaves out what does not compile with mutants: {files}.")),
+    ];
+    Vec::from_iter(sentences.into_iter().flatten()).join(" ")
+}
+
+fn share(score: &Score) -> String {
     let Some(percent) = score.share().percent() else { return "No mutant was tested that counts.".into() };
     let sample = score.interval().map(|[low, high]| {
         format!(
@@ -83,12 +95,6 @@ pub fn text(tested: &Tested, shows_all: bool) -> String {
                 count(tested.unusable, "input")
             )
         }),
-        (!tested.left_out.is_empty()).then(|| {
-            format!(
-                "These do not compile with mutants, and are left out: {}",
-                Vec::from_iter(tested.left_out.iter().map(|path| short(path))).join(", ")
-            )
-        }),
         (!tested.new_inputs.is_empty())
             .then(|| format!("The corpus has {} that killed survivors.", count(tested.new_inputs.len(), "new input"))),
     ];
@@ -103,7 +109,6 @@ pub fn json(tested: &Tested) -> Value {
         "counts": tested.score,
         "new_inputs": tested.new_inputs.len(),
         "unusable_inputs": tested.unusable,
-        "files_left_out": tested.left_out,
         "mutants": tested.mutants,
     })
 }

@@ -33,7 +33,7 @@ fn location(frame: &Frame) -> Value {
 
 pub fn write(listed: &[Listed], option: &str) -> Result<String> {
     let (mut rules, mut results) = (BTreeMap::new(), Vec::new());
-    for Listed { folder, finding, .. } in listed.iter().filter(|listed| listed.finding.is_live()) {
+    for Listed { folder, finding, files, .. } in listed.iter().filter(|listed| listed.finding.is_live()) {
         let (diagnosis, rule) = (&finding.diagnosis, printable(finding.diagnosis.class()));
         let tags = Vec::from_iter(
             ["security".into()].into_iter().chain(diagnosis.cwe.map(|cwe| format!("external/cwe/cwe-{cwe}"))),
@@ -41,11 +41,18 @@ pub fn write(listed: &[Listed], option: &str) -> Result<String> {
         rules
             .entry(rule.clone())
             .or_insert_with(|| json!({"id": rule, "shortDescription": message(&rule), "properties": {"tags": tags}}));
+        // Code scanning refuses a result that is in no file.
+        let file = files.last().map_or(folder.name(), |file| file.display().to_string());
+        let without_source = Frame {
+            function: diagnosis.frame().map_or(folder.name(), |frame| frame.function.clone()),
+            file: Some(file),
+            ..Frame::default()
+        };
         let mut result = json!({
             "ruleId": rule,
             "level": match diagnosis.severity { Severity::High => "error", Severity::Medium => "warning", Severity::Low => "note" },
             "message": message(&format!("{}\nReplay it with: squall replay{option} {}", finding::what_happened(diagnosis), finding.id)),
-            "locations": Vec::from_iter(diagnosis.frame().or(diagnosis.frames.first()).map(location)),
+            "locations": [location(diagnosis.frame().filter(|frame| frame.file.is_some()).unwrap_or(&without_source))],
             "stacks": [{"frames": Vec::from_iter(diagnosis.frames.iter().map(|frame| json!({"location": location(frame)})))}],
             "partialFingerprints": {"squallFinding/v1": finding.id},
             "properties": {"target": printable(&folder.name()), "kind": diagnosis.kind, "severity": diagnosis.severity},

@@ -38,24 +38,33 @@ pub fn interpreter(file: &[u8]) -> Option<&Path> {
 /// Makes the loader look for all of a file's libraries in `LD_LIBRARY_PATH` first. It would not, for one that is
 /// needed by its path or found through an old-style `DT_RPATH`.
 pub fn prefer_library_path(file: &mut [u8]) {
-    let changes = || -> Option<Vec<(usize, u64)>> {
+    let changes = |file: &[u8]| -> Option<Vec<(usize, u32)>> {
         let table = Elf::parse(file).ok()?.section_by_name(".dynamic")?.file_range()?.0 as usize;
         let entries: &[Dyn64<LittleEndian>] = object::slice_from_all_bytes(section(file, ".dynamic")?).ok()?;
         let strings = section(file, ".dynstr")?;
-        let changes = entries.iter().enumerate().filter_map(|(index, entry)| {
-            let (at, value) = (table + index * size_of_val(entry), entry.d_val(LittleEndian));
+        let file_name = |offset: u64| {
+            let path = strings.get(offset as usize..)?.split(|&byte| byte == 0).next()?;
+            Some(offset + memchr::memrchr(b'/', path)? as u64 + 1)
+        };
+        let mut changes = Vec::from_iter(entries.iter().enumerate().filter_map(|(index, entry)| {
+            let at = table + index * size_of_val(entry);
             match entry.tag32(LittleEndian)? {
-                DT_RPATH => Some((at, u64::from(DT_RUNPATH))),
-                DT_NEEDED => {
-                    let name = strings.get(value as usize..)?.split(|&byte| byte == 0).next()?;
-                    Some((at + 8, value + memchr::memrchr(b'/', name)? as u64 + 1))
-                }
+                DT_RPATH => Some((at, DT_RUNPATH)),
+                DT_NEEDED => Some((at + 8, file_name(entry.d_val(LittleEndian))? as u32)),
                 _ => None,
             }
-        });
-        Some(changes.collect())
+        }));
+        // The versions that it needs name their libraries again.
+        let elf = Elf::parse(file).ok()?;
+        if let Some((mut needs, _)) = elf.elf_section_table().gnu_verneed(LittleEndian, file).ok()? {
+            while let Ok(Some((need, _))) = needs.next() {
+                let at = (&raw const need.vn_file).addr() - file.as_ptr().addr();
+                changes.extend(file_name(need.vn_file.get(LittleEndian).into()).map(|name| (at, name as u32)));
+            }
+        }
+        Some(changes)
     };
-    for (at, value) in changes().unwrap_or_default() {
-        file[at..at + 8].copy_from_slice(&value.to_le_bytes());
+    for (at, value) in changes(file).unwrap_or_default() {
+        file[at..at + 4].copy_from_slice(&value.to_le_bytes());
     }
 }

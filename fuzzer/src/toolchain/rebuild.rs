@@ -105,7 +105,9 @@ impl Rebuilder {
         let (first, last) = additions.words(self.scratch.path())?;
         let for_linker = |words: Vec<OsString>| words.into_iter().flat_map(|word| ["-Xlinker".into(), word]);
         let mut words = Vec::from_iter(for_linker(first).chain(objects.iter().map(Into::into)));
-        words.extend(libraries.iter().filter(|_| module.is_program).map(Into::into));
+        // By name, since a path would be recorded in the program.
+        let by_name = |path: &PathBuf| Some([prefixed("-L", path.parent()?), prefixed("-l:", path.file_name()?)]);
+        words.extend(libraries.iter().filter(|_| module.is_program).filter_map(by_name).flatten());
         words.extend(self.rest_of_link(&module.link)?.iter().flat_map(Argument::words).chain(for_linker(last)));
         words.extend(flags.iter().chain(&["-Wl,--allow-shlib-undefined", "-Qunused-arguments"]).map(Into::into));
         if flags.contains(&"-fsanitize=address") && module.is_program && !module.is_harness {
@@ -150,7 +152,24 @@ impl Rebuilder {
                     || self.clang.find_file(file).is_some()
             })
         };
+        // A list of symbols that the build made. Without it, all are exported.
+        let is_lost_list = |index: usize| {
+            let word = |index: usize| match arguments.get(index)? {
+                Argument::Linker(word) => word.to_str(),
+                _ => None,
+            };
+            let names_list = |option: &str| {
+                ["version-script", "dynamic-list", "retain-symbols-file"].contains(&option.trim_start_matches('-'))
+            };
+            let file = word(index).and_then(|own| match own.split_once('=') {
+                Some((option, file)) => names_list(option).then_some(file),
+                None if names_list(own) => word(index + 1),
+                None => names_list(word(index.checked_sub(1)?)?).then_some(own),
+            });
+            file.is_some_and(|file| !link.folder.join(file).exists())
+        };
         let is_kept = |(index, argument): &(usize, &Argument)| match argument {
+            _ if is_lost_list(*index) => false,
             Argument::Source(_) => false,
             Argument::File(path) => is_foreign(path),
             _ if *index > 0 && arguments[index - 1].is_linker_word(&SIDE_OUTPUTS) => false,

@@ -45,10 +45,11 @@ fn lines(coverage: &Value) -> f64 {
 #[test]
 fn it_is_what_llvm_cov_says_of_an_ordinary_build_even_after_a_clean() {
     let project = campaign(
-        "squall cc -fPIC -c parse.c && squall cc -shared parse.o -o libparse.so
+        "echo 'PARSE_1 { global: parse; local: *; };' >made.ver
+        squall cc -fPIC -c parse.c && squall cc -shared parse.o -Wl,-version-script -Wl,made.ver -o libparse.so
         squall cc main.c -L. -lparse -Wl,-rpath,$PWD -o target",
     );
-    project.shell("rm parse.o libparse.so target").exits(0);
+    project.shell("rm made.ver parse.o libparse.so target").exits(0);
     let own = project.squall("coverage --json --lcov own.info").exits(0).json();
     let theirs = project.shell(
         "clang-19 -fprofile-instr-generate -fcoverage-mapping -fcoverage-mcdc main.c parse.c -o plain
@@ -105,4 +106,14 @@ fn sources_that_have_changed_or_gone_are_named() {
         project.squall(command).exits(2).says("limit.h has changed");
     }
     project.shell("rm target.c; squall coverage").exits(2).says("target.c has gone");
+}
+
+#[test]
+fn a_library_with_versions_may_be_linked_by_its_path() {
+    let project = campaign(
+        "echo 'PARSE_1 { global: parse; };' >kept.ver
+        squall cc -fPIC -shared parse.c -Wl,--version-script=kept.ver -o libparse.so
+        squall cc main.c $PWD/libparse.so -o target",
+    );
+    assert_eq!(project.squall("coverage --only parse.c --json").json()["totals"]["functions"]["covered"], 1);
 }

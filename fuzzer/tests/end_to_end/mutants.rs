@@ -49,7 +49,8 @@ fn each_mutant_gets_its_verdict_and_fuzzing_kills_a_survivor() {
     assert!((number(&tested["score"]) - score).abs() < 1e-9);
 
     let id = text(&mutant(&tested, "size == 100")["id"]);
-    project.squall(&format!("mutants --equivalent {id}")).exits(0);
+    let hanging = tested["mutants"].as_array().unwrap().iter().find(|mutant| mutant["verdict"] == "hang").unwrap();
+    project.squall(&format!("mutants --equivalent {id} --equivalent {}", text(&hanging["id"]))).exits(0);
     project.squall("mutants --equivalent 123").exits(2).says("no mutant 123");
     project
         .squall("mutants --fail-under 99")
@@ -77,13 +78,17 @@ fn cxx_with_templates_and_constants_is_mutated_where_it_compiles() {
             template <class T> T last() const { return text.at(text.size() - 1); }
             std::string twice() const { return text + text; }
         };
-        static int check(const Reader &reader) { const int two = 2; Box<two> box{}; return box.cells[two] + reader.last<char>() + reader.twice().size(); }
+        static int check(const Reader &reader) { const int two = 2; Box<two> box{};
+            const int len = 10;
+            char room[len] = {};
+            return room[9] + box.cells[two] + reader.last<char>() + reader.twice().size(); }
         extern "C" HARNESS { if (size) sink = check({std::string((const char *)data, size)}); return 0; }"#,
     );
     project.seeds(&["ab"]).squall("c++ -fsanitize=fuzzer target.cc -o target").exits(0);
     project.fuzz(0, "").exits(0);
     let tested = project.squall("mutants --json").exits(0).json();
     assert_eq!(mutant(&tested, "text.size() + 1")["verdict"], "crash");
+    assert_eq!(mutant(&tested, "room[10]")["inputs"], 1);
     assert!(!tested.to_string().contains("text - text") && !tested.to_string().contains("LLVMFuzzer"));
     assert_eq!(project.squall("coverage --json").json()["totals"]["functions"]["covered"], 4);
 }

@@ -74,7 +74,7 @@ impl<'a> Instrumented<'a> {
     pub fn measure(&self, cases: &Cases) -> Result<Measured> {
         let mut profiler = Profiler::start(self.job, &self.launch)?;
         let (inputs, failing) = profiler.run(cases.plain.iter().map(|path| (path, &[][..])))?;
-        ensure!(inputs > 0, "there is no input to measure: the corpus of {} is empty", self.job.folder.name());
+        ensure!(inputs > 0, "there is no input to measure: the folder or the corpus is empty");
         let (mut profile, mut without_faults) = (self.tools.merge(profiler.profiles()?)?, None);
         if !cases.faulted.is_empty() {
             without_faults = Some(llvm::lines(&self.tools.lcov(&self.objects, &profile)?));

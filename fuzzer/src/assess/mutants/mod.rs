@@ -68,8 +68,6 @@ pub struct Tested {
     pub new_inputs: Vec<Vec<u8>>,
     /// Inputs that cannot judge a mutant, since the original fails on them.
     pub unusable: usize,
-    /// Files that do not compile with their mutants.
-    pub left_out: Vec<PathBuf>,
 }
 
 /// The corpus, and which of it reaches each mutant.
@@ -189,11 +187,14 @@ pub fn test(job: &Job, plan: &Plan) -> Result<Tested> {
     let (marked, start) = (job.folder.equivalent_mutants()?, Instant::now());
     let mut order = Vec::from_iter(sources.iter().flat_map(|source| &source.sites));
     order.shuffle(&mut rand::rngs::StdRng::seed_from_u64(plan.rng_seed));
-    let verdicts = job.share_out("Testing mutants", &order, |benches, (number, site)| match () {
+    let verdicts = job.share_out("Testing mutants", &order, |benches, (number, site)| {
         // The rest of the time is for proofs.
-        _ if plan.time.is_some_and(|time| start.elapsed() > time.mul_f64(0.75)) => Ok(None),
-        _ if marked.contains(&site.id) => Ok(Some((**number, Verdict::MarkedEquivalent))),
-        _ => Ok(Some((**number, suite.test(benches, **number)?))),
+        if plan.time.is_some_and(|time| start.elapsed() > time.mul_f64(0.75)) {
+            return Ok(None);
+        }
+        let verdict = suite.test(benches, **number)?;
+        let is_excused = marked.contains(&site.id) && !matches!(verdict, Verdict::Killed(_));
+        Ok(Some((**number, if is_excused { Verdict::MarkedEquivalent } else { verdict })))
     })?;
     let mut verdicts = BTreeMap::from_iter(verdicts);
     let proved = proof::equivalent(
@@ -203,6 +204,7 @@ pub fn test(job: &Job, plan: &Plan) -> Result<Tested> {
         &with(&verdicts, Verdict::Survived),
         plan.time.map(|time| start + time),
     )?;
+    let proofs_cut_short = plan.time.is_some_and(|time| start.elapsed() >= time);
     verdicts.extend(proved.into_iter().map(|number| (number, Verdict::ProvedEquivalent)));
     let new_inputs =
         plan.fuzz.map(|time| suite.chase(&mut verdicts, plan, Instant::now() + time)).transpose()?.unwrap_or_default();
@@ -210,6 +212,8 @@ pub fn test(job: &Job, plan: &Plan) -> Result<Tested> {
     let count = |verdict| with(&verdicts, verdict).len();
     let score = Score {
         build: original.spec.build.clone(),
+        files_left_out: sources.iter().filter(|source| source.is_given_up).map(|source| source.path.clone()).collect(),
+        proofs_cut_short,
         mutants: order.len(),
         tested: verdicts.len(),
         killed_by_crash: count(Verdict::Killed(Cause::Crash)),
@@ -222,8 +226,8 @@ pub fn test(job: &Job, plan: &Plan) -> Result<Tested> {
         marked_equivalent: count(Verdict::MarkedEquivalent),
     };
     let mutants = sources.iter().flat_map(|source| describe(source, &verdicts, &suite)).collect();
-    let left_out = sources.iter().filter(|source| source.is_given_up).map(|source| source.path.clone()).collect();
-    Ok(Tested { score, mutants, left_out, new_inputs, unusable: files.len() - suite.cases.len() })
+
+    Ok(Tested { score, mutants, new_inputs, unusable: files.len() - suite.cases.len() })
 }
 
 fn describe(source: &Source, verdicts: &BTreeMap<usize, Verdict>, suite: &Suite) -> Vec<Mutant> {

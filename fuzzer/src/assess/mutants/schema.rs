@@ -82,23 +82,41 @@ impl Source {
 }
 
 impl Woven {
-    /// The mutants that may have caused an error at this line and column.
-    fn culprits(&self, line: usize, column: usize) -> Vec<usize> {
+    fn offset(&self, line: usize, column: usize) -> usize {
         let start =
             if line < 2 { 0 } else { memchr::memchr_iter(b'\n', &self.text).nth(line - 2).map_or(0, |at| at + 1) };
-        let at = (start + column.saturating_sub(1)).min(self.text.len());
-        let line = sites::lines_of(&self.text, &(at..at));
-        let innermost = self
-            .places
-            .iter()
-            .find(|(_, own, _)| own.contains(&at))
-            .or(self.places.iter().rfind(|(.., whole)| whole.contains(&at)));
-        match innermost {
-            Some((number, ..)) => vec![*number],
-            None => {
-                self.places.iter().filter(|(_, own, _)| line.contains(&own.start)).map(|(number, ..)| *number).collect()
-            }
+        (start + column.saturating_sub(1)).min(self.text.len())
+    }
+
+    fn line(&self, at: usize) -> Range<usize> {
+        sites::lines_of(&self.text, &(at..at))
+    }
+
+    /// The mutants that may have caused an error here: the one that it is in, or those of a constant that its line uses, or
+    /// those on its line.
+    fn culprits(&self, at: usize) -> Vec<usize> {
+        let innermost = self.places.iter().find(|(_, own, _)| own.contains(&at));
+        if let Some((number, ..)) = innermost.or(self.places.iter().rfind(|(.., whole)| whole.contains(&at))) {
+            return vec![*number];
         }
+        let words = |range: Range<usize>| {
+            let words = self.text[range].split(|byte| !byte.is_ascii_alphanumeric() && *byte != b'_');
+            Vec::from_iter(words.filter(|word| !word.is_empty()))
+        };
+        let used = words(self.line(at));
+        let is_used_constant = |&start: &usize| {
+            let before = words(self.line(start).start..start);
+            start < at && before.contains(&&b"const"[..]) && before.last().is_some_and(|name| used.contains(name))
+        };
+        let line = self.line(self.places.iter().map(|(_, own, _)| own.start).rfind(is_used_constant).unwrap_or(at));
+        self.places.iter().filter(|(_, own, _)| line.contains(&own.start)).map(|(number, ..)| *number).collect()
+    }
+
+    /// All the mutants of the function that has the last one before here.
+    fn neighbours(&self, source: &Source, at: usize) -> Vec<usize> {
+        let last =
+            self.places.iter().rfind(|(_, own, _)| own.start < at).map(|(number, ..)| &source.sites[number].function);
+        source.sites.iter().filter(|(_, site)| Some(&site.function) == last).map(|(number, _)| *number).collect()
     }
 }
 
@@ -196,18 +214,21 @@ pub fn build(
         let mut dropped = BTreeSet::new();
         for (index, result) in due.into_iter().zip(results) {
             let (unit, said) = (units[index], result.as_ref().err().map_or("", String::as_str));
-            let culprits = |found: regex_lite::Captures| {
+            let locate = |found: regex_lite::Captures| {
                 let path = unit.folder.join(&found[1]).canonicalize().ok()?;
-                let (_, woven) = sources.iter().zip(&woven).find(|(source, _)| source.path == path)?;
-                Some((&found[4] == "note", woven.culprits(found[2].parse().ok()?, found[3].parse().ok()?)))
-                    .filter(|(_, all)| !all.is_empty())
+                let (source, woven) = sources.iter().zip(&woven).find(|(source, _)| source.path == path)?;
+                Some((&found[4] == "note", source, woven, woven.offset(found[2].parse().ok()?, found[3].parse().ok()?)))
             };
-            // A note counts only where no error has a mutant, as for a template or a constant that is used elsewhere.
-            let (of_notes, of_errors): (Vec<_>, Vec<_>) =
-                place.captures_iter(said).filter_map(culprits).partition(|(is_note, _)| *is_note);
-            let mut blamed = Vec::from_iter(
-                if of_errors.is_empty() { of_notes } else { of_errors }.into_iter().flat_map(|(_, all)| all),
-            );
+            let (notes, errors): (Vec<_>, Vec<_>) =
+                place.captures_iter(said).filter_map(locate).partition(|(is_note, ..)| *is_note);
+            let culprits =
+                |all: &[(_, _, &Woven, _)]| Vec::from_iter(all.iter().flat_map(|(.., woven, at)| woven.culprits(*at)));
+            let neighbours = errors.iter().flat_map(|(_, source, woven, at)| woven.neighbours(source, *at)).collect();
+            // A note counts only where no error has a mutant, as for a template that is used elsewhere.
+            let mut blamed = [culprits(&errors), culprits(&notes), neighbours]
+                .into_iter()
+                .find(|all| !all.is_empty())
+                .unwrap_or_default();
             if result.is_err() && (blamed.is_empty() || round >= MAX_ROUNDS) {
                 let with_mutants = sources.iter_mut().filter(|source| uses(unit, source) && !source.sites.is_empty());
                 let Some(source) = with_mutants.max_by_key(|source| {
