@@ -34,10 +34,10 @@ pub fn passed<T>(start: usize, count: usize) -> Option<&'static mut [T]> {
     let is_sound = start >= PAGE
         && start.checked_add(count.checked_mul(size_of::<T>())?)? < 1 << 47
         && start.is_multiple_of(align_of::<T>());
-    // SAFETY: the target vouches for it.
     if count == 0 {
         Some(&mut [])
     } else {
+        // SAFETY: the target vouches for it.
         is_sound.then(|| unsafe { core::slice::from_raw_parts_mut(start as *mut T, count) })
     }
 }
