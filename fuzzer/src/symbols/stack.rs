@@ -74,6 +74,9 @@ pub fn own(mut symbols: Vec<Symbol>) -> Vec<Symbol> {
     if let Some(start) = outermost("LLVMFuzzerTestOneInput").or_else(|| outermost("main")) {
         symbols.truncate(start + 1);
     }
+    // A panic hook that aborts, as cargo-afl's does, is the same for every panic.
+    let calls_hook = |name: &str| name.starts_with("std::panicking::") && name.ends_with("panic_with_hook");
+    symbols.drain(..symbols.iter().position(|symbol| calls_hook(&symbol.frame.function)).unwrap_or(0));
     let top =
         symbols.iter().take(MAX_RUNTIME_DEPTH).take_while(|symbol| !has_source(symbol) || is_in_runtime_module(symbol));
     let inside = top.enumerate().filter(|(_, symbol)| is_entry(symbol)).last().map_or(0, |(index, _)| index + 1);

@@ -236,14 +236,15 @@ fn rust_panics_go_by_their_place_in_the_users_code() {
         fn second(data: &[u8]) -> u8 { *data.get(99).unwrap() }
         fn third(data: &[u8]) -> u8 { *data.get(98).unwrap() }
         fn main() {
+            if option_env!("HOOK").is_some() { let tell = std::panic::take_hook(); std::panic::set_hook(Box::new(move |panic| { tell(panic); std::process::abort() })) }
             let data = std::fs::read(std::env::args().nth(1).unwrap()).unwrap();
             match data.first() { Some(b'a') => first(&data), Some(b'b') => second(&data), Some(b'c') => third(&data), _ => std::process::exit(101) };
         }"#,
     );
     project.seeds(&["a", "aaa", "b", "bb", "c", "no panic"]);
-    for flags in ["", "-C panic=abort"] {
+    for compiler in ["rustc", "rustc -C panic=abort", "HOOK=1 rustc"] {
         project
-            .shell(&format!("rm -rf squall-out; rustc -g {flags} target.rs; squall triage seeds -- ./target @@"))
+            .shell(&format!("rm -rf squall-out; {compiler} -g target.rs; squall triage seeds -- ./target @@"))
             .exits(1)
             .says("5 of 6 files");
         assert_eq!(project.titles(), ["panic in target::first", "panic in target::second", "panic in target::third"]);
