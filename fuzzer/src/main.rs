@@ -3,6 +3,9 @@
 //! Imports point one way: `cli`, `dashboard`, `report`, `campaign`, `assess`, `engine`, `stress`, `triage` and `sync`, `target` and `toolchain`, `fault`,
 //! `store` and `symbols`, `model`, `sys`.
 
+// Built by `squall build`, it is a harness for its own parsers.
+#![cfg_attr(fuzzing, no_main, allow(unused))]
+
 #[path = "../abi/mod.rs"]
 mod abi;
 mod assess;
@@ -12,6 +15,8 @@ mod dashboard;
 mod engine;
 mod fault;
 mod model;
+#[cfg(any(test, fuzzing))]
+mod own_parsers;
 mod report;
 mod store;
 mod stress;

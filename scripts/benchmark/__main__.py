@@ -6,21 +6,21 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from . import assess, faults, servers, survey, tables, triage
+from .bugs import HARNESS_BUGS, PROGRAM_BUGS, Bug
 from .fuzzers import Afl, AflAlone, Fuzzer, Honggfuzz, Job, LibFuzzer, Squall, SquallOnAfl
 from .rust import CRATES, CargoFuzz, CargoSquall
 from .targets import (
     CJSON,
     EMPTY,
-    HARNESS_BUGS,
     HARNESSES,
     LIBXML2,
     LIBYAML,
-    PROGRAM_BUGS,
+    OTHER_HARNESSES,
+    OTHER_PROGRAMS,
     PROGRAMS,
     UNTUNED,
     WORK,
     XMLWF,
-    Bug,
     Target,
 )
 from .trials import Trial, run_all
@@ -61,9 +61,11 @@ ALL_PEERS = [LibFuzzer(), Afl(), Honggfuzz()]
 RACES = {
     "plain": Race("Harnesses", whole(HARNESSES), ALL_PEERS, False, tables.coverage),
     "untuned": Race("Harnesses that the search was not tuned on", whole(UNTUNED), ALL_PEERS, False, tables.coverage),
+    "others": Race("Harnesses of other kinds", whole(OTHER_HARNESSES), ALL_PEERS, False, tables.coverage),
     "asan": Race("Harnesses with sanitizers", whole(HARNESSES), [LibFuzzer()], True, tables.coverage),
     "bugs": Race("Bugs planted in harnesses", planted(HARNESS_BUGS), [LibFuzzer()], True, tables.bugs),
     "programs": Race("Programs", whole(PROGRAMS), [Afl()], False, tables.coverage),
+    "programs-others": Race("Programs of other kinds", whole(OTHER_PROGRAMS), [Afl()], False, tables.coverage),
     "programs-asan": Race("Programs with sanitizers", whole(PROGRAMS), BOTH_AFLS, True, tables.coverage),
     "programs-bugs": Race("Bugs planted in programs", planted(PROGRAM_BUGS), BOTH_AFLS, True, tables.bugs),
     "rust": Race(

@@ -23,6 +23,7 @@ from .targets import (
     LIBYAML,
     OWN,
     ROOT,
+    SQLITE,
     WORK,
     XMLLINT,
     Target,
@@ -56,17 +57,6 @@ JSON_C = Target(
     flags=["-I.", "-Iconfigured", "-D_GNU_SOURCE"],
     libraries=["-lm"],
     configure="cmake -Wno-dev -B configured -DBUILD_TESTING=OFF -DDISABLE_EXTRA_LIBS=ON",
-)
-SQLITE = Target(
-    "sqlite",
-    "sqlite3",
-    f"{OWN}/sqlite.c",
-    own_seeds("sql"),
-    library=["sqlite3.c"],
-    # Without this limit, one `printf` in SQL can ask for gigabytes, which is a hang with or without faults.
-    flags=["-I.", "-O1", "-DSQLITE_PRINTF_PRECISION_LIMIT=1048576"],
-    libraries=["-lm"],
-    configure="./configure --disable-tcl && make sqlite3.c",
 )
 CAREFUL = Target("careful", None, "targets/faults/careful.c", lambda _: [b"mslpn", b"tTu"], arguments=["-"])
 XML_TOOLS = replace(LIBXML2, name="libxml2-tools", shares_objects_with="libxml2", entry=f"{OWN}/libxml2-tools.c")

@@ -1,8 +1,10 @@
-"""The programs that the fuzzers race on, and the bugs planted in them."""
+"""The programs that the fuzzers race on."""
 
+import io
 import os
-import shutil
 import subprocess
+import tarfile
+import zipfile
 import zlib
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -23,7 +25,7 @@ def own_seeds(kind: str) -> Callable[[Path], list[bytes]]:
 
 @dataclass(frozen=True)
 class Target:
-    """Paths are relative to the Debian source package."""
+    """Paths are relative to the Debian source package. Those of the library may be patterns."""
 
     name: str
     package: str | None
@@ -176,47 +178,76 @@ RUN_LOADER = replace(LIBYAML, name="run-loader", entry="tests/run-loader.c", arg
 PROGRAMS = [XMLWF, XMLLINT, RUN_LOADER]
 
 
-@dataclass(frozen=True)
-class Bug:
-    """One edit that gives a target a memory error which only AddressSanitizer sees."""
-
-    name: str
-    target: Target
-    file: str
-    old: str
-    new: str
-
-    def source(self) -> Path:
-        folder = WORK / "sources" / f"planted-{self.name}"
-        if not folder.exists():
-            text = (self.target.source() / self.file).read_text()
-            if self.old not in text:
-                raise SystemExit(f"cannot plant {self.name}: {self.file} has changed")
-            shutil.copytree(self.target.source(), folder, symlinks=True)
-            (folder / self.file).write_text(text.replace(self.old, self.new, 1))
-        return folder
+def compressed(_: Path) -> list[bytes]:
+    texts = files(ROOT / "corpus/xml", "*") + files(ROOT / "corpus/sql", "*")
+    return [subprocess.check_output(["zstd", "--no-check", "-19"], input=text) for text in texts]
 
 
-HARNESS_BUGS = [
-    # No new edge: the first two need only a longer number.
-    Bug("json-long-number", CJSON, "cJSON.c", "allocate(number_string_length + 1)", "allocate(64)"),
-    Bug("json-print-buffer", CJSON, "cJSON.c", "number_buffer[26]", "number_buffer[22]"),
-    Bug("yaml-wide-character", LIBYAML, "src/yaml_private.h", "(string).pointer+5 <", "(string).pointer+1 <"),
-    Bug("png-palette", LIBPNG, "pngrutil.c", "png_color palette[PNG_MAX_PALETTE_LENGTH]", "png_color palette[64]"),
-    Bug("png-time", LIBPNG, "pngrutil.c", "png_byte buf[7];", "png_byte buf[6];"),
-    Bug(
-        "expat-group-depth",
-        EXPAT,
-        "expat/lib/xmlparse.c",
-        "if (parser->m_prologState.level >= parser->m_groupSize) {",
-        "if (parser->m_prologState.level > parser->m_groupSize || ! parser->m_groupSize) {",
+def fonts(_: Path) -> list[bytes]:
+    folder = Target("fonts", "harfbuzz", "", own_seeds("")).source() / "test/api/fonts"
+    return [(folder / name).read_bytes() for name in ("Roboto-Regular.abc.ttf", "SourceSansPro-Regular.abc.otf")]
+
+
+def archives(_: Path) -> list[bytes]:
+    text, tar, zipped = files(ROOT / "corpus/yaml", "*")[0], io.BytesIO(), io.BytesIO()
+    with tarfile.open(fileobj=tar, mode="w") as archive:
+        entry = tarfile.TarInfo("notes/a.yaml")
+        entry.size = len(text)
+        archive.addfile(entry, io.BytesIO(text))
+    with zipfile.ZipFile(zipped, "w") as other:
+        other.writestr(zipfile.ZipInfo("notes/a.yaml"), text)
+    # The rest of the tar file is padding.
+    return [tar.getvalue()[:2048], zipped.getvalue()]
+
+
+# Other kinds of code than parsers of text: a decompressor, two interpreters, a font engine and an archive reader.
+ZSTD = Target(
+    "zstd",
+    "libzstd",
+    f"{OWN}/zstd.c",
+    compressed,
+    library=["lib/common/*.c", "lib/decompress/*.c"],
+    flags=["-Ilib", "-DZSTD_DISABLE_ASM"],
+)
+SQLITE = Target(
+    "sqlite",
+    "sqlite3",
+    f"{OWN}/sqlite.c",
+    own_seeds("sql"),
+    library=["sqlite3.c"],
+    # Without this limit, one `printf` in SQL can ask for gigabytes, which is a hang with or without faults.
+    flags=["-I.", "-O1", "-DSQLITE_PRINTF_PRECISION_LIMIT=1048576"],
+    libraries=["-lm"],
+    configure="./configure --disable-tcl && make sqlite3.c",
+)
+SQLITE_IN_MEMORY = replace(SQLITE, name="sqlite-memory", flags=[*SQLITE.flags, '-DDATABASE=":memory:"'])
+FREETYPE = Target(
+    "freetype",
+    "freetype",
+    f"{OWN}/freetype.c",
+    fonts,
+    library=c_files("ftsystem ftinit ftdebug ftbase ftbitmap ftglyph ftmm", "src/base")
+    + c_files(
+        "autofit/autofit bdf/bdf cff/cff cid/type1cid gzip/ftgzip lzw/ftlzw pcf/pcf pfr/pfr psaux/psaux "
+        "pshinter/pshinter psnames/psnames raster/raster sdf/sdf sfnt/sfnt smooth/smooth svg/svg truetype/truetype "
+        "type1/type1 type42/type42 winfonts/winfnt",
+        "src",
     ),
-]
-PROGRAM_BUGS = [
-    replace(bug, target=program)
-    for bug in HARNESS_BUGS
-    for program in PROGRAMS
-    if program.package == bug.target.package
-] + [
-    Bug("yaml-deep-stack", RUN_LOADER, "src/yaml_private.h", "(stack).top != (stack).end", "(stack).top <= (stack).end")
-]
+    flags=["-Iinclude", "-DFT2_BUILD_LIBRARY"],
+)
+BSDTAR = Target(
+    "bsdtar",
+    "libarchive",
+    "tar/bsdtar.c",
+    archives,
+    library=["libarchive/archive_*.c", "libarchive/xxhash.c", "libarchive/filter_fork_posix.c", "libarchive_fe/*.c"]
+    + c_files("cmdline creation_set read subst util write", "tar"),
+    flags=["-Ilibarchive", "-Ilibarchive_fe", "-Iconfigured", "-DHAVE_CONFIG_H"],
+    libraries=["-lz", "-llzma", "-lbz2"],
+    configure="cmake -Wno-dev -B configured -DENABLE_TEST=OFF "
+    + " ".join(f"-DENABLE_{name}=OFF" for name in "OPENSSL LIBB2 LZ4 ZSTD LIBXML2 EXPAT ACL XATTR".split()),
+    arguments=["-tvf", "@@"],
+)
+MUJS = Target("mujs", "mujs", "main.c", own_seeds("javascript"), ["one.c"], libraries=["-lm"], arguments=["@@"])
+OTHER_HARNESSES = [ZSTD, SQLITE_IN_MEMORY, FREETYPE]
+OTHER_PROGRAMS = [BSDTAR, MUJS]

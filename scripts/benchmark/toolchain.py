@@ -47,8 +47,9 @@ class Toolchain:
                 subprocess.run([*compiler, *flags, "-c", file, "-o", output], cwd=source, check=True)
             return output
 
+        library = [str(path.relative_to(source)) for name in target.library for path in sorted(source.glob(name))]
         with ThreadPoolExecutor(os.cpu_count()) as pool:
-            objects = list(pool.map(compile_one, [target.entry, *target.library, *map(str, self.support)]))
+            objects = list(pool.map(compile_one, [target.entry, *library, *map(str, self.support)]))
         linker = self.cxx if target.entry.endswith(".cc") else self.cc
         subprocess.run([*linker, *objects, *self.link, *target.libraries, "-o", program], check=True)
         return program

@@ -1,7 +1,11 @@
-/* Runs the input as SQL on a new SQLite database in a file. */
+/* Runs the input as SQL on a new SQLite database, by default in a file. */
 #include <sqlite3.h>
 #include <stdint.h>
 #include <stddef.h>
+
+#ifndef DATABASE
+#define DATABASE "fuzz.db"
+#endif
 
 static int is_too_long(void *steps) { return ++*(int *)steps > 200; }
 
@@ -16,7 +20,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     char *sql = sqlite3_mprintf("%.*s", (int)size, (const char *)data);
     sqlite3 *database = NULL;
     int steps = 0;
-    if (sql && sqlite3_open("fuzz.db", &database) == SQLITE_OK) {
+    if (sql && sqlite3_open(DATABASE, &database) == SQLITE_OK) {
         sqlite3_limit(database, SQLITE_LIMIT_LENGTH, 50000);
         sqlite3_limit(database, SQLITE_LIMIT_LIKE_PATTERN_LENGTH, 200);
         sqlite3_progress_handler(database, 100, is_too_long, &steps);

@@ -32,4 +32,8 @@ register:
     .balign 8
     .quad register
 
+# Marks the file as one of gcc's.
+    .section .squall.gcc, "R", @progbits
+    .byte 0
+
     .section .note.GNU-stack, "", @progbits

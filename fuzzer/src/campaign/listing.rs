@@ -51,7 +51,7 @@ impl Listed {
     pub fn new(folder: &TargetFolder, findings: &Findings, finding: &Finding) -> Self {
         Self {
             folder: folder.clone(),
-            finding: finding.clone(),
+            finding: Finding { count: finding.failures(), ..finding.clone() },
             files: findings.case_files(&finding.id),
             faults: findings.faults(&finding.id).into(),
             stress: findings.stress(&finding.id).cloned(),

@@ -2,7 +2,7 @@
 
 mod announcing;
 mod audit;
-mod captures;
+pub mod captures;
 mod companions;
 pub mod corpus;
 mod debug;

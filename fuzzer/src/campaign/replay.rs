@@ -1,8 +1,8 @@
 //! Runs findings and files again, and changes nothing that the campaign remembers.
 
 use super::Bounds;
-use crate::model::{Case, Feed, Finding, Make, Variant};
-use crate::store::{Evidence, TargetFolder};
+use crate::model::{Case, Evidence, Feed, Finding, Make, Variant};
+use crate::store::TargetFolder;
 use crate::sys::{Stop, elf};
 use crate::target::{self, Build, Launch, Options, Sandbox, Target};
 use crate::triage::{Diagnoser, Examiner, Minimized, Replayed, TRIES, minimize};

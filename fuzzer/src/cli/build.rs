@@ -47,6 +47,11 @@ impl Build {
             vec![format!("  {kind}"), format!("squall run -- {}{arguments}", text::quoted(path))]
         };
         text::print(&format!("Ready to fuzz:\n{}", text::table(&built.iter().map(row).collect::<Vec<_>>())))?;
+        if built.iter().any(|built| !built.is_harness) {
+            text::say(
+                "Give a program the arguments that it needs. @@ is the input file: leave it out for standard input.",
+            );
+        }
         Ok(Exit::Clean)
     }
 }

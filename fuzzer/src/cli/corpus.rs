@@ -84,6 +84,7 @@ pub struct Export {
 }
 
 #[derive(clap::Args)]
+#[command(after_help = "Example:\n  squall corpus audit")]
 pub struct Audit {
     /// Targets of the campaign [default: all]
     #[arg(value_name = "NAME")]

@@ -15,9 +15,8 @@ const SEED: &[u8] = include_bytes!("../../../corpus/weather/station.wx");
 const DEFAULT_TIME: Duration = Duration::from_secs(15);
 
 #[derive(clap::Args)]
-#[command(
-    after_help = "Without --time or --runs it fuzzes for 15 seconds. It is meant to find bugs, so it exits with 1."
-)]
+#[command(after_help = "Example:\n  squall demo --time 1m\n\n\
+    Without --time or --runs it fuzzes for 15 seconds. It is meant to find bugs, so it exits with 1.")]
 pub struct Demo {
     #[command(flatten)]
     session: Session,

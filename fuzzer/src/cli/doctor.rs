@@ -76,7 +76,7 @@ pub(super) fn run() -> Result<Exit> {
         Check {
             name: "squall-cc, squall-c++",
             result: on_path("squall-cc").and_then(|_| on_path("squall-c++")),
-            fix: format!("ln -sf squall {folder}/squall-cc && ln -sf squall {folder}/squall-c++ && export PATH={folder}:\"$PATH\""),
+            fix: format!("export PATH={folder}:\"$PATH\" && squall setup"),
             is_needed: false,
         },
         Check { name: "cores", result: Ok(format!("{} usable", process::usable_cores())), fix: String::new(), is_needed: false },

@@ -30,15 +30,19 @@ pub enum Farm {
     )]
     Submit(Box<Submit>),
     /// End the job that was submitted for a store
+    #[command(after_help = "Example:\n  squall farm stop --store s3://fuzz/xml")]
     Stop {
+        /// The store that the job was submitted with
         #[arg(long, value_name = "URL")]
         store: String,
-        /// [default: where it was submitted]
+        /// The scheduler [default: where it was submitted]
         #[arg(long)]
         on: Option<Scheduler>,
     },
     /// Make a local campaign of a farm, or bring one up to date
+    #[command(after_help = "Example:\n  squall farm pull s3://fuzz/xml -C xml")]
     Pull {
+        /// The farm's store: a folder, or s3://BUCKET/PREFIX
         #[arg(value_name = "URL")]
         store: String,
         /// The campaign folder
@@ -56,6 +60,7 @@ pub enum Scheduler {
 
 #[derive(clap::Args)]
 pub struct Submit {
+    /// The scheduler
     #[arg(long)]
     on: Scheduler,
     /// How many nodes. Each gets -j cores, or one
@@ -179,7 +184,12 @@ impl Submit {
                 ("kubectl", &["create", "--filename=-"], serde_json::to_string_pretty(&manifest)?)
             }
         };
-        let Some(store) = store else { return Ok(writeln!(std::io::stdout(), "{}", text.trim_end())?) };
+        let Some(store) = store else {
+            let words =
+                [program].into_iter().chain(arguments.iter().copied()).chain(self.pass.iter().map(String::as_str));
+            text::say(&format!("This would go to: {}", Vec::from_iter(words.map(text::quoted)).join(" ")));
+            return Ok(writeln!(std::io::stdout(), "{}", text.trim_end())?);
+        };
         store.put("scheduler", name_of(self.on).into())?;
         call(program, arguments, &self.pass, &text)?;
         let url = text::quoted(&url);

@@ -9,6 +9,7 @@ use std::collections::BTreeSet;
 use std::time::{Duration, SystemTime};
 
 #[derive(clap::Args)]
+#[command(after_help = "Examples:\n  squall findings\n  squall findings --since 8h --json")]
 pub struct Findings {
     #[command(flatten)]
     source: super::source::Source,

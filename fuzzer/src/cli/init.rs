@@ -17,6 +17,7 @@ const OPTIONS: &str = "\
 ";
 
 #[derive(clap::Args)]
+#[command(after_help = "Example:\n  squall init --language c")]
 pub struct Init {
     /// The harness's language [default: the project's]
     #[arg(long, ignore_case = true)]

@@ -21,12 +21,15 @@ mod replay;
 mod report;
 mod run;
 mod settings;
+mod setup;
 mod show;
 mod source;
 mod status;
 mod stress;
 mod subjects;
 mod targets;
+#[cfg(test)]
+mod tests;
 mod triage;
 mod watch;
 
@@ -70,10 +73,11 @@ enum Command {
     /// Write a squall.toml and a harness to fill in
     Init(init::Init),
     /// Compile C as clang would, for fuzzing
-    Cc,
+    #[command(after_help = CC_HELP)]
+    Cc(Compile),
     /// Compile C++ as clang++ would, for fuzzing
-    #[command(name = "c++")]
-    Cxx,
+    #[command(name = "c++", after_help = CXX_HELP)]
+    Cxx(Compile),
     /// Run a build with those compilers, or build a Cargo project, and list what can be fuzzed
     Build(build::Build),
     /// Fuzz a target, or resume a campaign
@@ -111,7 +115,33 @@ enum Command {
     #[command(subcommand)]
     Farm(farm::Farm),
     /// Check the compiler, the sanitizers and the kernel, and say how to fix what is missing
+    #[command(after_help = "Example:\n  squall doctor")]
     Doctor,
+    /// Put squall-cc and squall-c++ beside this program, and install manual pages and completions
+    Setup(setup::Setup),
+    /// Print the script that completes Squall's commands in a shell
+    Completions(setup::Completions),
+}
+
+const CC_HELP: &str = "\
+Examples:
+  squall cc -O2 parser.c -o parser                     a whole program
+  squall cc -O2 -fsanitize=fuzzer harness.c -o fuzz    a libFuzzer harness
+  ./configure CC=\"squall cc\" && make
+
+The result carries a twin with ASan and UBSan, unless -fsanitize= names others. SQUALL_CC chooses the compiler.
+`squall-cc --help` gives the compiler's own help.";
+
+const CXX_HELP: &str = "\
+Examples:
+  squall c++ -O2 -fsanitize=fuzzer harness.cc -o fuzz
+  cmake -B build -DCMAKE_C_COMPILER=squall-cc -DCMAKE_CXX_COMPILER=squall-c++";
+
+#[derive(clap::Args)]
+struct Compile {
+    /// The compiler's own arguments
+    #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+    arguments: Vec<OsString>,
 }
 
 pub fn main(words: Vec<OsString>) -> ExitCode {
@@ -123,6 +153,7 @@ pub fn main(words: Vec<OsString>) -> ExitCode {
     }
     // These take words that are not for Squall to read.
     match &words[..] {
+        [_, _, only] if only == "--help" || only == "-h" => {}
         [_, command, rest @ ..] if command == "cc" => return compile(Language::C, rest.into()),
         [_, command, rest @ ..] if command == "c++" => return compile(Language::Cxx, rest.into()),
         [_, command, plan] if command == sandbox::KEEPER_COMMAND => return sandbox::keep(plan),
@@ -159,7 +190,9 @@ pub fn main(words: Vec<OsString>) -> ExitCode {
         Command::Corpus(command) => command.run(),
         Command::Farm(command) => command.run(),
         Command::Doctor => doctor::run(),
-        Command::Cc | Command::Cxx => Err(anyhow::anyhow!("`cc` and `c++` have to be the first word")),
+        Command::Setup(command) => command.run(),
+        Command::Completions(command) => command.run(),
+        Command::Cc(_) | Command::Cxx(_) => Err(anyhow::anyhow!("`cc` and `c++` have to be the first word")),
     };
     ExitCode::from(report(result, Exit::Error) as u8)
 }

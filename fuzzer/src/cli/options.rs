@@ -162,8 +162,10 @@ pub struct Cargo {
     /// Features to turn on
     #[arg(long, value_name = "FEATURES")]
     features: Vec<String>,
+    /// Turn the default features off
     #[arg(long)]
     no_default_features: bool,
+    /// Turn every feature on
     #[arg(long)]
     all_features: bool,
     /// What the twin has

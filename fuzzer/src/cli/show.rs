@@ -7,6 +7,7 @@ use crate::report::{finding, text};
 use anyhow::Result;
 
 #[derive(clap::Args)]
+#[command(after_help = "Example:\n  squall show 3fa9")]
 pub struct Show {
     /// The finding's id, or its start
     id: String,

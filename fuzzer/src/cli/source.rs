@@ -15,7 +15,7 @@ pub struct Source {
     pub campaign: Existing,
     /// Show the whole farm that has this store
     #[arg(long, value_name = "URL", conflicts_with = "campaign")]
-    store: Option<String>,
+    pub store: Option<String>,
 }
 
 impl Source {

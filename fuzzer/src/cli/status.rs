@@ -8,6 +8,7 @@ use anyhow::Result;
 use serde::Serialize;
 
 #[derive(clap::Args)]
+#[command(after_help = "Examples:\n  squall status\n  squall status --json -C last-night")]
 pub struct Status {
     #[command(flatten)]
     source: super::source::Source,

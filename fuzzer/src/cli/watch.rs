@@ -13,9 +13,8 @@ const TICKS_PER_LINE: usize = 50;
 const TICK: Duration = Duration::from_millis(100);
 
 #[derive(clap::Args)]
-#[command(
-    after_help = "Leaving it does not stop the campaign. Without a terminal it prints lines until the campaign stops."
-)]
+#[command(after_help = "Example:\n  squall watch -C last-night\n\n\
+    Leaving it does not stop the campaign. Without a terminal it prints lines until the campaign stops.")]
 pub struct Watch {
     #[command(flatten)]
     source: super::source::Source,
@@ -25,6 +24,7 @@ impl Watch {
     pub(super) fn run(mut self) -> Result<Exit> {
         let stop = Stop::on_signals()?;
         let mut feed = Feed::new(self.source.follow(&stop)?, self.source.campaign.as_option());
+        feed.is_copy = self.source.store.is_some();
         if dashboard::has_terminal() {
             return dashboard::show(feed, Role::Watching, &stop).map(|()| Exit::Clean);
         }

@@ -58,6 +58,8 @@ pub struct Feed {
     /// For each target: its folder, its findings, and how much of its progress has been read.
     followed: Vec<(TargetFolder, Findings, u64)>,
     pub snapshot: Snapshot,
+    /// The campaign only mirrors a farm, and may be deleted at any time.
+    pub is_copy: bool,
 }
 
 impl Target {
@@ -92,7 +94,7 @@ impl Target {
 impl Feed {
     pub fn new(campaign: Campaign, option: String) -> Self {
         let snapshot = Snapshot { targets: Vec::new(), rows: Vec::new(), is_running: false, now: SystemTime::now() };
-        Self { campaign, option, followed: Vec::new(), snapshot }
+        Self { campaign, option, followed: Vec::new(), snapshot, is_copy: false }
     }
 
     /// Returns whether the findings have changed.
@@ -125,7 +127,7 @@ impl Feed {
                 kind: finding.diagnosis.kind,
                 severity: finding.diagnosis.severity,
                 state: finding.state,
-                count: finding.count,
+                count: finding.failures(),
                 first_seen: humantime::parse_rfc3339(&finding.first_seen).unwrap_or(snapshot.now),
                 headline: finding::headline(&finding.diagnosis),
             };
@@ -156,6 +158,7 @@ impl Feed {
     }
 
     pub(super) fn mark(&self, id: &str, is_known: bool, note: Option<String>) -> Result<()> {
+        anyhow::ensure!(!self.is_copy, "a store keeps no marks. `squall farm pull` makes a campaign that does");
         campaign::submit(&self.campaign, &self.find(id)?.0.folder, &Request::Mark { id: id.into(), is_known, note })
             .map(drop)
     }

@@ -64,3 +64,14 @@ pub fn show(mut feed: Feed, role: Role, close: &Stop) -> Result<()> {
     }
     Ok(())
 }
+
+/// Draws a campaign once, on no terminal.
+#[cfg(any(test, fuzzing))]
+pub fn draw_unseen(campaign: crate::store::Campaign) -> Result<()> {
+    let (mut feed, mut view) = (Feed::new(campaign, String::new()), View::new(Role::Watching, true));
+    feed.refresh()?;
+    view.arrange(&feed.snapshot);
+    let mut terminal = ratatui::Terminal::new(ratatui::backend::TestBackend::new(80, 24))?;
+    terminal.draw(|frame| panels::draw(frame, &feed.snapshot, &mut view))?;
+    Ok(())
+}

@@ -37,11 +37,26 @@ pub fn read(path: &Path) -> Result<Rules> {
             std::fs::File::open(path)?.take(MAX_FILE + 1).read_to_end(&mut bytes)? as u64 <= MAX_FILE,
             "it is over 4 MiB"
         );
-        let rules: Rules = serde_json::from_slice(crate::sys::without_bom(&bytes))
-            .context(r#"it is no JSON list of ["Name", "rule"] pairs"#)?;
-        check(&rules).map(|()| rules)
+        parse(&bytes)
     };
     load().with_context(|| format!("cannot use the grammar {}", path.display()))
+}
+
+fn parse(bytes: &[u8]) -> Result<Rules> {
+    let rules: Rules = serde_json::from_slice(crate::sys::without_bom(bytes))
+        .context(r#"it is no JSON list of ["Name", "rule"] pairs"#)?;
+    check(&rules).map(|()| rules)
+}
+
+/// Whatever is accepted has to grow and mutate too.
+#[cfg(any(test, fuzzing))]
+pub fn try_out(bytes: &[u8]) -> Result<()> {
+    let (mut grammar, mut random) = (Grammar::of(&parse(bytes)?).expect("it has been checked"), StdRand::with_seed(1));
+    grammar.trees.push((grammar.grow(&mut random, grammar.start), None));
+    for tree in (0..16).filter_map(|_| grammar.mutate(&mut random, 0)).collect::<Vec<_>>() {
+        tree.unparse_to_vec(&grammar.context);
+    }
+    Ok(())
 }
 
 fn check(rules: &Rules) -> Result<()> {

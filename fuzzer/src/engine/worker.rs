@@ -84,6 +84,7 @@ pub(super) struct Worker<'a> {
     pub recipes: Vec<Recipe>,
     pub results: Results,
 
+    spare_counters: usize,
     pub past: Past,
     pub tally: Tally,
 }
@@ -165,6 +166,7 @@ impl<'a> Worker<'a> {
             parent: Default::default(),
             recipes: Vec::new(),
             results: Results::default(),
+            spare_counters: target.launch.build.spare_counters(),
             past: Past { born, ..Past::default() },
             tally,
             faults,
@@ -220,7 +222,8 @@ impl<'a> Worker<'a> {
         self.tally.mode = Some(self.target.mode());
         self.tally.mode_reason = self.target.mode_reason().map(String::from);
         (self.tally.edges, self.tally.unstable_edges) = (self.coverage.covered(), self.coverage.unstable());
-        (self.tally.total_edges, self.tally.replies) = (self.target.fast.total_edges(), self.coverage.replies());
+        (self.tally.total_edges, self.tally.replies) =
+            (self.target.fast.total_edges().saturating_sub(self.spare_counters), self.coverage.replies());
         self.assignment.exchange.report(self.assignment.index, &self.tally);
     }
 

@@ -183,6 +183,7 @@ impl Diagnosis {
 
 #[derive(Clone, PartialEq, Debug, Serialize, Deserialize)]
 pub struct Finding {
+    #[serde(deserialize_with = "super::plain_name")]
     pub id: String,
     pub state: State,
     pub count: u64,
@@ -203,6 +204,11 @@ pub struct Finding {
 }
 
 impl Finding {
+    /// One that came from another node has failed there, though not yet here.
+    pub fn failures(&self) -> u64 {
+        self.count.max(1)
+    }
+
     /// Whether it still fails, known or not.
     pub fn is_live(&self) -> bool {
         self.state != State::Fixed

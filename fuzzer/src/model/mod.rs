@@ -2,6 +2,7 @@
 
 mod assessment;
 mod endpoint;
+mod evidence;
 mod fault;
 mod feed;
 mod finding;
@@ -13,6 +14,7 @@ mod word;
 
 pub use assessment::{Blocker, Coverage, Score, Share, Totals};
 pub use endpoint::{Address, Endpoint};
+pub use evidence::Evidence;
 pub use fault::{Fault, FaultKind, FaultSettings, Remark, Stream, Verdict};
 pub use feed::Feed;
 pub use finding::{Diagnosis, Excerpt, Finding, Frame, Kind, Reproduction, Severity, Stack, State};
@@ -68,6 +70,13 @@ pub enum Variant {
 /// The name of a file with these contents. libFuzzer uses the same, so corpora merge without duplicates.
 pub fn content_name(contents: &[u8]) -> String {
     sha1_smol::Sha1::from(contents).hexdigest()
+}
+
+/// Reads a name that will be joined to a folder's path. A campaign may come from someone else.
+pub fn plain_name<'a, D: serde::Deserializer<'a>>(from: D) -> Result<String, D::Error> {
+    let name = String::deserialize(from)?;
+    let is_plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric());
+    if is_plain { Ok(name) } else { Err(serde::de::Error::custom("a name has more than letters and digits")) }
 }
 
 /// How a unit variant is spelled in JSON, which is also how it is shown.

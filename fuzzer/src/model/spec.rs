@@ -9,6 +9,7 @@ pub struct TargetSpec {
     /// Where the program was when it was copied.
     pub origin: Word,
     /// Names the folder with the copies, by their contents.
+    #[serde(deserialize_with = "super::plain_name")]
     pub build: String,
     pub arguments: Vec<Word>,
     /// What each run finds in its scratch folder.
@@ -101,5 +102,5 @@ pub enum Placed {
     Folder,
     Link(Word),
     /// A copy of the build's file with this name.
-    Copy(String),
+    Copy(#[serde(deserialize_with = "super::plain_name")] String),
 }

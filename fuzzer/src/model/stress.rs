@@ -15,6 +15,7 @@ pub struct Stress {
     pub data: Word,
     pub folder: Word,
     /// Names the campaign's copy of the data and of standard input.
+    #[serde(deserialize_with = "super::plain_name")]
     pub copy: String,
     pub check: Option<String>,
     /// The exit status that means success.

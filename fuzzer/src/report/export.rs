@@ -2,7 +2,8 @@
 
 use super::{finding, script, text};
 use crate::campaign::listing::Listed;
-use crate::store::{Evidence, write_durably};
+use crate::model::Evidence;
+use crate::store::write_durably;
 use crate::sys::printable;
 use crate::target::Build;
 use anyhow::{Result, ensure};

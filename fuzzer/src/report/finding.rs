@@ -2,8 +2,7 @@
 
 use super::text;
 use crate::campaign::listing::Listed;
-use crate::model::{Diagnosis, Excerpt, Finding, Frame, Kind, Reproduction, TargetSpec, name_of};
-use crate::store::Evidence;
+use crate::model::{Diagnosis, Evidence, Excerpt, Finding, Frame, Kind, Reproduction, TargetSpec, name_of};
 use regex_lite::Regex;
 
 const SHOWN_BYTES: usize = 256;

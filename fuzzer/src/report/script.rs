@@ -3,8 +3,7 @@
 use super::export::homes;
 use super::shim;
 use super::text::quoted;
-use crate::model::{Kind, Make, Placed, Recipe, TargetSpec, Variant, Word};
-use crate::store::Evidence;
+use crate::model::{Evidence, Kind, Make, Placed, Recipe, TargetSpec, Variant, Word};
 use crate::sys::elf;
 use crate::target::{self, Build, sandbox, terminal};
 use anyhow::Result;

@@ -1,10 +1,10 @@
 //! One target's findings: a log of what happened to them, and a folder of files for each.
 
 use super::log::Log;
+use super::records::{Entry, Record, StoredCase};
 use super::write_durably;
-use crate::model::{Case, Diagnosis, Fault, Finding, Reproduction, State, Stress, content_name};
+use crate::model::{Case, Diagnosis, Evidence, Fault, Finding, Reproduction, State, Stress, content_name};
 use anyhow::{Context, Result};
-use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -17,96 +17,6 @@ const LONG_LOG: u64 = 4 << 20;
 const OUTPUT: &str = "output.txt";
 const CONVERSATION: &str = "conversation.txt";
 const LOG: &str = "sanitizer.log";
-
-/// A confirmed failure, with what shows it.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Evidence {
-    pub diagnosis: Diagnosis,
-    pub case: Case,
-    /// What the target printed.
-    pub output: Vec<u8>,
-    /// The sanitizer's or the runtime's report, with symbols.
-    pub log: String,
-    pub reproduction: Reproduction,
-    /// For a target that talks: what each side said.
-    #[serde(default)]
-    pub conversation: String,
-}
-
-impl Evidence {
-    pub fn of_one_run(diagnosis: Diagnosis, case: Case, output: Vec<u8>, log: String) -> Self {
-        Self {
-            diagnosis,
-            case,
-            output,
-            log,
-            reproduction: Reproduction { tries: 1, failures: 1 },
-            conversation: String::new(),
-        }
-    }
-
-    pub fn is_reproducible(&self) -> bool {
-        self.reproduction.failures == self.reproduction.tries
-    }
-}
-
-#[derive(Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-enum Record {
-    /// Replaces whatever came before for this id.
-    Finding(Box<Entry>),
-    Seen {
-        id: String,
-        count: u64,
-        last_seen: String,
-    },
-}
-
-#[derive(Clone, Serialize, Deserialize)]
-struct Entry {
-    finding: Finding,
-    case: StoredCase,
-}
-
-#[derive(Clone, Serialize, Deserialize)]
-struct StoredCase {
-    parts: Vec<Part>,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    earlier: Vec<StoredCase>,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    faults: Vec<Fault>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    stress: Option<Box<Stress>>,
-}
-
-#[derive(Clone, Serialize, Deserialize)]
-#[serde(tag = "tag", rename_all = "kebab-case")]
-enum Part {
-    /// The harness's argument, the `@@` file or standard input.
-    Input { file: String, len: usize },
-}
-
-impl StoredCase {
-    fn of(case: &Case) -> Self {
-        let part =
-            case.stress.is_none().then(|| Part::Input { file: content_name(&case.input), len: case.input.len() });
-        let earlier = case.earlier.iter().map(|input| Self::of(&Case::of(input))).collect();
-        Self { parts: Vec::from_iter(part), earlier, faults: case.faults.clone(), stress: case.stress.clone() }
-    }
-
-    /// As [`Case::weight`].
-    fn weight(&self) -> (usize, usize, usize) {
-        (self.faults.len(), self.earlier.len(), self.input().1)
-    }
-
-    fn input(&self) -> (&str, usize) {
-        self.parts.first().map_or(("", 0), |Part::Input { file, len }| (file, *len))
-    }
-
-    fn files(&self) -> impl Iterator<Item = &str> {
-        self.earlier.iter().chain([self]).filter(|case| !case.parts.is_empty()).map(|case| case.input().0)
-    }
-}
 
 pub struct Findings {
     target: String,

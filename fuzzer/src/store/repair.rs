@@ -1,8 +1,7 @@
 //! Sets aside what is damaged in a campaign folder, and clears away what a kill has left half written.
 
-use super::{
-    Campaign, FORMAT, MARKER, Marker, SPEC, SPEC_COPY, TargetFolder, is_partial, log, names, read_json, write_json,
-};
+use super::target::{SPEC, SPEC_COPY};
+use super::{Campaign, FORMAT, MARKER, Marker, TargetFolder, is_partial, log, names, read_json, write_json};
 use crate::model::{TargetSpec, content_name};
 use anyhow::{Context, Result};
 use std::fs;

@@ -4,8 +4,9 @@ use super::stage::{LONGEST_PLAIN_RUN, Observed, Stage, ending, first_words, note
 use super::tracer::{Order, SUSPENSION};
 use crate::abi::faults::file;
 use crate::fault::loss::{Behaviour, Difference};
-use crate::model::{Blow, Case, Diagnosis, Kind, Remark, Reproduction, Stress, Trial, Verdict, Word, content_name};
-use crate::store::Evidence;
+use crate::model::{
+    Blow, Case, Diagnosis, Evidence, Kind, Remark, Reproduction, Stress, Trial, Verdict, Word, content_name,
+};
 use crate::triage::{Diagnoser, is_deliberate, story};
 use anyhow::{Result, bail};
 use serde::{Deserialize, Serialize};

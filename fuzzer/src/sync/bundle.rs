@@ -48,11 +48,8 @@ impl Manifest {
                     .iter()
                     .any(|link| matches!(link.what, Placed::Link(_)) && at != &*link.at && at.starts_with(&link.at))
             };
-            let is_placed = spec.placements.iter().all(|placement| {
-                stays_inside(&placement.at)
-                    && !is_under_link(&placement.at)
-                    && !matches!(&placement.what, Placed::Copy(name) if !is_hash(name))
-            });
+            let is_placed =
+                spec.placements.iter().all(|placement| stays_inside(&placement.at) && !is_under_link(&placement.at));
             is_hash(&spec.build)
                 && is_placed
                 && spec.visible.iter().all(|path| crate::target::temporary_entry(path).as_deref() == Some(&**path))

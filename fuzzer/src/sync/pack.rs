@@ -1,7 +1,6 @@
 //! What a node publishes at one time. It never changes, and its name ends with its hash.
 
-use crate::model::{Fault, content_name};
-use crate::store::Evidence;
+use crate::model::{Evidence, Fault, content_name};
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 

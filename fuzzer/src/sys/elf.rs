@@ -28,6 +28,18 @@ pub fn defines(file: &[u8], symbol: &str) -> bool {
     Elf::parse(file).is_ok_and(|elf| elf.symbol_by_name(symbol).is_some_and(|symbol| !symbol.is_undefined()))
 }
 
+/// How many direct calls and jumps lead to a function. None if the file has no such function.
+pub fn count_calls(file: &[u8], symbol: &str) -> Option<usize> {
+    let elf = Elf::parse(file).ok()?;
+    let (callee, text) = (elf.symbol_by_name(symbol)?.address(), elf.section_by_name(".text")?);
+    let code = text.data().ok()?;
+    let leads_there = |&at: &usize| {
+        let distance = code[at + 1..].first_chunk().map(|bytes| i64::from(i32::from_le_bytes(*bytes)));
+        distance.is_some_and(|distance| (text.address() + at as u64 + 5).wrapping_add_signed(distance) == callee)
+    };
+    Some(memchr::memchr2_iter(0xe8, 0xe9, code).filter(leads_there).count())
+}
+
 /// The dynamic loader that a program asks for.
 pub fn interpreter(file: &[u8]) -> Option<&Path> {
     let headers = Elf::parse(file).ok()?.elf_program_headers();

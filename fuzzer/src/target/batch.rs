@@ -1,9 +1,12 @@
 //! What goes to a target, and what comes back.
 
-use crate::abi::faults::{Fault, FileNote, Reached, Trace};
+use crate::abi::faults::{Fault, FileNote, Reached, Trace, trace};
 use crate::abi::{Comparison, Hit, Request, Span, request, result};
 use crate::model::Case;
 use std::time::Duration;
+
+/// See [`Options::settle`].
+pub const MAX_SETTLING_RUNS: usize = 8;
 
 /// Inputs, in the order in which they run.
 #[derive(Default, Clone)]
@@ -63,6 +66,10 @@ impl Batch {
     pub fn faults(&self, slot: usize) -> &[Fault] {
         let request = &self.requests[slot];
         if request.flags & request::FAULTS == 0 { &[] } else { &self.faults[request.other.range()] }
+    }
+
+    pub fn has_faults(&self) -> bool {
+        self.is_armed
     }
 
     pub fn clear(&mut self) {
@@ -282,6 +289,12 @@ impl Results {
         self.fired.clear();
         self.reached.clear();
         self.file_notes.clear();
+    }
+
+    /// No run made a call from a new site. A hang is one whatever else could have failed, and is too slow to repeat.
+    pub fn is_settled(&self) -> bool {
+        self.outcomes.last().is_some_and(|outcome| outcome.ending == Ending::TimedOut)
+            || self.traces.iter().all(|(trace, _)| trace.flags & trace::NEW_SITE == 0)
     }
 
     pub fn trace(&self, slot: usize) -> Trace {

@@ -113,6 +113,19 @@ impl Build {
         files.map(sources).sum::<usize>() > 1
     }
 
+    /// Counters that no code uses. gcc has a table of a fixed size in each file, and a call in each block.
+    pub fn spare_counters(&self) -> usize {
+        const TABLE: usize = 1 << 16;
+        let objects =
+            self.objects(Variant::Fast).into_iter().filter(|path| !path.starts_with(self.plugins(Variant::Fast)));
+        let has_table = |file: &memmap2::Mmap| elf::section(file, ".squall.gcc").is_some();
+        let blocks = objects
+            .flat_map(|path| elf::map(&path))
+            .filter(has_table)
+            .flat_map(|file| elf::count_calls(&file, "__sanitizer_cov_trace_pc"));
+        blocks.map(|blocks| TABLE.saturating_sub(blocks)).sum()
+    }
+
     pub fn folder(&self) -> &Path {
         &self.folder
     }

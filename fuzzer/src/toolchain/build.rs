@@ -76,8 +76,19 @@ fn compiler_links() -> Result<PathBuf> {
     Ok(folder)
 }
 
+/// The links are relative, so the folder can be moved.
+pub fn link_compilers_beside(squall: &Path) -> Result<()> {
+    let (folder, file) = squall.parent().zip(squall.file_name()).context("squall is in no folder")?;
+    let mut own_names = COMPILER_NAMES.iter().filter(|(name, _)| name.starts_with("squall-"));
+    own_names.try_for_each(|(name, _)| link(folder, name, file.as_ref()).map(drop))
+}
+
 pub(super) fn link_to_self(folder: &Path, name: &str) -> Result<PathBuf> {
-    let (link, squall) = (folder.join(name), env::current_exe()?);
+    link(folder, name, &env::current_exe()?)
+}
+
+fn link(folder: &Path, name: &str, squall: &Path) -> Result<PathBuf> {
+    let link = folder.join(name);
     if fs::read_link(&link).is_ok_and(|target| target != squall) {
         let _ = fs::remove_file(&link);
     }

@@ -13,7 +13,7 @@ mod rebuild;
 mod sanitizers;
 mod unit;
 
-pub use build::{Built, build, cache_folder};
+pub use build::{Built, build, cache_folder, link_compilers_beside};
 pub use cargo::{CargoProject, link_for_rustc, linker_named};
 pub use clang::Clang;
 pub use rebuild::{Module, Rebuilder};

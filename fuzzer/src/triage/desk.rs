@@ -3,8 +3,8 @@
 use super::Diagnoser;
 use super::examine::{Examiner, TRIES};
 use super::minimize::{measure, minimize};
-use crate::model::{Finding, Remark};
-use crate::store::{Evidence, Findings};
+use crate::model::{Evidence, Finding, Remark};
+use crate::store::Findings;
 use crate::target::Target;
 use anyhow::Result;
 use std::collections::VecDeque;

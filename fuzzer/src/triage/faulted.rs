@@ -7,8 +7,7 @@ use crate::abi::faults::{self, trace};
 use crate::abi::{request, traits};
 use crate::fault::loss::{self, Behaviour, Difference};
 use crate::fault::{self, Place};
-use crate::model::{Case, Diagnosis, Fault, Kind, Remark, Severity, Variant, Verdict};
-use crate::store::Evidence;
+use crate::model::{Case, Diagnosis, Evidence, Fault, Kind, Remark, Severity, Variant, Verdict};
 use crate::target::{Batch, Ending, Options, Results, Target};
 use anyhow::Result;
 

@@ -94,6 +94,8 @@ fn gcc_builds_programs_libraries_and_harnesses() {
     let project = project.with_target(source, "-O1 -fsanitize=fuzzer");
     project.shell("rm -r squall-out").exits(0);
     project.fuzz(100_000, "--faults memory").exits(1);
+    let calls = project.shell("objdump -d target | grep -cE '(call|jmp) .*<__sanitizer_cov_trace_pc>'").stdout;
+    assert_eq!(project.status()["total_edges"].to_string(), calls.trim());
     assert!(project.titles().contains(&"null-dereference in get".into()), "{:?}", project.titles());
     assert!(
         project.findings().iter().any(|finding| finding["title"] == "invalid-shift-exponent in LLVMFuzzerTestOneInput")

@@ -90,6 +90,9 @@ fn it_names_blockers_marks_faults_and_compares() {
     project.fuzz(3000, "--faults memory").exits(0);
     let faulted = project.squall("coverage --only parse.c --json --html page.html").json();
     assert_eq!(faulted["files"][0]["lines_only_through_faults"], json!([13, 14]));
+    project.squall("coverage --only parse.c --lcov lcov.info").exits(0);
+    let cases = number(&faulted["inputs"]) + number(&faulted["cases_with_faults"]);
+    assert!(project.read("lcov.info").contains(&format!("FNDA:{cases},parse\n")), "{}", project.read("lcov.info"));
     let page = project.read("page.html");
     assert!(page.contains(r#"id="line-0-13" class="faults""#) && page.contains("&lt;script&gt;"), "{page}");
 }

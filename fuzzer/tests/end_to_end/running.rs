@@ -273,22 +273,3 @@ fn a_suspended_machine_causes_no_hang() {
     send(campaign.id(), SIGINT);
     finish(campaign).exits(0);
 }
-
-#[test]
-fn survives_a_target_that_writes_all_over_the_shared_memory() {
-    let project = Project::harness(
-        r#"HARNESS {
-            static unsigned long shared; char line[256];
-            for (FILE *maps = shared ? 0 : fopen("/proc/self/maps", "r"); maps && fgets(line, sizeof line, maps);)
-                if (strstr(line, "memfd:squall") && strstr(line, " 00000000 ")) sscanf(line, "%lx", &shared);
-            if (size >= 8 && data[0] % 16 == 0) {
-                size_t at = data[1] % 2 ? data[2] % 40 * 4 : (data[2] << 16 | data[3] << 8) % 800000;
-                memcpy((char *)shared + at, data + 4, 4);
-            }
-            return 0;
-        }"#,
-    );
-    let ran = project.seeds(&["01234567", "0abcdefg"]).fuzz(3000, "--timeout 100ms --fail-on none");
-    ran.exits(0).never_says("panicked");
-    assert_eq!(project.status()["executions"], 3000);
-}

@@ -3,15 +3,16 @@
 use crate::abi::{PAGE, request};
 use crate::assess::{Job, read_input};
 use crate::model::{Fault, Mode};
-use crate::target::{Batch, Executor, Launch, Options, Results, Target};
+use crate::target::{Batch, Executor, Launch, MAX_SETTLING_RUNS, Options, Results, Target};
 use anyhow::{Context, Result};
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{Read, Seek};
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::PathBuf;
 use std::sync::Arc;
 
+const OVERWRITTEN: &str = "the target has written over its profile";
 const INPUTS_PER_BATCH: usize = 64;
 const BYTES_PER_BATCH: usize = 4 << 20;
 /// Counting slows a target by up to this much.
@@ -29,7 +30,7 @@ impl<'a> Profiler<'a> {
     /// Most counts are sums and differences of others, which a run that starts in the middle of `main` would upset.
     pub fn start(job: &'a Job, launch: &Launch) -> Result<Self> {
         let executor = Target::start_fast(Arc::new(Launch { mode: Some(Mode::Fork), ..launch.clone() }), job.stop)?;
-        let options = Options { settle: true, ..Options::within(launch.spec.limits.timeout() * SLOWDOWN) };
+        let options = Options::within(launch.spec.limits.timeout() * SLOWDOWN);
         Ok(Self { job, executor, options, files: BTreeMap::new() })
     }
 
@@ -60,11 +61,29 @@ impl<'a> Profiler<'a> {
                     );
                 }
             }
-            self.open_files()?;
-            self.executor.run(&mut batch, &self.options, &mut results)?;
+            self.run_counted(&mut batch, &mut results)?;
             (ran, failed) = (ran + results.outcomes.len(), failed + results.incidents.len());
         }
         self.open_files().map(|()| (ran, failed))
+    }
+
+    /// A call cannot fail until its site is known, so a batch with faults may have to run again. Only its last run counts.
+    fn run_counted(&mut self, batch: &mut Batch, results: &mut Results) -> Result<()> {
+        for attempt in 1..=MAX_SETTLING_RUNS {
+            self.open_files()?;
+            let files = self.files.values().filter(|_| batch.has_faults());
+            let before = files.map(counters).collect::<Result<Vec<_>>>()?;
+            self.executor.run(batch, &self.options, results)?;
+            if results.is_settled() || attempt == MAX_SETTLING_RUNS {
+                break;
+            }
+            for (file, mut before) in self.files.values().zip(before) {
+                // A plug-in may have been loaded since.
+                before.resize(counters(file)?.len(), 0);
+                file.write_all_at(&before, PAGE as u64)?;
+            }
+        }
+        Ok(())
     }
 
     fn open_files(&mut self) -> Result<()> {
@@ -81,11 +100,21 @@ impl<'a> Profiler<'a> {
             let mut contents = Vec::new();
             file.rewind().and_then(|()| file.read_to_end(&mut contents))?;
             if !contents.is_empty() {
-                profiles.push(assemble(&contents).context("the target has written over its profile")?);
+                profiles.push(assemble(&contents).context(OVERWRITTEN)?);
             }
         }
         Ok(profiles)
     }
+}
+
+/// With the bitmaps. Empty for a module that has not been loaded.
+fn counters(file: &File) -> Result<Vec<u8>> {
+    let mut lens = [[0; 8]; 2];
+    file.read_at(lens.as_flattened_mut(), 0)?;
+    let len = lens.map(u64::from_le_bytes).into_iter().fold(0, u64::saturating_add);
+    let mut counters = vec![0; len.min(file.metadata()?.len()) as usize];
+    file.read_exact_at(&mut counters, PAGE as u64).context(OVERWRITTEN)?;
+    Ok(counters)
 }
 
 fn assemble(file: &[u8]) -> Option<Vec<u8>> {

@@ -1,11 +1,10 @@
 //! Runs a batch, in as many turns and processes as that takes.
 
 use super::{Executor, flag};
-use crate::abi::faults::trace;
 use crate::abi::{self, Request, SlotResult, Span, batch, ending, notice, phase, request, traits};
 use crate::model::{Mode, Variant};
 use crate::sys::shared::append;
-use crate::target::batch::{Batch, Ending, Incident, Options, Outcome, Results};
+use crate::target::batch::{Batch, Ending, Incident, MAX_SETTLING_RUNS, Options, Outcome, Results};
 use crate::target::watchdog::Verdict;
 use anyhow::Result;
 use std::sync::atomic::Ordering::Relaxed;
@@ -16,7 +15,6 @@ const MAX_HISTORY_BYTES: usize = 16 << 20;
 /// An optional batch is given up after this many.
 const MAX_TIMEOUTS: usize = 4;
 const MAX_FAILED_STARTS: usize = 3;
-const MAX_SETTLING_RUNS: usize = 8;
 
 enum Turn {
     Ran,
@@ -35,10 +33,7 @@ impl Executor {
     pub fn run(&mut self, batch: &mut Batch, options: &Options, results: &mut Results) -> Result<()> {
         for _ in 0..MAX_SETTLING_RUNS {
             self.run_once(batch, options, results)?;
-            // A hang is one whatever else could have failed, and is too slow to repeat.
-            let has_hung = results.outcomes.last().is_some_and(|outcome| outcome.ending == Ending::TimedOut);
-            if !options.settle || has_hung || results.traces.iter().all(|(trace, _)| trace.flags & trace::NEW_SITE == 0)
-            {
+            if !options.settle || results.is_settled() {
                 break;
             }
         }

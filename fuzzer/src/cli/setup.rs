@@ -1,0 +1,78 @@
+//! `squall setup` and `squall completions`: what `cargo install` cannot put in place.
+
+use super::{Arguments, Exit};
+use crate::report::text;
+use crate::toolchain;
+use anyhow::{Context, Result};
+use clap::CommandFactory;
+use clap_complete::Shell;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+/// Where each shell looks, under `share/`.
+const COMPLETIONS: [(Shell, &str); 3] = [
+    (Shell::Bash, "bash-completion/completions/squall"),
+    (Shell::Zsh, "zsh/site-functions/_squall"),
+    (Shell::Fish, "fish/vendor_completions.d/squall.fish"),
+];
+
+const SETUP_HELP: &str = "\
+Examples:
+  squall setup                            after `cargo install`
+  squall setup --share ~/.local/share     where bash and fish look without being told";
+
+#[derive(clap::Args)]
+#[command(after_help = SETUP_HELP)]
+pub struct Setup {
+    /// Where manual pages and completions go [default: share/, beside the folder that holds squall]
+    #[arg(long, value_name = "DIR")]
+    share: Option<PathBuf>,
+}
+
+impl Setup {
+    pub(super) fn run(self) -> Result<Exit> {
+        let squall = std::env::current_exe()?;
+        let folder = squall.parent().context("squall is in no folder")?;
+        toolchain::link_compilers_beside(&squall)?;
+        let share = self.share.unwrap_or_else(|| folder.with_file_name("share"));
+        write_shared(&share).with_context(|| format!("cannot write to {}", share.display()))?;
+        text::say(&format!(
+            "squall-cc and squall-c++ are in {}.\nManual pages and completions are in {}.",
+            folder.display(),
+            share.display()
+        ));
+        Ok(Exit::Clean)
+    }
+}
+
+fn write_shared(share: &Path) -> std::io::Result<()> {
+    for (shell, name) in COMPLETIONS {
+        let file = share.join(name);
+        std::fs::create_dir_all(file.parent().unwrap_or(share))?;
+        std::fs::write(file, completions(shell))?;
+    }
+    let pages = share.join("man/man1");
+    std::fs::create_dir_all(&pages)?;
+    clap_mangen::generate_to(Arguments::command(), pages)
+}
+
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  source <(squall completions bash)")]
+pub struct Completions {
+    /// The shell to complete in
+    #[arg(ignore_case = true)]
+    shell: Shell,
+}
+
+impl Completions {
+    pub(super) fn run(self) -> Result<Exit> {
+        std::io::stdout().write_all(&completions(self.shell))?;
+        Ok(Exit::Clean)
+    }
+}
+
+fn completions(shell: Shell) -> Vec<u8> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Arguments::command(), "squall", &mut script);
+    script
+}

@@ -1,0 +1,59 @@
+//! Lists, reads and writes whole files, so that no crash leaves half of one.
+
+use super::room;
+use anyhow::{Context, Result};
+use serde::{Serialize, de::DeserializeOwned};
+use std::ffi::{OsStr, OsString};
+use std::fs::{self, File};
+use std::io::{ErrorKind, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+/// Starts the name of a file that is still being written.
+pub(super) const PARTIAL: &str = ".partial";
+
+pub(super) fn is_partial(name: &OsStr) -> bool {
+    name.as_encoded_bytes().starts_with(PARTIAL.as_bytes())
+}
+
+pub fn names(folder: &Path) -> Result<Vec<OsString>> {
+    let entries = match fs::read_dir(folder) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
+        entries => entries.with_context(|| format!("cannot list {}", folder.display()))?,
+    };
+    let mut names = entries.map(|entry| Ok(entry?.file_name())).collect::<Result<Vec<_>>>()?;
+    names.sort();
+    Ok(names)
+}
+
+pub(super) fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
+    let text = fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
+    serde_json::from_slice(crate::sys::without_bom(&text)).with_context(|| format!("{} is damaged", path.display()))
+}
+
+pub(super) fn write_json(path: &Path, value: &impl Serialize) -> Result<()> {
+    write_durably(path, &[serde_json::to_vec(value)?, vec![b'\n']].concat(), 0o666)
+}
+
+/// After a crash or power loss the file is either as it was or complete.
+pub fn write_durably(path: &Path, contents: &[u8], mode: u32) -> Result<()> {
+    write_whole(path, contents, mode, true)
+}
+
+/// Unless it `is_durable`, that holds only for a crash.
+pub fn write_whole(path: &Path, contents: &[u8], mode: u32, is_durable: bool) -> Result<()> {
+    let folder = path.parent().unwrap_or(Path::new("."));
+    let write = || -> Result<()> {
+        fs::create_dir_all(folder)?;
+        let permissions = fs::Permissions::from_mode(mode);
+        let mut file = tempfile::Builder::new().prefix(PARTIAL).permissions(permissions).tempfile_in(folder)?;
+        file.write_all(contents)?;
+        if !is_durable {
+            return Ok(file.persist(path).map(drop)?);
+        }
+        file.as_file().sync_data()?;
+        file.persist(path)?;
+        Ok(File::open(folder)?.sync_all()?)
+    };
+    room::patiently(write).with_context(|| format!("cannot write {}", path.display()))
+}
