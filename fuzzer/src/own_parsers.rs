@@ -76,8 +76,8 @@ fn in_campaign(change: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
     crate::dashboard::draw_unseen(campaign)?;
     let listed = campaign::listing::list(&Campaign::open(path)?.targets()?)?;
     let shown = listed.iter().take(2).map(|listed| format!("show {}", listed.finding.id));
-    let whole = ["status", "findings --since 1h", "report --format html", "report --format sarif"];
-    for command in shown.chain(whole.map(String::from)) {
+    let reports = ["html", "sarif"].map(|ending| format!("report --to {}/report.{ending}", path.display()));
+    for command in shown.chain(reports).chain(["status", "findings --since 1h"].map(String::from)) {
         cli::main(
             ["squall"]
                 .into_iter()

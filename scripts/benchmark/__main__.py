@@ -5,13 +5,14 @@ import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from . import assess, faults, servers, survey, tables, triage
+from . import assess, commands, faults, servers, split, survey, tables, triage
 from .bugs import HARNESS_BUGS, PROGRAM_BUGS, Bug
 from .fuzzers import Afl, AflAlone, Fuzzer, Honggfuzz, Job, LibFuzzer, Squall, SquallOnAfl
 from .rust import CRATES, CargoFuzz, CargoSquall
 from .targets import (
     CJSON,
     EMPTY,
+    EXTREMES,
     HARNESSES,
     LIBXML2,
     LIBYAML,
@@ -62,6 +63,7 @@ RACES = {
     "plain": Race("Harnesses", whole(HARNESSES), ALL_PEERS, False, tables.coverage),
     "untuned": Race("Harnesses that the search was not tuned on", whole(UNTUNED), ALL_PEERS, False, tables.coverage),
     "others": Race("Harnesses of other kinds", whole(OTHER_HARNESSES), ALL_PEERS, False, tables.coverage),
+    "extremes": Race("Many edges, long inputs, slow runs", whole(EXTREMES), [LibFuzzer()], False, tables.coverage),
     "asan": Race("Harnesses with sanitizers", whole(HARNESSES), [LibFuzzer()], True, tables.coverage),
     "bugs": Race("Bugs planted in harnesses", planted(HARNESS_BUGS), [LibFuzzer()], True, tables.bugs),
     "programs": Race("Programs", whole(PROGRAMS), [Afl()], False, tables.coverage),
@@ -79,6 +81,8 @@ RACES = {
 }
 # These race nobody on coverage. Each takes the names from --target, and returns its tables.
 STUDIES = {
+    "commands": ("Every command", commands.run),
+    "split": ("Where a worker's time goes", split.run),
     "survey": ("Real programs", survey.run),
     "triage": ("Triage", triage.grouping),
     "minimize": ("Minimising an input", triage.minimizing),

@@ -23,7 +23,7 @@ def campaign(target: Target) -> tuple[Path, str]:
     folder = WORK / "assess" / target.name
     shutil.rmtree(folder, ignore_errors=True)
     target.write_seeds(folder / "seeds")
-    program = Squall().toolchains(target, True)[0].build(target, target.source())
+    program = Squall().toolchain(target, True).build(target, target.source())
     run = ["run", "-j", "1", "--rng-seed", "1", "--runs", "200000", "-i", "seeds", "--", str(program)]
     subprocess.run([SQUALL, *run], cwd=folder, capture_output=True, check=False)
     return folder, "".join(f"{path}\n" for path in sorted(folder.glob("squall-out/*/corpus/*")))

@@ -95,7 +95,7 @@ def run(command: Command, folder: Path, core: str) -> None:
 
 def with_squall(target: Target, name: str, seconds: int, flags: list[str]) -> Callable[[str], Any]:
     """A job that returns the target's status, with its findings."""
-    program, folder = Squall().toolchains(target, True)[0].build(target, target.source()), prepare(target, name)
+    program, folder = Squall().toolchain(target, True).build(target, target.source()), prepare(target, name)
 
     def job(core: str) -> Any:
         run(

@@ -162,11 +162,14 @@ class Squall(Fuzzer):
     name = "Squall"
 
     def toolchains(self, target: Target, sanitizers: bool) -> list[Builder]:
+        return [self.toolchain(target, sanitizers)]
+
+    def toolchain(self, target: Target, sanitizers: bool) -> Toolchain:
         flags = [] if sanitizers else ["-fno-sanitize=all"]
         link = flags if target.arguments else [*flags, "-fsanitize=fuzzer"]
         version = str(Path(SQUALL).stat().st_mtime_ns)
         compile_version = "".join(path.read_text() for path in sorted(ROOT.glob("fuzzer/src/toolchain/*.rs")))
-        return [Toolchain([SQUALL, "cc"], [SQUALL, "c++"], flags, link, [], compile_version, version)]
+        return Toolchain([SQUALL, "cc"], [SQUALL, "c++"], flags, link, [], compile_version, version)
 
     def command(self, job: Job, seconds: int) -> Command:
         flags = ["--time", f"{seconds}s", "--rng-seed", str(job.seed), "-i", "seeds"]

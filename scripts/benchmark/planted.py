@@ -54,7 +54,7 @@ class Parser:
         return toolchain.build(self.target, self.source())
 
     def with_squall(self) -> Path:
-        return Squall().toolchains(self.target, True)[0].build(self.target, self.source())
+        return Squall().toolchain(self.target, True).build(self.target, self.source())
 
     def label_into(self, folder: Path, candidates: Iterable[Path]) -> None:
         paths = "".join(f"{path}\n" for path in sorted(candidates))
@@ -106,7 +106,7 @@ def corpus(target: Target) -> Path:
     if not folder.exists():
         target.write_seeds(folder / "seeds")
         fuzz(
-            target, Squall().toolchains(target, False)[0].build(target, target.source()), folder, RUNS, folder / "seeds"
+            target, Squall().toolchain(target, False).build(target, target.source()), folder, RUNS, folder / "seeds"
         )
     return folder / "squall-out" / target.name / "corpus"
 

@@ -184,7 +184,7 @@ def compressed(_: Path) -> list[bytes]:
 
 
 def fonts(_: Path) -> list[bytes]:
-    folder = Target("fonts", "harfbuzz", "", own_seeds("")).source() / "test/api/fonts"
+    folder = HARFBUZZ.source() / "test/api/fonts"
     return [(folder / name).read_bytes() for name in ("Roboto-Regular.abc.ttf", "SourceSansPro-Regular.abc.otf")]
 
 
@@ -251,3 +251,24 @@ BSDTAR = Target(
 MUJS = Target("mujs", "mujs", "main.c", own_seeds("javascript"), ["one.c"], libraries=["-lm"], arguments=["@@"])
 OTHER_HARNESSES = [ZSTD, SQLITE_IN_MEMORY, FREETYPE]
 OTHER_PROGRAMS = [BSDTAR, MUJS]
+
+# What a fuzzer's own work grows with: edges, the length of inputs, and the time of a run.
+HARFBUZZ = Target(
+    "harfbuzz",
+    "harfbuzz",
+    "test/fuzzing/hb-subset-fuzzer.cc",
+    fonts,
+    library=["src/hb-*.cc", "src/graph/gsubgpos-context.cc"],
+    flags=["-Isrc"],
+)
+LARGE_FONT = "test/subset/data/expected/math/STIXTwoMath-Regular.default.retain-all-codepoint.ttf"
+EXTREMES = [
+    HARFBUZZ,
+    replace(
+        FREETYPE,
+        name="freetype-1MB",
+        shares_objects_with="freetype",
+        seeds=lambda _: [(HARFBUZZ.source() / LARGE_FONT).read_bytes()],
+    ),
+    replace(SQLITE_IN_MEMORY, name="sqlite-50ms", shares_objects_with="sqlite-memory", entry=f"{OWN}/sqlite-slow.c"),
+]

@@ -21,6 +21,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     sqlite3 *database = NULL;
     int steps = 0;
     if (sql && sqlite3_open(DATABASE, &database) == SQLITE_OK) {
+#ifdef PRELUDE
+        sqlite3_exec(database, PRELUDE, NULL, NULL, NULL);
+#endif
         sqlite3_limit(database, SQLITE_LIMIT_LENGTH, 50000);
         sqlite3_limit(database, SQLITE_LIMIT_LIKE_PATTERN_LENGTH, 200);
         sqlite3_progress_handler(database, 100, is_too_long, &steps);

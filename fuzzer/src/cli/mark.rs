@@ -13,6 +13,7 @@ pub struct Mark {
     /// The finding's id, or its start
     id: String,
     #[arg(ignore_case = true)]
+    /// A known finding does not make the exit status 1
     state: State,
     /// A note to keep with it. An empty one removes the note
     #[arg(long, value_name = "TEXT")]
