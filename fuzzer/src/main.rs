@@ -1,7 +1,4 @@
 //! Squall: a coverage-guided fuzzer. `docs/architecture.md` describes the parts.
-//!
-//! Imports point one way: `cli`, `dashboard`, `report`, `campaign`, `assess`, `engine`, `stress`, `triage` and `sync`, `target` and `toolchain`, `fault`,
-//! `store` and `symbols`, `model`, `sys`.
 
 // Built by `squall build`, it is a harness for its own parsers.
 #![cfg_attr(fuzzing, no_main, allow(unused))]

@@ -92,14 +92,13 @@ fn in_campaign(change: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
 
 #[cfg(test)]
 mod tests {
-    /// Those in `failed` once made Squall panic.
     #[test]
-    fn each_seed_is_valid_and_nothing_that_once_failed_does_so_again() {
+    fn each_seed_gets_past_its_parser() {
         for entry in walkdir::WalkDir::new(concat!(env!("CARGO_MANIFEST_DIR"), "/corpus/own-parsers")) {
             let path = entry.unwrap().into_path();
             if path.is_file() {
                 let result = super::parse(&std::fs::read(&path).unwrap());
-                assert!(result.is_ok() || path.parent().unwrap().ends_with("failed"), "{path:?}: {result:?}");
+                assert!(result.is_ok(), "{path:?}: {result:?}");
             }
         }
     }

@@ -13,12 +13,12 @@ from pathlib import Path
 
 from .fuzzers import SQUALL, Squall
 from .tables import table
-from .targets import CLANG, HARFBUZZ, WORK, ZSTD, Target
+from .targets import CLANG, GLSLANG, WORK, ZSTD, Target
 from .toolchain import HERE
 
 MARK = b"<<the mark>>"
 # Each with its largest source file.
-SUBJECTS = [(ZSTD, "lib/decompress/zstd_decompress_block.c"), (HARFBUZZ, "src/hb-ot-layout.cc")]
+SUBJECTS = [(ZSTD, "lib/decompress/zstd_decompress_block.c"), (GLSLANG, "glslang/MachineIndependent/ParseHelper.cpp")]
 Row = tuple[str, str]
 
 

@@ -39,7 +39,7 @@ def row(target: Target) -> list[str]:
     shutil.rmtree(folder, ignore_errors=True)
     target.write_seeds(folder / "seeds")
     program = Squall().toolchain(target, False).build(target, target.source())
-    record = ["taskset", "-c", "0", "perf", "record", "--event", "cpu-clock", "--freq", "997", "--no-buildid", "--"]
+    record = "taskset -c 0 perf record --event cpu-clock --freq 997 --no-buildid --output perf.data --".split()
     fuzz = [SQUALL, "run", "--time", f"{SECONDS}s", "--rng-seed", "1", "--fail-on", "none", "-i", "seeds"]
     subprocess.run([*record, *fuzz, "--", program, *target.arguments], cwd=folder, capture_output=True, check=True)
     counts = shares(folder / "perf.data")

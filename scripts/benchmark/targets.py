@@ -183,6 +183,10 @@ def compressed(_: Path) -> list[bytes]:
     return [subprocess.check_output(["zstd", "--no-check", "-19"], input=text) for text in texts]
 
 
+# Only its test fonts are used.
+HARFBUZZ = Target("harfbuzz", "harfbuzz", "", lambda _: [])
+
+
 def fonts(_: Path) -> list[bytes]:
     folder = HARFBUZZ.source() / "test/api/fonts"
     return [(folder / name).read_bytes() for name in ("Roboto-Regular.abc.ttf", "SourceSansPro-Regular.abc.otf")]
@@ -253,17 +257,19 @@ OTHER_HARNESSES = [ZSTD, SQLITE_IN_MEMORY, FREETYPE]
 OTHER_PROGRAMS = [BSDTAR, MUJS]
 
 # What a fuzzer's own work grows with: edges, the length of inputs, and the time of a run.
-HARFBUZZ = Target(
-    "harfbuzz",
-    "harfbuzz",
-    "test/fuzzing/hb-subset-fuzzer.cc",
-    fonts,
-    library=["src/hb-*.cc", "src/graph/gsubgpos-context.cc"],
-    flags=["-Isrc"],
+GLSLANG = Target(
+    "glslang",
+    "glslang",
+    f"{OWN}/glslang.cc",
+    own_seeds("shaders"),
+    library=[f"glslang/{folder}/*.cpp" for folder in ("GenericCodeGen", "HLSL", "OSDependent/Unix")]
+    + ["glslang/MachineIndependent/**/*.cpp", "OGLCompilersDLL/*.cpp", "SPIRV/*.cpp", "StandAlone/ResourceLimits.cpp"],
+    flags=["-I.", "-Iconfigured/include", "-DENABLE_HLSL", "-DENABLE_OPT=0", "-DNDEBUG"],
+    configure="cmake -Wno-dev -B configured -DENABLE_OPT=OFF -DENABLE_CTEST=OFF",
 )
 LARGE_FONT = "test/subset/data/expected/math/STIXTwoMath-Regular.default.retain-all-codepoint.ttf"
 EXTREMES = [
-    HARFBUZZ,
+    GLSLANG,
     replace(
         FREETYPE,
         name="freetype-1MB",

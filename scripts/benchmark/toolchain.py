@@ -42,7 +42,7 @@ class Toolchain:
         def compile_one(file: str) -> Path:
             output = folder / f"{Path(file).stem}.o"
             if not output.exists():
-                compiler = self.cxx if file.endswith(".cc") else self.cc
+                compiler = self.cxx if file.endswith((".cc", ".cpp")) else self.cc
                 flags = ["-O2", "-g", "-w", *self.compile, *target.flags]
                 subprocess.run([*compiler, *flags, "-c", file, "-o", output], cwd=source, check=True)
             return output

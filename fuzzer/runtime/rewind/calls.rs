@@ -163,7 +163,7 @@ fn open(number: usize, arguments: &Arguments, folder: usize, name: usize, flags:
     let (name, only_reads) = (sys::string_at(name)?, flags & MORE_THAN_READING == 0);
     if only_reads && state().files.is_input(name) {
         before_input();
-        if let Some(descriptor) = state().files.open_input() {
+        if let Some(descriptor) = state().files.open_input(flags as u32 as usize) {
             return Some(descriptor);
         }
     }
@@ -248,7 +248,8 @@ fn control(number: usize, arguments: &Arguments) -> Option<isize> {
     const SET_OR_LOCK: [u32; 5] = [2, 4, 5, 6, 7];
     let [descriptor, argument, ..] = *arguments;
     let files = &mut state().files;
-    if number == nr::FCNTL && ASK.contains(&(argument as u32)) {
+    let marks_input = argument as u32 == SET_OR_LOCK[0] && matches!(files.get(descriptor), Descriptor::Input(_));
+    if number == nr::FCNTL && (ASK.contains(&(argument as u32)) || marks_input) {
         return on_descriptor(number, arguments);
     }
     files.make_real();

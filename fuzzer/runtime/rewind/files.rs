@@ -15,6 +15,14 @@ const SPARE: i32 = 500;
 const MAX_EARLY_OUTPUT: usize = 1 << 16;
 const MAX_OPEN_INPUTS: usize = 4;
 const MAX_HELD: usize = 8;
+const O_CLOEXEC: usize = 0o2000000;
+/// `O_NONBLOCK` and `O_NOFOLLOW`, which `F_GETFL` gives back, and `O_LARGEFILE`, which it always has.
+const STATUS_FLAGS: usize = 0o404000;
+const O_LARGEFILE: usize = 0o100000;
+const O_NOCTTY: usize = 0o400;
+const F_GETFD: usize = 1;
+const F_SETFD: usize = 2;
+const F_GETFL: usize = 3;
 const EBADF: isize = -9;
 const EINVAL: isize = -22;
 const ENOTTY: isize = -25;
@@ -37,6 +45,8 @@ struct Held {
     number: usize,
     copy: File,
     offset: isize,
+    /// `O_CLOEXEC`, or 0.
+    flags: usize,
 }
 
 pub struct Files {
@@ -53,6 +63,8 @@ pub struct Files {
     input_status: Status,
     output_status: Status,
     offsets: [usize; MAX_OPEN_INPUTS],
+    /// Those that each was opened with.
+    flags: [usize; MAX_OPEN_INPUTS],
     opened_inputs: usize,
     /// Where a mapping of the input goes. The page after it cannot be read.
     window: &'static mut [u8],
@@ -111,6 +123,7 @@ impl Files {
             input_status,
             output_status: core::mem::ManuallyDrop::new(File(1)).status()?,
             offsets: [0; _],
+            flags: [0; _],
             opened_inputs: 1,
             window,
             is_mapped: false,
@@ -139,9 +152,10 @@ impl Files {
         let mut held = [const { None }; MAX_HELD];
         for (number, held) in changed().zip(&mut held) {
             // SAFETY: takes no pointer.
-            let offset = unsafe { syscall!(nr::LSEEK, number, 0, 1) };
+            let (offset, closes) = unsafe { (syscall!(nr::LSEEK, number, 0, 1), syscall!(nr::FCNTL, number, F_GETFD)) };
+            let flags = if closes == 1 { O_CLOEXEC } else { 0 };
             let is_file = self.now[number] == Descriptor::Own && number > 2 && offset >= 0;
-            *held = set_aside(number as i32).filter(|_| is_file).map(|copy| Held { number, copy, offset });
+            *held = set_aside(number as i32).filter(|_| is_file).map(|copy| Held { number, copy, offset, flags });
             if held.is_none() {
                 return false;
             }
@@ -185,9 +199,13 @@ impl Files {
         self.is_real || !self.now[..self.changed_below].iter().enumerate().any(differs)
     }
 
-    pub fn open_input(&mut self) -> Option<isize> {
+    pub fn open_input(&mut self, flags: usize) -> Option<isize> {
+        if flags & !(O_CLOEXEC | STATUS_FLAGS | O_LARGEFILE | O_NOCTTY) != 0 {
+            return None;
+        }
         let number = self.now.iter().position(|&descriptor| descriptor == Descriptor::Closed)?;
         *self.offsets.get_mut(self.opened_inputs)? = 0;
+        self.flags[self.opened_inputs] = flags;
         self.set(number, Descriptor::Input(self.opened_inputs));
         self.opened_inputs += 1;
         Some(number as isize)
@@ -225,6 +243,15 @@ impl Files {
             }
             (Descriptor::Input(_) | Descriptor::Standard, nr::IOCTL) if a as u32 as usize == TCGETS => Some(ENOTTY),
             (Descriptor::Input(_), nr::FADVISE) => Some(0),
+            (Descriptor::Input(index), nr::FCNTL) => match a as u32 as usize {
+                F_GETFD => Some(isize::from(self.flags[index] & O_CLOEXEC != 0)),
+                F_GETFL => Some((self.flags[index] & STATUS_FLAGS | O_LARGEFILE) as isize),
+                F_SETFD => {
+                    self.flags[index] = self.flags[index] & !O_CLOEXEC | ((b & 1) * O_CLOEXEC);
+                    Some(0)
+                }
+                _ => None,
+            },
             (Descriptor::Input(index), nr::READ) => {
                 let count = self.read(self.offsets[index], a, b)?;
                 self.offsets[index] += count;
@@ -279,10 +306,14 @@ impl Files {
         for number in 0..self.changed_below.max(3) {
             match self.now[number] {
                 Descriptor::Input(index) => {
-                    if let Some(file) = File::open(AT_FDCWD, self.input_path, 0) {
+                    if let Some(file) = File::open(AT_FDCWD, self.input_path, self.flags[index]) {
                         // SAFETY: takes no pointer.
                         unsafe { syscall!(nr::LSEEK, file.0, self.offsets[index], 0) };
                         file.install(&[number as i32]);
+                        if self.flags[index] & O_CLOEXEC != 0 {
+                            // SAFETY: takes no pointer.
+                            unsafe { syscall!(nr::FCNTL, number, F_SETFD, 1) };
+                        }
                     }
                     self.add(number);
                 }
@@ -311,10 +342,10 @@ impl Files {
             // SAFETY: takes no pointer.
             unsafe { syscall!(nr::DUP2, spare.0, number) };
         }
-        for Held { number, copy, offset } in self.held.iter().flatten() {
+        for Held { number, copy, offset, flags } in self.held.iter().flatten() {
             // SAFETY: takes no pointer.
             unsafe {
-                syscall!(nr::DUP2, copy.0, *number);
+                syscall!(nr::DUP3, copy.0, *number, *flags);
                 syscall!(nr::LSEEK, *number, *offset, 0);
             }
         }
@@ -323,6 +354,6 @@ impl Files {
         }
         self.now[..self.changed_below].copy_from_slice(&self.at_start[..self.changed_below]);
         (self.changed_below, self.moved_standard, self.is_mapped, self.is_real) = (0, [false; 3], false, false);
-        (self.offsets[0], self.opened_inputs) = (0, 1);
+        (self.offsets[0], self.flags[0], self.opened_inputs) = (0, 0, 1);
     }
 }

@@ -9,7 +9,7 @@ const PLATEAU_SECONDS: f64 = 600.0;
 pub fn warnings(progress: &Progress) -> Vec<String> {
     let quiet = progress.elapsed_seconds - progress.last_edge_seconds;
     let speed = progress.executions_per_second / progress.workers.max(1) as f64;
-    let runs: u64 = progress.worker_executions.iter().sum();
+    let runs = progress.worker_executions.iter().copied().fold(0, u64::saturating_add);
     let checks = [
         (
             progress.corpus <= 3 && progress.total_edges > 0,
@@ -34,7 +34,7 @@ pub fn warnings(progress: &Progress) -> Vec<String> {
             ),
         ),
         (
-            progress.cut_short * 100 > runs.max(1000),
+            progress.cut_short > runs.max(1000) / 100,
             "Many runs are far slower than their parents. Fix the hangs, or limit sizes in the target.".into(),
         ),
         (
@@ -81,6 +81,7 @@ mod tests {
             (Progress { mode_reason: Some("it makes pipes".into()), ..well.clone() }, "because it makes pipes"),
             (Progress { stability: 0.6, ..well.clone() }, "40% of the edges"),
             (Progress { cut_short: 50, ..well.clone() }, "hangs"),
+            (Progress { cut_short: 1 << 62, ..well.clone() }, "hangs"),
             (Progress { elapsed_seconds: 700.0, ..well.clone() }, "corpus import"),
         ] {
             assert!(matches!(&warnings(&ill)[..], [only] if only.contains(fix)), "{fix}");

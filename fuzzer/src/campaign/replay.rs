@@ -101,6 +101,7 @@ pub fn debug_form(folder: &TargetFolder, input: &[u8]) -> Result<Option<String>>
         variable: Some((VARIABLE, "/dev/stdout")),
         ..Launch::new(spec, &folder.builds(), Sandbox::choose(None)?)
     };
-    let output = Target::start_fast(Arc::new(launch), &Stop::default())?.run_inputs([input], &options)?.output;
-    Ok(Some(String::from_utf8_lossy(&output).trim_end().into()))
+    let results = Target::start_fast(Arc::new(launch), &Stop::default())?.run_inputs([input], &options)?;
+    // One that fails has run the input, and not described it.
+    Ok(results.incidents.is_empty().then(|| String::from_utf8_lossy(&results.output).trim_end().into()))
 }

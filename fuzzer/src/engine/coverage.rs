@@ -9,6 +9,8 @@ use crate::target::Executor;
 const CLASS_TOPS: [u8; 9] = [0, 1, 2, 3, 7, 15, 31, 127, 255];
 /// An edge that fails to repeat this often is no longer listened to.
 const MAX_STRIKES: u8 = 4;
+/// After this many inputs in a row have repeated, each further one earns as many that need not be checked.
+const TRUST: u32 = 4;
 
 pub fn class(count: u8) -> usize {
     const CLASSES: [u8; 256] = {
@@ -50,6 +52,10 @@ pub struct Coverage {
     /// The counters below this are for transitions between replies.
     first_edge: usize,
     transitions: usize,
+    /// How many new edges have failed to repeat, how many inputs have been checked since, and how many may go unchecked.
+    failures: usize,
+    steady: u32,
+    trust: u32,
     /// A bit for each.
     states: u128,
 }
@@ -125,6 +131,7 @@ impl Coverage {
                 features.push(Feature { hit: lowest, is_new_edge: self.cover(edge) });
                 self.ceilings[edge] = CLASS_TOPS[class(repeated)];
             } else {
+                self.failures += 1;
                 self.edges[edge].strikes += 1;
                 if self.edges[edge].strikes >= MAX_STRIKES {
                     self.ceilings[edge] = u8::MAX;
@@ -133,6 +140,20 @@ impl Coverage {
             executor.set_ceilings(edge, &[self.ceilings[edge]]);
         }
         features
+    }
+
+    /// The same, for runs that were really made, which earn trust or lose it.
+    pub fn admit_checked(&mut self, first: &[Hit], again: [&[Hit]; 2], executor: &Executor) -> Vec<Feature> {
+        let before = (self.failures, self.unstable);
+        let features = self.admit(first, again, executor);
+        self.steady = if before == (self.failures, self.unstable) { self.steady.saturating_add(1) } else { 0 };
+        self.trust = if self.steady >= TRUST { TRUST } else { 0 };
+        features
+    }
+
+    /// Whether an input may be admitted on one run.
+    pub fn spend_trust(&mut self) -> bool {
+        self.trust.checked_sub(1).inspect(|&left| self.trust = left).is_some()
     }
 
     /// Returns whether the edge is newly covered. A transition counts as much only if it leads to a new state.

@@ -24,6 +24,9 @@ const COUNT_REWARD: f32 = 0.1;
 /// Batches between two comparisons of a rewound run with a fresh one, once the early ones have agreed.
 const AUDIT_INTERVAL: u64 = 1024;
 
+/// Running a new input twice more is most of the time of a target that takes this long, so one that is steady is mostly believed.
+const SLOW: u64 = super::cost::MILLISECOND;
+
 /// Where a batch's inputs came from.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Origin {
@@ -82,7 +85,7 @@ impl Worker<'_> {
         self.coverage.grow(self.target.fast.edge_limit());
 
         let known = self.pool.entries.len();
-        let cost = self.take_in(&batch, &results, origin)?;
+        let cost = self.take_in(&batch, &results, origin, time / results.outcomes.len().max(1) as u32)?;
         // An entry with nothing new was not timed alone.
         if !results.outcomes.iter().any(|outcome| outcome.ending == Ending::TimedOut) {
             let untimed = self.pool.entries[known..].iter_mut().filter(|entry| entry.time.is_zero());
@@ -158,8 +161,8 @@ impl Worker<'_> {
         self.run_twin(false)
     }
 
-    /// Returns what the batch cost.
-    fn take_in(&mut self, batch: &Batch, results: &Results, origin: Origin) -> Result<u64> {
+    /// Returns what the batch cost. `mean` is the time of a run in it.
+    fn take_in(&mut self, batch: &Batch, results: &Results, origin: Origin, mean: Duration) -> Result<u64> {
         let hidden_cost = if let Origin::Entry(index) = origin { self.pool.entries[index].hidden_cost } else { 1.0 };
         let needs_twin = self.target.twin.has(traits::SANITIZER) && origin != Origin::OtherWorker;
         let is_seed = matches!(origin, Origin::Seed | Origin::Corpus | Origin::MadeUp);
@@ -181,7 +184,11 @@ impl Worker<'_> {
                     {
                         self.try_without_faults(input, cost, origin, slot)?;
                     }
-                    self.features(input, plan, results.hits(slot))?
+                    let (hits, is_slow) = (results.hits(slot), self.pace.cost(cost, mean) > SLOW);
+                    match is_slow && self.coverage.is_new(hits) && self.coverage.spend_trust() {
+                        true => (self.coverage.admit(hits, [hits; 2], &self.target.fast), mean),
+                        false => self.features(input, plan, hits)?,
+                    }
                 }
                 false => Default::default(),
             };
@@ -258,7 +265,7 @@ impl Worker<'_> {
             return self.sift(Variant::Fast, &twice, &again).map(|()| Default::default());
         }
         let time = start.elapsed() / 2;
-        Ok((self.coverage.admit(hits, [again.hits(0), again.hits(1)], &self.target.fast), time))
+        Ok((self.coverage.admit_checked(hits, [again.hits(0), again.hits(1)], &self.target.fast), time))
     }
 
     fn add_entry(

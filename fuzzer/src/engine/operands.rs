@@ -67,8 +67,8 @@ impl Operands {
                 let mut add = |seen: &[u8], wanted: &[u8]| {
                     let hint = Hint::new(0, comparison.operands, seen, wanted);
                     if seen != wanted
-                        && memmem::find(input, seen).is_some()
                         && known.insert(FxBuildHasher.hash_one((seen, wanted)))
+                        && memmem::find(input, seen).is_some()
                     {
                         hints.push(hint);
                     }

@@ -19,6 +19,8 @@ const OTHER_SHARE: u32 = 20;
 /// Once the search has gone this long without a new edge, it has nothing better to do, and they get this much more.
 const LULL: Duration = Duration::from_millis(500);
 const LULL_ALLOWANCE: Duration = Duration::from_secs(10);
+/// A retry that turns out to be a hang takes about this many timeouts to confirm, and as many again to minimise.
+const HANG_TIMEOUTS: u32 = 1 + crate::triage::HANG_MARGIN;
 const MAX_WAITING: usize = 16;
 const MAX_PLACES: usize = 1 << 16;
 /// The clock overrules the count when it says that runs took this many times longer, and this long at least.
@@ -27,6 +29,8 @@ const NOTICEABLE: Duration = Duration::from_micros(300);
 
 pub struct Pace {
     uses_clock: bool,
+    /// What a hang costs.
+    hang: Duration,
     start: Instant,
     retrying: Duration,
     polishing: Duration,
@@ -37,8 +41,9 @@ pub struct Pace {
 }
 
 impl Pace {
-    pub fn new(must_repeat: bool) -> Self {
+    pub fn new(must_repeat: bool, timeout: Duration) -> Self {
         Self {
+            hang: timeout * HANG_TIMEOUTS,
             uses_clock: !must_repeat,
             start: Instant::now(),
             retrying: Duration::ZERO,
@@ -63,9 +68,9 @@ impl Pace {
         if self.uses_clock && time > NOTICEABLE && timed > counted * DISAGREEMENT { timed } else { counted }
     }
 
-    /// The time that has gone into anything but retries.
+    /// The time that has gone into anything but retries and minimising.
     fn searching(&self) -> Duration {
-        self.start.elapsed().saturating_sub(self.retrying)
+        self.start.elapsed().saturating_sub(self.retrying + self.polishing)
     }
 
     pub fn note_new_edge(&mut self) {
@@ -84,17 +89,25 @@ impl Pace {
         self.waiting.truncate(MAX_WAITING);
     }
 
-    /// A mutant to give the whole timeout, if there is time for one or this is the last chance.
+    /// A mutant to give the whole timeout, if there is time for one or this is the last chance. While edges keep coming, that
+    /// time has to be earned first.
     pub fn take_retry(&mut self, is_last_chance: bool) -> Option<(Vec<u8>, Vec<Fault>)> {
         self.waiting.front()?;
-        let allowance =
-            if is_last_chance || self.searching() > self.last_edge + LULL { LULL_ALLOWANCE } else { Duration::ZERO };
-        (self.retrying < self.searching() / NEW_SHARE + allowance).then(|| self.waiting.pop_front())?
+        let (allowance, price) = match is_last_chance || self.is_in_a_lull() {
+            true => (LULL_ALLOWANCE, Duration::ZERO),
+            false => (Duration::ZERO, self.hang),
+        };
+        (self.retrying + price < self.searching() / NEW_SHARE + allowance).then(|| self.waiting.pop_front())?
+    }
+
+    fn is_in_a_lull(&self) -> bool {
+        self.searching() > self.last_edge + LULL
     }
 
     /// Minimising gets the same share as retries, once the first rush of new edges is over. What is left, it does at the end.
-    pub fn may_polish(&self) -> bool {
-        self.uses_clock && (self.polishing + LULL) * NEW_SHARE < self.start.elapsed()
+    pub fn may_polish(&self, is_hang: bool) -> bool {
+        let price = if is_hang && !self.is_in_a_lull() { LULL + 2 * self.hang } else { LULL };
+        self.uses_clock && (self.polishing + price) * NEW_SHARE < self.start.elapsed()
     }
 
     /// So that one long input does not hold up a young campaign.

@@ -24,7 +24,9 @@ const SHORTENING_ROUNDS: usize = 2;
 /// The most slices that shortening and operands may each take.
 const SHORTENING_SLICES: u64 = 16;
 const OPERAND_SLICES: u64 = 4;
+/// Operands get this many runs however slow the entry is, unless those would take more slices than this.
 const MIN_OPERAND_RUNS: usize = 64;
+const MAX_OPERAND_SLICES: u64 = 200;
 /// An entry's comparisons are logged again at this turn, and at each doubling.
 const FIRST_RETRACE: u32 = 8;
 
@@ -154,7 +156,9 @@ impl Worker<'_> {
 
     fn try_operands(&mut self, index: usize) -> Result<()> {
         let comparisons = self.log_comparisons(index)?;
-        let (limit, max_len) = (self.runs_in(OPERAND_SLICES, index).max(MIN_OPERAND_RUNS), self.limits().max_len);
+        let affordable = (MAX_OPERAND_SLICES * SLICE / self.pool.entries[index].cost.max(1)) as usize;
+        let limit = self.runs_in(OPERAND_SLICES, index).max(MIN_OPERAND_RUNS.min(affordable));
+        let max_len = self.limits().max_len;
         let has_checksum = self.has_checksum(&comparisons, limit)?;
         self.pool.entries[index].has_checksum = has_checksum;
         if self.pool.entries[index].turns == 0 && self.faults.is_none() {

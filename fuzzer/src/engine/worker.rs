@@ -150,7 +150,7 @@ impl<'a> Worker<'a> {
         let mut worker = Worker {
             sifter: Sifter::new(assignment.desk.clone()),
             costs: Costs::new(target.mode(), target.fast.total_edges()),
-            pace: Pace::new(assignment.budget.is_limited),
+            pace: Pace::new(assignment.budget.is_limited, target.launch.spec.limits.timeout()),
             pool: Pool::new(assignment.rng_seed.wrapping_add(tally.executions))?,
             coverage: Coverage::new(target.fast.first_edge()),
             schedule: Schedule::default(),
@@ -229,7 +229,9 @@ impl<'a> Worker<'a> {
 
     /// Minimises a finding, if there is time for it.
     fn polish(&mut self) -> Result<()> {
-        if self.faults.is_none() && self.assignment.desk.waiting() > 0 && self.pace.may_polish() {
+        if self.faults.is_none()
+            && self.assignment.desk.next_is_slow().is_some_and(|is_slow| self.pace.may_polish(is_slow))
+        {
             let start = Instant::now();
             self.sifter.polish(&mut self.target, self.pace.polishing_turn())?;
             self.pace.note_polishing(start.elapsed());

@@ -2,7 +2,7 @@
 
 use super::Diagnoser;
 use super::examine::{Examiner, TRIES};
-use super::minimize::{measure, minimize};
+use super::minimize::{is_slow, measure, minimize};
 use crate::model::{Evidence, Finding, Remark};
 use crate::store::Findings;
 use crate::target::Target;
@@ -28,15 +28,17 @@ pub enum News {
 pub struct Desk {
     diagnoser: Arc<Diagnoser>,
     findings: Mutex<Findings>,
-    /// The ids of those that wait to be minimised.
-    rough: Mutex<VecDeque<String>>,
+    /// The ids of those that wait to be minimised, each with whether that is slow.
+    rough: Mutex<VecDeque<(String, bool)>>,
     news: Sender<News>,
 }
 
 impl Desk {
     pub fn new(diagnoser: Diagnoser, findings: Findings, news: Sender<News>) -> Self {
-        let rough = findings.all().filter(|finding| !finding.minimized).map(|finding| finding.id.clone()).collect();
-        Self { diagnoser: Arc::new(diagnoser), rough: Mutex::new(rough), findings: Mutex::new(findings), news }
+        let desk =
+            Self { diagnoser: Arc::new(diagnoser), rough: Mutex::default(), findings: Mutex::new(findings), news };
+        desk.findings().all().filter(|finding| !finding.minimized).for_each(|finding| desk.queue(finding));
+        desk
     }
 
     pub fn examiner(&self) -> Examiner {
@@ -70,10 +72,22 @@ impl Desk {
         let (finding, is_news) = self.findings().record(bug)?;
         let id = finding.id.clone();
         if is_news {
-            self.rough.lock().unwrap().push_back(id.clone());
+            self.queue(&finding);
             let _ = self.news.send(News::Finding(Box::new(finding)));
         }
         Ok(id)
+    }
+
+    /// The slow ones wait behind the others.
+    fn queue(&self, finding: &Finding) {
+        let (mut rough, is_slow) = (self.rough.lock().unwrap(), is_slow(finding.diagnosis.kind));
+        let place = rough.partition_point(|(_, other)| *other <= is_slow);
+        rough.insert(place, (finding.id.clone(), is_slow));
+    }
+
+    /// Whether each step of minimising the next finding takes a timeout. None if none waits.
+    pub fn next_is_slow(&self) -> Option<bool> {
+        self.rough.lock().unwrap().front().map(|(_, is_slow)| *is_slow)
     }
 
     pub fn waiting(&self) -> usize {
@@ -83,7 +97,7 @@ impl Desk {
     /// Minimises one finding that has not been, and measures how often it fails. Returns whether there was one.
     /// One that needs longer than a `time` that is less than the usual waits for another turn.
     pub fn polish(&self, target: &mut Target, examiner: &mut Examiner, time: Duration) -> Result<bool> {
-        let Some(id) = self.rough.lock().unwrap().pop_front() else { return Ok(false) };
+        let Some((id, _)) = self.rough.lock().unwrap().pop_front() else { return Ok(false) };
         if !self.findings().can_replay(&id) {
             return Ok(true);
         }
@@ -92,7 +106,7 @@ impl Desk {
         let has_shrunk =
             minimized.evidence.as_ref().is_some_and(|smaller| smaller.case.weight() < evidence.case.weight());
         let goes_on = minimized.ran_out_of_time && has_shrunk && time < MINIMIZING_TIME;
-        self.rough.lock().unwrap().extend(goes_on.then(|| id.clone()));
+        self.findings().get(&id).filter(|_| goes_on).into_iter().for_each(|finding| self.queue(finding));
         self.findings().finish(&id, minimized.evidence, !goes_on)?;
         for other in minimized.others {
             if !self.findings().with_key(&other.diagnosis.key).is_some_and(Finding::is_live) {

@@ -53,7 +53,7 @@ struct Search<'a> {
 
 type Candidate<'a> = (&'a [u8], &'a [Fault]);
 
-fn is_slow(kind: Kind) -> bool {
+pub(super) fn is_slow(kind: Kind) -> bool {
     matches!(kind, Kind::Hang | Kind::OutOfMemory)
 }
 

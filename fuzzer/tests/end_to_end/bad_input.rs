@@ -48,6 +48,19 @@ fn someone_elses_folder_is_left_alone() {
 }
 
 #[test]
+fn no_name_in_a_campaign_leads_out_of_it() {
+    let project = Project::harness(r#"HARNESS { if (STARTS("boom")) abort(); return 0; }"#);
+    project.write("thesis", "precious").seeds(&["boom"]).fuzz(0, "").exits(1);
+    let input = std::path::PathBuf::from(text(&project.finding()["input"]));
+    let log = project.read("squall-out/target/findings.log");
+    let forged = log.lines().map(|line| line[9..].replace(input.file_name().unwrap().to_str().unwrap(), "../../../../thesis"));
+    let sealed = forged.map(|record| format!("{:08x} {record}\n", crc32fast::hash(record.as_bytes())));
+    project.write("squall-out/target/findings.log", sealed.collect::<String>());
+    project.fuzz(0, "").exits(1);
+    assert_eq!(project.read("thesis"), "precious");
+}
+
+#[test]
 fn mistakes_about_a_campaign_are_named() {
     let project = Project::harness("HARNESS { return 0; }");
     project.fuzz(10, "").exits(0);

@@ -98,6 +98,18 @@ fn it_names_blockers_marks_faults_and_compares() {
 }
 
 #[test]
+fn the_counts_do_not_depend_on_the_number_of_workers() {
+    let project = Project::harness(
+        "int LLVMFuzzerInitialize(int *argc, char ***argv) { return 0; }\nHARNESS { return size % 3 ? 0 : sink; }",
+    );
+    (0..200).for_each(|len| _ = project.write(format!("many/{len}"), vec![b'a'; len]));
+    project.fuzz(0, "").exits(0);
+    project.shell("for jobs in 1 3; do squall coverage many -j $jobs --lcov $jobs.info; done").exits(0);
+    assert_eq!(project.read("1.info"), project.read("3.info"));
+    assert!(project.read("3.info").contains("FNDA:1,LLVMFuzzerInitialize\nFNDA:200,LLVMFuzzerTestOneInput"));
+}
+
+#[test]
 fn sources_that_have_changed_or_gone_are_named() {
     let project = Project::new();
     project.write("limit.h", "#define LIMIT 3\n");

@@ -121,6 +121,21 @@ fn work_before_the_input_is_not_repeated() {
 }
 
 #[test]
+fn descriptors_keep_their_flags() {
+    let source = r#"int main(int argc, char **argv) {
+        int held = open(argv[0], O_RDONLY | O_CLOEXEC), closing = open(argv[1], O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+        int plain = open(argv[1], O_RDONLY), marked = open(argv[1], O_RDONLY);
+        fcntl(marked, F_SETFD, FD_CLOEXEC);
+        for (int is_real = 0; is_real < 2; is_real++, close(dup(plain))) {
+            assert(fcntl(held, F_GETFD) && fcntl(closing, F_GETFD) && !fcntl(plain, F_GETFD) && fcntl(marked, F_GETFD));
+            assert(fcntl(closing, F_GETFL) == (O_NONBLOCK | 0100000) && fcntl(plain, F_GETFL) == 0100000);
+        }
+        READ(fdopen(plain, "r"));
+    }"#;
+    stays_new(&Project::program(source), 300, "-- ./target @@");
+}
+
+#[test]
 fn a_million_rewinds_take_no_more_memory_or_descriptors() {
     let project = counting(
         "-fno-sanitize=all",

@@ -11,7 +11,7 @@ use crate::target::Launch;
 use crate::toolchain::{CargoProject, Rebuilder};
 use anyhow::{Result, ensure};
 use llvm::{Lines, Tools};
-use profile::Profiler;
+use profile::Profiles;
 use serde::Serialize;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
@@ -72,14 +72,12 @@ impl<'a> Instrumented<'a> {
     }
 
     pub fn measure(&self, cases: &Cases) -> Result<Measured> {
-        let mut profiler = Profiler::start(self.job, &self.launch)?;
-        let (inputs, failing) = profiler.run(cases.plain.iter().map(|path| (path, &[][..])))?;
+        let Profiles { inputs, failing, plain, all } = profile::collect(self.job, &self.launch, cases)?;
         ensure!(inputs > 0, "there is no input to measure: the folder or the corpus is empty");
-        let (mut profile, mut without_faults) = (self.tools.merge(profiler.profiles()?)?, None);
+        let (mut profile, mut without_faults) = (self.tools.merge(plain)?, None);
         if !cases.faulted.is_empty() {
             without_faults = Some(llvm::lines(&self.tools.lcov(&self.objects, &profile)?));
-            profiler.run(cases.faulted.iter().map(|(path, faults)| (path, &faults[..])))?;
-            profile = self.tools.merge(profiler.profiles()?)?;
+            profile = self.tools.merge(all)?;
         }
         let (lcov, export) = (self.tools.lcov(&self.objects, &profile)?, self.tools.export(&self.objects, &profile)?);
         let mut lines = llvm::lines(&lcov);

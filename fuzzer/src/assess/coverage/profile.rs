@@ -1,5 +1,6 @@
 //! Runs cases on a coverage build, and reads its counters out of the files that `profile.c` keeps them in.
 
+use super::Cases;
 use crate::abi::{PAGE, request};
 use crate::assess::{Job, read_input};
 use crate::model::{Fault, Mode};
@@ -11,6 +12,7 @@ use std::io::{Read, Seek};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 const OVERWRITTEN: &str = "the target has written over its profile";
 const INPUTS_PER_BATCH: usize = 64;
@@ -18,30 +20,64 @@ const BYTES_PER_BATCH: usize = 4 << 20;
 /// Counting slows a target by up to this much.
 const SLOWDOWN: u32 = 10;
 
-pub struct Profiler<'a> {
-    job: &'a Job<'a>,
+/// LLVM's raw profiles, without the cases that have faults and with them.
+#[derive(Default)]
+pub struct Profiles {
+    pub inputs: usize,
+    pub failing: usize,
+    pub plain: Vec<Vec<u8>>,
+    pub all: Vec<Vec<u8>>,
+}
+
+/// Each worker takes its share of the cases.
+pub fn collect(job: &Job, launch: &Launch, cases: &Cases) -> Result<Profiles> {
+    let (total, done) = (cases.plain.len() + cases.faulted.len(), AtomicUsize::new(0));
+    let workers = job.workers.min(total.div_ceil(INPUTS_PER_BATCH)).max(1);
+    let tell = |more| (job.tell)("Running", done.fetch_add(more, Relaxed) + more, total);
+    let shares = Job { tell: &|_, _, _| {}, ..*job }.map("", &Vec::from_iter(0..workers), |&index| {
+        let mut profiler = Profiler::start(job, launch)?;
+        // The set-up counts once, however many workers there are.
+        if index > 0 {
+            profiler.open_files()?;
+            profiler.files.values().try_for_each(|file| put_back(file, Vec::new()))?;
+        }
+        let plain = cases.plain.iter().skip(index).step_by(workers).map(|path| (path, &[][..]));
+        let ((inputs, failing), plain) = (profiler.run(plain, tell)?, profiler.profiles()?);
+        profiler
+            .run(cases.faulted.iter().skip(index).step_by(workers).map(|(path, faults)| (path, &faults[..])), tell)?;
+        Ok(Profiles { inputs, failing, plain, all: profiler.profiles()? })
+    })?;
+    Ok(shares.into_iter().fold(Profiles::default(), |mut sum, share| {
+        (sum.inputs, sum.failing) = (sum.inputs + share.inputs, sum.failing + share.failing);
+        sum.plain.extend(share.plain);
+        sum.all.extend(share.all);
+        sum
+    }))
+}
+
+struct Profiler {
     executor: Executor,
     options: Options<'static>,
     /// By device and inode. They stay open, so that a sandbox which is replaced loses nothing.
     files: BTreeMap<(u64, u64), File>,
 }
 
-impl<'a> Profiler<'a> {
+impl Profiler {
     /// Most counts are sums and differences of others, which a run that starts in the middle of `main` would upset.
-    pub fn start(job: &'a Job, launch: &Launch) -> Result<Self> {
+    fn start(job: &Job, launch: &Launch) -> Result<Self> {
         let executor = Target::start_fast(Arc::new(Launch { mode: Some(Mode::Fork), ..launch.clone() }), job.stop)?;
         let options = Options::within(launch.spec.limits.timeout() * SLOWDOWN);
-        Ok(Self { job, executor, options, files: BTreeMap::new() })
+        Ok(Self { executor, options, files: BTreeMap::new() })
     }
 
     /// Returns how many ran, and how many of those failed.
-    pub fn run<'b>(
+    fn run<'b>(
         &mut self,
         mut cases: impl ExactSizeIterator<Item = (&'b PathBuf, &'b [Fault])>,
+        tell: impl Fn(usize),
     ) -> Result<(usize, usize)> {
-        let (total, mut ran, mut failed, mut results) = (cases.len(), 0, 0, Results::default());
+        let (mut ran, mut failed, mut results) = (0, 0, Results::default());
         while cases.len() > 0 {
-            (self.job.tell)("Running", total - cases.len(), total);
             let mut batch = Batch::default();
             while let Some((path, faults)) =
                 (batch.len() < INPUTS_PER_BATCH && batch.byte_len() < BYTES_PER_BATCH).then(|| cases.next()).flatten()
@@ -62,6 +98,7 @@ impl<'a> Profiler<'a> {
                 }
             }
             self.run_counted(&mut batch, &mut results)?;
+            tell(batch.len());
             (ran, failed) = (ran + results.outcomes.len(), failed + results.incidents.len());
         }
         self.open_files().map(|()| (ran, failed))
@@ -77,11 +114,7 @@ impl<'a> Profiler<'a> {
             if results.is_settled() || attempt == MAX_SETTLING_RUNS {
                 break;
             }
-            for (file, mut before) in self.files.values().zip(before) {
-                // A plug-in may have been loaded since.
-                before.resize(counters(file)?.len(), 0);
-                file.write_all_at(&before, PAGE as u64)?;
-            }
+            self.files.values().zip(before).try_for_each(|(file, before)| put_back(file, before))?;
         }
         Ok(())
     }
@@ -94,7 +127,7 @@ impl<'a> Profiler<'a> {
     }
 
     /// LLVM's raw profiles, of each module that has been loaded.
-    pub fn profiles(&mut self) -> Result<Vec<Vec<u8>>> {
+    fn profiles(&mut self) -> Result<Vec<Vec<u8>>> {
         let mut profiles = Vec::new();
         for file in self.files.values_mut() {
             let mut contents = Vec::new();
@@ -115,6 +148,12 @@ fn counters(file: &File) -> Result<Vec<u8>> {
     let mut counters = vec![0; len.min(file.metadata()?.len()) as usize];
     file.read_exact_at(&mut counters, PAGE as u64).context(OVERWRITTEN)?;
     Ok(counters)
+}
+
+/// Counters that were not there `before`, as a plug-in's, become 0.
+fn put_back(file: &File, mut before: Vec<u8>) -> Result<()> {
+    before.resize(counters(file)?.len(), 0);
+    Ok(file.write_all_at(&before, PAGE as u64)?)
 }
 
 fn assemble(file: &[u8]) -> Option<Vec<u8>> {

@@ -201,7 +201,7 @@ pub fn build(
                 .flat_map(|(_, remap)| remap);
             let flags = Vec::from_iter(shared.iter().chain(remaps).cloned());
             let object = rebuilder.compile(units[index], &flags)?;
-            let text = if object.is_ok() {
+            let text = if object.is_ok() && flags.len() > shared.len() {
                 rebuilder.run(units[index], &[flags, vec!["-E".into()]].concat())?.stdout
             } else {
                 Vec::new()
