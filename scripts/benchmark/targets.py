@@ -263,9 +263,10 @@ GLSLANG = Target(
     f"{OWN}/glslang.cc",
     own_seeds("shaders"),
     library=[f"glslang/{folder}/*.cpp" for folder in ("GenericCodeGen", "HLSL", "OSDependent/Unix")]
-    + ["glslang/MachineIndependent/**/*.cpp", "OGLCompilersDLL/*.cpp", "SPIRV/*.cpp", "StandAlone/ResourceLimits.cpp"],
+    + ["glslang/MachineIndependent/**/*.cpp", "OGLCompilersDLL/*.cpp", "SPIRV/*.cpp", "StandAlone/ResourceLimits.cpp"]
+    + [f"../spirv-cross/spirv_{name}.cpp" for name in "cfg cross cross_parsed_ir parser glsl hlsl msl".split()],
     flags=["-I.", "-Iconfigured/include", "-DENABLE_HLSL", "-DENABLE_OPT=0", "-DNDEBUG"],
-    configure="cmake -Wno-dev -B configured -DENABLE_OPT=OFF -DENABLE_CTEST=OFF",
+    configure="../../../scripts/fetch spirv-cross && cmake -Wno-dev -B configured -DENABLE_OPT=OFF -DENABLE_CTEST=OFF",
 )
 LARGE_FONT = "test/subset/data/expected/math/STIXTwoMath-Regular.default.retain-all-codepoint.ttf"
 EXTREMES = [

@@ -34,7 +34,7 @@ class Toolchain:
         folder = (
             WORK / "builds" / digest(repr((self.cc, self.compile, name, target.flags, source)) + self.compile_version)
         )
-        program = folder / digest(repr((self.link, self.version))) / target.name
+        program = folder / digest(repr((self.link, self.version, target.library))) / target.name
         if program.exists():
             return program
         program.parent.mkdir(parents=True, exist_ok=True)

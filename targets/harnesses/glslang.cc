@@ -1,4 +1,7 @@
-// Compiles the input as a fragment shader, to SPIR-V. One that starts with a slash is HLSL, and any other GLSL.
+// Compiles the input as a fragment shader, to SPIR-V, and that to Metal and HLSL with SPIRV-Cross. One that starts with a
+// slash is HLSL, and any other GLSL.
+#include <../spirv-cross/spirv_hlsl.hpp>
+#include <../spirv-cross/spirv_msl.hpp>
 #include <SPIRV/GlslangToSpv.h>
 #include <glslang/Public/ResourceLimits.h>
 #include <glslang/Public/ShaderLang.h>
@@ -19,6 +22,11 @@ extern "C" int LLVMFuzzerTestOneInput(const char *data, size_t size) {
     if (is_ready && shader.parse(GetDefaultResources(), 450, true, rules) && program.link(rules) && program.mapIO()) {
         std::vector<unsigned> words;
         glslang::GlslangToSpv(*program.getIntermediate(EShLangFragment), words);
+        try {
+            spirv_cross::CompilerMSL(words).compile();
+            spirv_cross::CompilerHLSL(words).compile();
+        } catch (const spirv_cross::CompilerError &) {
+        }
     }
     return 0;
 }

@@ -72,7 +72,7 @@ impl Job<'_> {
 
 /// None if it has gone, as one does when a running campaign prunes its corpus.
 fn read_input(path: &Path) -> Result<Option<Vec<u8>>> {
-    match std::fs::read(path) {
+    match crate::sys::read_file(path, crate::abi::MAX_INPUT as u64) {
         Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(None),
         input => input.map(Some).with_context(|| format!("cannot read {}", path.display())),
     }

@@ -75,7 +75,10 @@ pub fn audit(folder: &TargetFolder, sandbox: Sandbox, stop: &Stop, on_entry: &dy
     let timeout = launch.spec.limits.timeout() * TWIN_SLOWDOWN;
     let fast = &mut Target::start_fast(Arc::new(launch), stop)?;
     let mut audit = Audit::default();
-    let read = |path: &PathBuf| std::fs::read(path).with_context(|| format!("cannot read {}", path.display()));
+    let read = |path: &PathBuf| {
+        crate::sys::read_file(path, crate::abi::MAX_INPUT as u64)
+            .with_context(|| format!("cannot read {}", path.display()))
+    };
     let files = folder.corpus_files()?;
     ensure!(!files.is_empty(), "the corpus of {} is empty, so there is nothing to compare", folder.name());
     for paths in files.chunks(ENTRIES_PER_PROCESS) {

@@ -1,7 +1,7 @@
 //! Finds the inputs under the paths that a user names, and leaves out what other fuzzers keep beside them.
 
 use crate::abi::MAX_INPUT;
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use std::fs::{self, File};
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
@@ -24,8 +24,8 @@ pub struct Input {
 
 impl Input {
     pub fn read(&self) -> Result<Vec<u8>> {
-        ensure!(self.len <= MAX_INPUT as u64, "{} is over 64 MiB, the longest input", self.path.display());
-        fs::read(&self.path).with_context(|| format!("cannot read {}", self.path.display()))
+        crate::sys::read_file(&self.path, MAX_INPUT as u64)
+            .with_context(|| format!("cannot read {}", self.path.display()))
     }
 }
 

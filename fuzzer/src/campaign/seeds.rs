@@ -92,15 +92,7 @@ pub fn read_dictionaries(paths: &[PathBuf], notes: &mut Vec<String>) -> Result<V
             }
             continue;
         }
-        let mut text = Vec::new();
-        std::io::copy(&mut File::open(path).with_context(cannot)?.take(MAX_DICTIONARY + 1), &mut text)
-            .with_context(cannot)?;
-        ensure!(
-            text.len() as u64 <= MAX_DICTIONARY,
-            "the dictionary {} is larger than {}",
-            path.display(),
-            ByteSize(MAX_DICTIONARY)
-        );
+        let text = crate::sys::read_file(path, MAX_DICTIONARY).with_context(cannot)?;
         let dictionary = dictionary::parse(&text);
         let bad = dictionary
             .bad_lines

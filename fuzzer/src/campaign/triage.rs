@@ -40,6 +40,8 @@ pub struct Sorted {
     pub new: BTreeSet<String>,
     /// Why most of the files may not have failed.
     pub advice: Vec<String>,
+    /// How many could not be read.
+    pub skipped: usize,
 }
 
 struct Worker {
@@ -92,6 +94,7 @@ fn sort(Prepared { folder, launch, is_rebuilt, .. }: Prepared, plan: &Plan, stop
     tell(Event::Begun("Running", plan.files.len()));
     let (next, findings, passed) =
         (AtomicUsize::new(0), Mutex::new(vec![Vec::new(); plan.files.len()]), Mutex::new(None));
+    let skipped = AtomicUsize::new(0);
     let ran = in_parallel(&mut workers, stop, |Worker { target, examiner }| {
         while let Some((index, file)) =
             Some(next.fetch_add(1, Relaxed)).and_then(|index| Some((index, plan.files.get(index)?)))
@@ -109,7 +112,10 @@ fn sort(Prepared { folder, launch, is_rebuilt, .. }: Prepared, plan: &Plan, stop
                         .collect::<Result<_>>()?;
                     findings.lock().unwrap()[index] = ids;
                 }
-                Err(error) => desk.note(format!("skipped a file: {error:#}")),
+                Err(error) => {
+                    skipped.fetch_add(1, Relaxed);
+                    desk.note(format!("skipped a file: {error:#}"));
+                }
             }
             pass_on_news();
             tell(Event::Step);
@@ -139,7 +145,7 @@ fn sort(Prepared { folder, launch, is_rebuilt, .. }: Prepared, plan: &Plan, stop
     let advice =
         passed.map(|(ending, output)| advise(&workers[0].target, &passing, ending, &output)).unwrap_or_default();
     let new = store.all().map(|finding| finding.id.clone()).filter(|id| store.is_new(id)).collect();
-    Ok(Sorted { folder, findings, new, advice })
+    Ok(Sorted { folder, findings, new, advice, skipped: skipped.into_inner() })
 }
 
 /// One worker's failure stops the others.

@@ -9,7 +9,6 @@ use clap::ValueEnum;
 use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 use std::collections::BTreeMap;
-use std::io::Read;
 use std::num::NonZeroU16;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -126,13 +125,10 @@ impl Target {
 impl Settings {
     /// From the working folder. Empty if it has none.
     pub fn read() -> Result<Self> {
-        let mut bytes = Vec::new();
-        match std::fs::File::open(FILE).and_then(|file| file.take(MAX_FILE + 1).read_to_end(&mut bytes)) {
+        let bytes = match crate::sys::read_file(FILE, MAX_FILE) {
             Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(Self::default()),
-            read => {
-                anyhow::ensure!(read.context("cannot read squall.toml")? as u64 <= MAX_FILE, "{FILE} is over 4 MiB")
-            }
-        }
+            read => read.context("cannot read squall.toml")?,
+        };
         let text = str::from_utf8(crate::sys::without_bom(&bytes)).context("squall.toml is not UTF-8")?;
         let text = &text.replace("\r\n", "\n");
         toml::from_str(text).map_err(|error| {

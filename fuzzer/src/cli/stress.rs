@@ -14,7 +14,6 @@ use crate::sys::Stop;
 use crate::target::Sandbox;
 use anyhow::{Context, Result, ensure};
 use std::ffi::OsString;
-use std::io::Read;
 use std::os::fd::AsFd;
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
@@ -165,14 +164,13 @@ fn link(text: &str) -> Result<Link, String> {
 
 /// A file, or a pipe that has something to say. Each run gets all of it.
 fn standard_input() -> Result<Vec<u8>> {
-    let (mut input, stream) = (Vec::new(), std::fs::File::from(std::io::stdin().as_fd().try_clone_to_owned()?));
+    let stream = std::fs::File::from(std::io::stdin().as_fd().try_clone_to_owned()?);
     let mut watched = [nix::poll::PollFd::new(stream.as_fd(), nix::poll::PollFlags::POLLIN)];
     let kind = stream.metadata()?.file_type();
     if kind.is_file() || kind.is_fifo() && nix::poll::poll(&mut watched, 500u16)? > 0 {
-        (&stream).take(data::MAX_BYTES + 1).read_to_end(&mut input).context("cannot read standard input")?;
+        return crate::sys::read_at_most(&stream, data::MAX_BYTES).context("cannot read standard input");
     }
-    ensure!(input.len() as u64 <= data::MAX_BYTES, "standard input has more than 512 MiB");
-    Ok(input)
+    Ok(Vec::new())
 }
 
 impl Stress {
@@ -208,10 +206,9 @@ impl Stress {
         const MAX_REQUEST: u64 = 1 << 20;
         let mut request = b"GET / HTTP/1.0\r\n\r\n".to_vec();
         if let Some(path) = &self.request {
-            request.clear();
-            let read = std::fs::File::open(path).and_then(|file| file.take(MAX_REQUEST + 1).read_to_end(&mut request));
-            let len = read.with_context(|| format!("cannot read the request {}", path.display()))? as u64;
-            ensure!((1..=MAX_REQUEST).contains(&len), "the request {} has to be from 1 byte to 1 MiB", path.display());
+            request = crate::sys::read_file(path, MAX_REQUEST)
+                .with_context(|| format!("cannot read the request {}", path.display()))?;
+            ensure!(!request.is_empty(), "the request {} is empty", path.display());
         }
         Ok(Load { port, request, connections: self.connections.into() })
     }

@@ -111,6 +111,12 @@ impl Triage {
         } else {
             text::print(&findings::summary(&listed, &Existing { campaign: path.clone() }))
         };
-        Ok(findings::exit(&listed, &sorted.new, self.fail_on))
+        let exit = findings::exit(&listed, &sorted.new, self.fail_on);
+        anyhow::ensure!(
+            exit != Exit::Clean || sorted.skipped == 0,
+            "{} could not be tried",
+            count(sorted.skipped, "file")
+        );
+        Ok(exit)
     }
 }

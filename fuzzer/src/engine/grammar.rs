@@ -13,7 +13,6 @@ use libafl_bolts::rands::StdRand;
 use regex_lite::Regex;
 use rustc_hash::FxHashSet;
 use std::collections::HashMap;
-use std::io::Read;
 use std::path::Path;
 
 const MAX_FILE: u64 = 4 << 20;
@@ -31,14 +30,7 @@ type Rules = Vec<(String, String)>;
 
 /// Reads Nautilus's JSON, and refuses whatever would make Nautilus panic.
 pub fn read(path: &Path) -> Result<Rules> {
-    let load = || {
-        let mut bytes = Vec::new();
-        ensure!(
-            std::fs::File::open(path)?.take(MAX_FILE + 1).read_to_end(&mut bytes)? as u64 <= MAX_FILE,
-            "it is over 4 MiB"
-        );
-        parse(&bytes)
-    };
+    let load = || parse(&crate::sys::read_file(path, MAX_FILE)?);
     load().with_context(|| format!("cannot use the grammar {}", path.display()))
 }
 

@@ -13,6 +13,23 @@ pub mod waiting;
 pub use stop::{Stop, Stopped};
 
 use std::fmt::Write;
+use std::io::{self, Read};
+
+/// All of it, or an error as soon as there is more than `limit`.
+pub fn read_at_most(from: impl Read, limit: u64) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    if from.take(limit + 1).read_to_end(&mut bytes)? as u64 > limit {
+        return Err(io::Error::new(
+            io::ErrorKind::FileTooLarge,
+            format!("it is over {:.0}", bytesize::ByteSize(limit)),
+        ));
+    }
+    Ok(bytes)
+}
+
+pub fn read_file(path: impl AsRef<std::path::Path>, limit: u64) -> io::Result<Vec<u8>> {
+    read_at_most(std::fs::File::open(path)?, limit)
+}
 
 pub fn without_bom(text: &[u8]) -> &[u8] {
     text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text)

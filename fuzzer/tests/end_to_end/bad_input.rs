@@ -48,12 +48,52 @@ fn someone_elses_folder_is_left_alone() {
 }
 
 #[test]
+fn a_file_past_its_limit_is_refused_without_being_read() {
+    let project = Project::harness("HARNESS { return 0; }");
+    project.fuzz(0, "").exits(0);
+    project.shell("truncate -s 1T huge; mkdir data").exits(0);
+    for (arguments, message) in [
+        ("run --dict huge -- ./target", "dictionary huge: it is over 16 MiB"),
+        ("run --grammar huge -- ./target", "grammar huge: it is over 4 MiB"),
+        ("replay huge", "huge: it is over 64 MiB"),
+        ("minimize huge -- ./target", "huge: it is over 64 MiB"),
+        ("coverage huge", "huge: it is over 64 MiB"),
+        ("corpus import huge", "huge: it is over 64 MiB"),
+        ("triage huge -- ./target", "1 file could not be tried"),
+        ("stress --data data --serve tcp:8080 --request huge -- true", "huge: it is over 1 MiB"),
+    ] {
+        project.squall(arguments).exits(2).says(message);
+    }
+    project.shell("mv huge squall.toml; squall run").exits(2).says("squall.toml: it is over 4 MiB");
+}
+
+#[test]
+fn files_as_editors_save_them_read_as_clean_ones_do() {
+    let project = Project::harness("HARNESS { return 0; }");
+    let read = |save: fn(&str) -> String| {
+        project.write("words", save("# two\n\"a b\"\nname=\"\\x00\"\n"));
+        project.write("rules", save("[\n[\"A\", \"x{A}\"],\n[\"A\", \"y\"]\n]\n"));
+        let settings = "[targets.target]\ncommand = [\"./target\"]\ndictionaries = [\"words\"]\ngrammar = \"rules\"\nmax-len = 9\n";
+        project.write("squall.toml", save(settings));
+        project.shell("rm -rf squall-out; squall run --runs 0").exits(0).never_says("Note");
+        ["target.json", "tokens.json"].map(|name| project.read(format!("squall-out/target/{name}")))
+    };
+    let clean = read(|text| text.into());
+    assert!(
+        clean[0].contains("x{A}") && clean[0].contains(r#""max_len":9"#) && clean[1] == "[[97,32,98],[0]]\n",
+        "{clean:?}"
+    );
+    assert_eq!(read(|text| format!("\u{feff}\r\n{}", text.replace('\n', " \r\n\r\n"))), clean);
+}
+
+#[test]
 fn no_name_in_a_campaign_leads_out_of_it() {
     let project = Project::harness(r#"HARNESS { if (STARTS("boom")) abort(); return 0; }"#);
     project.write("thesis", "precious").seeds(&["boom"]).fuzz(0, "").exits(1);
     let input = std::path::PathBuf::from(text(&project.finding()["input"]));
     let log = project.read("squall-out/target/findings.log");
-    let forged = log.lines().map(|line| line[9..].replace(input.file_name().unwrap().to_str().unwrap(), "../../../../thesis"));
+    let forged =
+        log.lines().map(|line| line[9..].replace(input.file_name().unwrap().to_str().unwrap(), "../../../../thesis"));
     let sealed = forged.map(|record| format!("{:08x} {record}\n", crc32fast::hash(record.as_bytes())));
     project.write("squall-out/target/findings.log", sealed.collect::<String>());
     project.fuzz(0, "").exits(1);

@@ -83,11 +83,6 @@ impl Profiler {
                 (batch.len() < INPUTS_PER_BATCH && batch.byte_len() < BYTES_PER_BATCH).then(|| cases.next()).flatten()
             {
                 let Some(input) = read_input(path)? else { continue };
-                anyhow::ensure!(
-                    input.len() <= crate::abi::MAX_INPUT,
-                    "{} is over 64 MiB, the longest input",
-                    path.display()
-                );
                 batch.push(&input);
                 if !faults.is_empty() {
                     batch.set_faults(
