@@ -105,9 +105,7 @@ def corpus(target: Target) -> Path:
     folder = WORK / "planted" / f"corpus-{target.name}"
     if not folder.exists():
         target.write_seeds(folder / "seeds")
-        fuzz(
-            target, Squall().toolchain(target, False).build(target, target.source()), folder, RUNS, folder / "seeds"
-        )
+        fuzz(target, Squall().toolchain(target, False).build(target, target.source()), folder, RUNS, folder / "seeds")
     return folder / "squall-out" / target.name / "corpus"
 
 

@@ -11,7 +11,6 @@ use crate::sys::Stop;
 use crate::target::Sandbox;
 use anyhow::{Context, Result};
 use std::path::Path;
-use std::sync::Mutex;
 
 pub struct Job<'a> {
     pub folder: &'a TargetFolder,
@@ -30,34 +29,17 @@ impl Job<'_> {
     }
 
     /// Does the items in order on all workers, each with a state of its own, until one gives none.
-    fn share_out<S: Default, I: Sync, T: Send>(
+    fn share_out<S: Default + Send, I: Sync, T: Send>(
         &self,
         what: &'static str,
         items: &[I],
         work: impl Fn(&mut S, &I) -> Result<Option<T>> + Sync,
     ) -> Result<Vec<T>> {
-        let (next, done) = (Mutex::new(0..items.len()), Mutex::new(Vec::new()));
-        let take_turns = || {
-            let (mut state, take) = (S::default(), || next.lock().unwrap().next());
-            while let Some(index) = take() {
-                (self.tell)(what, index, items.len());
-                match self.stop.check().map_err(Into::into).and_then(|()| work(&mut state, &items[index])) {
-                    Ok(Some(result)) => done.lock().unwrap().push((index, result)),
-                    other => {
-                        *next.lock().unwrap() = 0..0;
-                        return other.map(drop);
-                    }
-                }
-            }
-            anyhow::Ok(())
-        };
-        std::thread::scope(|scope| {
-            let workers = Vec::from_iter((0..self.workers.min(items.len())).map(|_| scope.spawn(take_turns)));
-            workers.into_iter().try_for_each(|worker| worker.join().expect("a worker does not panic"))
-        })?;
-        let mut done = done.into_inner().unwrap();
-        done.sort_by_key(|(index, _)| *index);
-        Ok(done.into_iter().map(|(_, result)| result).collect())
+        let mut states = Vec::from_iter((0..self.workers.min(items.len())).map(|_| S::default()));
+        crate::sys::share_out(&mut states, items.len(), self.stop, |state, index| {
+            (self.tell)(what, index, items.len());
+            work(state, &items[index])
+        })
     }
 
     fn map<I: Sync, T: Send>(

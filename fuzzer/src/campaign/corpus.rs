@@ -7,7 +7,7 @@ use crate::engine::count_class;
 use crate::model::content_name;
 use crate::store::{Campaign, Request, TargetFolder};
 use crate::sys::Stop;
-use crate::target::{Batch, Launch, Options, Results, Target};
+use crate::target::{Batch, Launch, MAX_BATCH_BYTES, Options, Results, Target};
 use anyhow::{Context, Result, ensure};
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -16,7 +16,6 @@ use std::path::Path;
 use std::sync::Arc;
 
 const INPUTS_PER_BATCH: usize = 256;
-const BYTES_PER_BATCH: usize = 4 << 20;
 /// Once this many hits are held, the inputs that are not needed so far are dropped.
 const MAX_HITS: usize = 1 << 25;
 
@@ -52,7 +51,7 @@ pub fn cover(
         for input in inputs[first..].iter().take(INPUTS_PER_BATCH) {
             batch.push(&input.read()?);
             batch.want_hits(batch.len() - 1);
-            if batch.byte_len() > BYTES_PER_BATCH {
+            if batch.byte_len() > MAX_BATCH_BYTES {
                 break;
             }
         }

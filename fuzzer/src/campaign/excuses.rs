@@ -46,8 +46,14 @@ impl<'a> Excuses<'a> {
                 desk.findings().mark(&id, true, Some(note.clone()))?;
             } else if let Some(baseline) = self.baseline.as_mut().filter(|_| desk.findings().can_replay(&id)) {
                 let case = desk.findings().case(&id)?;
-                if baseline.run(&Subject { name: id.clone(), case, finding: Some(finding.clone()) })?.same.is_some() {
+                let replayed = baseline.run(&Subject { name: id.clone(), case, finding: Some(finding.clone()) })?;
+                if replayed.same.is_some() {
                     old.push(finding);
+                } else if !replayed.is_tested {
+                    desk.note(format!(
+                        "{id} counts as new: the baseline cannot be tested for it, because {}",
+                        finding.diagnosis.why_untested()
+                    ));
                 }
             }
             self.checked.insert(id.clone(), old.last().is_some_and(|last| last.id == id));

@@ -261,7 +261,8 @@ pub fn named(campaign: &Campaign, names: &[OsString]) -> Result<Vec<TargetFolder
     if let Some(unknown) = names.iter().find(|name| !all.iter().any(|folder| folder.file_name() == *name)) {
         let known: Vec<_> = all.iter().map(TargetFolder::name).collect();
         bail!(
-            "the campaign has no target named {}, only {}. A new one goes after `--`",
+            "{} has no target named {}, only {}. Each goes by the name of its program",
+            campaign.path().display(),
             unknown.display(),
             known.join(", ")
         );

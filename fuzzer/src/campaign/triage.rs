@@ -6,7 +6,7 @@ use super::setup::{Prepared, Request};
 use crate::abi::traits;
 use crate::model::{Case, Finding, Make, Mode, Progress, name_of};
 use crate::store::{Campaign, TargetFolder};
-use crate::sys::Stop;
+use crate::sys::{Stop, share_out};
 use crate::target::{Ending, Sandbox, Target};
 use crate::triage::{Desk, Diagnoser, Examiner, HANG_MARGIN, MINIMIZING_TIME, News};
 use anyhow::{Context, Result};
@@ -74,12 +74,10 @@ fn sort(Prepared { folder, launch, is_rebuilt, .. }: Prepared, plan: &Plan, stop
             }
         }
     };
-    let mut workers: Vec<Option<Worker>> = (0..plan.workers.min(plan.files.len())).map(|_| None).collect();
-    in_parallel(&mut workers, stop, |worker| {
-        *worker = Some(Worker { target: Target::start(launch.clone(), stop)?, examiner: desk.examiner() });
-        Ok(())
+    let count = plan.workers.min(plan.files.len());
+    let mut workers = share_out(&mut vec![(); count], count, stop, |(), _| {
+        Ok(Some(Worker { target: Target::start(launch.clone(), stop)?, examiner: desk.examiner() }))
     })?;
-    let mut workers: Vec<_> = workers.into_iter().flatten().collect();
     let Worker { target, examiner } = workers.first_mut().context("there are no files")?;
     folder.save_spec(&launch.spec)?;
     if folder.progress_log().last()?.is_none() {
@@ -92,53 +90,42 @@ fn sort(Prepared { folder, launch, is_rebuilt, .. }: Prepared, plan: &Plan, stop
     }
 
     tell(Event::Begun("Running", plan.files.len()));
-    let (next, findings, passed) =
-        (AtomicUsize::new(0), Mutex::new(vec![Vec::new(); plan.files.len()]), Mutex::new(None));
-    let skipped = AtomicUsize::new(0);
-    let ran = in_parallel(&mut workers, stop, |Worker { target, examiner }| {
-        while let Some((index, file)) =
-            Some(next.fetch_add(1, Relaxed)).and_then(|index| Some((index, plan.files.get(index)?)))
-        {
-            match file.read() {
-                Ok(input) => {
-                    let replayed = examiner.replay(target, &Case::of(&input), None)?;
-                    if replayed.others.is_empty() {
-                        *passed.lock().unwrap() = Some((replayed.ending, replayed.output));
-                    }
-                    let ids = replayed
-                        .others
-                        .into_iter()
-                        .map(|bug| desk.file(target, examiner, bug))
-                        .collect::<Result<_>>()?;
-                    findings.lock().unwrap()[index] = ids;
+    let (passed, skipped) = (Mutex::new(None), AtomicUsize::new(0));
+    let ran = share_out(&mut workers, plan.files.len(), stop, |Worker { target, examiner }, index| {
+        let ids = match plan.files[index].read() {
+            Ok(input) => {
+                let replayed = examiner.replay(target, &Case::of(&input), None)?;
+                if replayed.others.is_empty() {
+                    *passed.lock().unwrap() = Some((replayed.ending, replayed.output));
                 }
-                Err(error) => {
-                    skipped.fetch_add(1, Relaxed);
-                    desk.note(format!("skipped a file: {error:#}"));
-                }
+                replayed.others.into_iter().map(|bug| desk.file(target, examiner, bug)).collect::<Result<_>>()?
             }
-            pass_on_news();
-            tell(Event::Step);
-            stop.check()?;
-        }
-        Ok(())
+            Err(error) => {
+                skipped.fetch_add(1, Relaxed);
+                desk.note(format!("skipped a file: {error:#}"));
+                Vec::new()
+            }
+        };
+        pass_on_news();
+        tell(Event::Step);
+        Ok(Some(ids))
     });
     desk.findings().flush()?;
-    ran?;
+    let findings: Vec<Vec<String>> = ran?;
 
     tell(Event::Begun("Minimising", desk.waiting()));
-    in_parallel(&mut workers, stop, |Worker { target, examiner }| {
+    // Minimising one finding may turn up others.
+    share_out(&mut workers, count, stop, |Worker { target, examiner }, _| {
         while desk.polish(target, examiner, MINIMIZING_TIME)? {
             pass_on_news();
             tell(Event::Step);
         }
-        Ok(())
+        Ok(Some(()))
     })?;
     let mut store = desk.findings();
     carry_out(&folder, &mut store, |_| {})?;
     store.flush()?;
 
-    let findings = findings.into_inner().unwrap();
     let passing: Vec<_> =
         plan.files.iter().zip(&findings).filter(|(_, ids)| ids.is_empty()).map(|(file, _)| file).collect();
     let passed = passed.into_inner().unwrap().filter(|_| passing.len() * 2 > plan.files.len());
@@ -146,20 +133,6 @@ fn sort(Prepared { folder, launch, is_rebuilt, .. }: Prepared, plan: &Plan, stop
         passed.map(|(ending, output)| advise(&workers[0].target, &passing, ending, &output)).unwrap_or_default();
     let new = store.all().map(|finding| finding.id.clone()).filter(|id| store.is_new(id)).collect();
     Ok(Sorted { folder, findings, new, advice, skipped: skipped.into_inner() })
-}
-
-/// One worker's failure stops the others.
-fn in_parallel<T: Send>(workers: &mut [T], stop: &Stop, work: impl Fn(&mut T) -> Result<()> + Sync) -> Result<()> {
-    let mut errors: Vec<_> = std::thread::scope(|scope| {
-        let threads = workers.iter_mut().map(|worker| scope.spawn(|| work(worker).inspect_err(|_| stop.now())));
-        let threads: Vec<_> = threads.collect();
-        threads
-            .into_iter()
-            .filter_map(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)).err())
-            .collect()
-    });
-    errors.sort_by_key(|error| !error.is::<crate::sys::Stopped>());
-    errors.pop().map_or(Ok(()), Err)
 }
 
 /// `ending` and `output` are those of one of the files that passed.

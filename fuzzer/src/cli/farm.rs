@@ -26,7 +26,7 @@ const MEMORY_PER_CORE: u64 = 1 << 30;
 pub enum Farm {
     /// Put the targets into a store, and start a job that fuzzes them on many nodes
     #[command(
-        after_help = "Example:\n  squall farm submit --on slurm --nodes 20 -j 8 --store s3://fuzz/xml --time 8h -i seeds -- ./xmllint @@"
+        after_help = "Example:\n  squall farm submit --on slurm --nodes 20 --store s3://fuzz/xml -- ./xmllint @@"
     )]
     Submit(Box<Submit>),
     /// End the job that was submitted for a store

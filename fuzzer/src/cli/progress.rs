@@ -58,8 +58,10 @@ impl Display {
             Event::Started(progress) => {
                 self.due.insert(target.into(), seconds + 1.0);
                 self.open_dashboard();
+                let reason = progress.mode_reason.iter().map(|reason| format!("\nIt is not rewound, because {reason}"));
+                let reason: String = reason.collect();
                 format!(
-                    "Fuzzing {target} in {} mode: {}, {}, sandbox: {}, --rng-seed {}",
+                    "Fuzzing {target} in {} mode: {}, {}, sandbox: {}, --rng-seed {}{reason}",
                     name_of(progress.mode),
                     count(progress.total_edges, "edge"),
                     count(progress.workers, "worker"),
@@ -149,9 +151,9 @@ pub fn line(progress: &Progress) -> String {
     let sites = progress.fault_sites.map(|sites| format!(", {}", faults::sites(sites))).unwrap_or_default();
     let replies = progress.replies.map(|replies| format!(", {}", text::replies(replies))).unwrap_or_default();
     format!(
-        "{}, {} runs ({}/s), {}{replies}, corpus {}{sites}{stability}{slow}",
+        "{}, {} ({}/s), {}{replies}, corpus {}{sites}{stability}{slow}",
         text::time(progress.elapsed_seconds),
-        number(progress.executions),
+        count(progress.executions as usize, "run"),
         number(progress.executions_per_second as u64),
         count(progress.edges, "edge"),
         number(progress.corpus),

@@ -27,7 +27,7 @@ Examples:
   squall run --faults memory -- ./harness       its error handling too
   squall run --time 10m                         resume
 
-The timeout, the memory and length limits, the dictionary and the grammar are remembered for each target. So are the
+The timeout, the memory and length limits, the dictionary and the grammar are remembered for each target. So are the \
 faults, --env, --terminal, --serve, --connect, --against and --also, for a run that names no command.";
 
 #[derive(clap::Args)]

@@ -53,7 +53,17 @@ fn write_shared(share: &Path) -> std::io::Result<()> {
     }
     let pages = share.join("man/man1");
     std::fs::create_dir_all(&pages)?;
-    clap_mangen::generate_to(Arguments::command(), pages)
+    let mut command = Arguments::command().disable_help_subcommand(true);
+    command.build();
+    write_pages(&command, &pages)
+}
+
+fn write_pages(command: &clap::Command, folder: &Path) -> std::io::Result<()> {
+    let (page, mut text) =
+        (clap_mangen::Man::new(command.clone()).source(concat!("squall ", env!("CARGO_PKG_VERSION"))), Vec::new());
+    page.render(&mut text)?;
+    std::fs::write(folder.join(page.get_filename()), String::from_utf8_lossy(&text).replace(".SH EXTRA", ".SH USAGE"))?;
+    command.get_subcommands().try_for_each(|command| write_pages(command, folder))
 }
 
 #[derive(clap::Args)]

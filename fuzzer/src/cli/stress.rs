@@ -22,9 +22,9 @@ use std::time::Duration;
 const AFTER_HELP: &str = "\
 Examples:
   squall stress -- xz notes.txt
-  squall stress --faults power --check ./intact.sh -- sqlite3 shop.db '.read orders.sql'
+  squall stress --faults power --check ./intact.sh -- sqlite3 shop.db <orders.sql
   squall stress --serve tcp:8080 -- python3 -m http.server 8080
-  squall stress --faults none --vary level=1,5,9 --vary threads=1,4 -- xz -k -{level} -T{threads} notes.txt
+  squall stress --faults none --vary level=1,5,9 -- xz -k -{level} notes.txt
 
 The command runs in the sandbox, on a private copy of the data. Your own files never change.";
 

@@ -27,6 +27,7 @@ fn every_command_has_an_example_that_it_accepts_and_every_option_has_help() {
         let help = command.get_after_help().map(ToString::to_string).unwrap_or_default();
         assert!(help.contains("Example") && help.contains(&name), "{name}");
         for example in help.lines().filter(|line| line.starts_with("  squall ")) {
+            assert!(example.len() <= 100, "it would be wrapped: {example}");
             assert_is_accepted(example.trim().split("  ").next().unwrap());
         }
         for option in command.get_arguments() {

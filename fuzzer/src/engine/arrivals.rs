@@ -1,8 +1,9 @@
 //! Inputs that come to a running search from outside it.
 
 use super::intake::Origin;
-use super::worker::{MAX_BATCH_BYTES, Worker};
+use super::worker::Worker;
 use crate::model::Fault;
+use crate::target::MAX_BATCH_BYTES;
 use anyhow::Result;
 use std::collections::VecDeque;
 use std::io::Read;

@@ -6,12 +6,12 @@
 
 use super::intake::Origin;
 use super::random::Choices;
-use super::worker::{MAX_BATCH_BYTES, Worker};
+use super::worker::Worker;
 use crate::abi::faults::{Effect, Fault, Reached, fault, trace};
 use crate::abi::request;
 use crate::fault::{kind_of, loss};
 use crate::model::Mode;
-use crate::target::{Batch, Ending, Options, Results};
+use crate::target::{Batch, Ending, MAX_BATCH_BYTES, Options, Results};
 use anyhow::Result;
 use libafl::state::HasRand;
 use rustc_hash::FxHashMap;

@@ -2,10 +2,10 @@
 
 use super::arrivals::read_input;
 use super::intake::Origin;
-use super::worker::{MAX_BATCH_BYTES, Worker};
+use super::worker::Worker;
 use crate::abi::traits;
 use crate::model::Mode;
-use crate::target::{Batch, Ending, Options};
+use crate::target::{Batch, Ending, MAX_BATCH_BYTES, Options};
 use anyhow::Result;
 use std::sync::atomic::Ordering::Relaxed;
 

@@ -5,7 +5,7 @@
 
 use super::cost::{Costs, MILLISECOND};
 use crate::abi::faults::Fault;
-use crate::target::{Batch, Outcome};
+use crate::target::{Batch, MAX_BATCH_BYTES, Outcome};
 
 /// The twin's share while new edges keep coming, and once they have stopped.
 const FIRST_SHARE: f64 = 0.08;
@@ -99,7 +99,7 @@ impl TwinQueue {
     }
 
     pub fn is_due(&self) -> bool {
-        self.queued_cost >= WORTH_WAKING || self.batch.byte_len() > super::worker::MAX_BATCH_BYTES
+        self.queued_cost >= WORTH_WAKING || self.batch.byte_len() > MAX_BATCH_BYTES
     }
 
     /// Takes in how the twin ran the queue, and empties it.

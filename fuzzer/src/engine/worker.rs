@@ -20,7 +20,7 @@ use crate::abi::faults::Fault;
 use crate::abi::request;
 use crate::model::{Limits, Variant};
 use crate::sys::Stop;
-use crate::target::{Batch, Launch, Options, Results, Target};
+use crate::target::{Batch, Launch, MAX_BATCH_BYTES, Options, Results, Target};
 use crate::triage::{Desk, MINIMIZING_TIME, Sifter, TWIN_SLOWDOWN};
 use anyhow::Result;
 use libafl::HasMetadata;
@@ -29,8 +29,6 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Instant;
 
-/// A batch takes no more inputs once it holds this much.
-pub const MAX_BATCH_BYTES: usize = 4 << 20;
 /// The share of a thread's time that goes to faults. Their runs are slower, and the rest keeps half of the speed.
 const FAULT_SHARE: f64 = 0.42;
 /// A step that takes longer has confirmed a finding, for which its worker should not have to sit out.

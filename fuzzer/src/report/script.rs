@@ -44,9 +44,10 @@ pub fn script(spec: &TargetSpec, build: &Build, evidence: &Evidence) -> Result<(
     let has_faults = !evidence.case.faults.is_empty();
     let has_recipes = elf::section(&elf::map(&build.program(Variant::Fast))?, Recipe::SECTION).is_some();
     let (alone, default) = match spec.make {
-        Make::Squall if has_recipes => {
-            ("builds one with clang, from the sources in $SOURCE", compile(build, is_harness, has_faults, &mut words))
-        }
+        Make::Squall if has_recipes => (
+            "builds one with clang, from the sources in $SOURCE,\n# which have to be configured as the original was",
+            compile(build, is_harness, has_faults, &mut words),
+        ),
         _ => ("runs the one that the bug was found in", format!("    program={}\n", words.one(&spec.origin))),
     };
 
@@ -193,17 +194,23 @@ fn compile(build: &Build, is_harness: bool, has_faults: bool, words: &mut Words)
         links.extend(recipes.pop());
         objects.extend(recipes);
     }
-    let shared = |root: PathBuf, recipe: &Recipe| {
-        root.ancestors().find(|folder| recipe.folder.starts_with(folder)).unwrap_or(&root).into()
-    };
-    let root = objects.iter().fold(links.first().map(|link| link.folder.to_path_buf()).unwrap_or_default(), shared);
-    let mut lines =
-        format!("    SOURCE=${{SOURCE:-{}}}\n    CC=${{CC:-$(command -v clang-19 || echo clang)}}\n", words.one(&root));
+    let shared =
+        |root: PathBuf, path: &Path| root.ancestors().find(|folder| path.starts_with(folder)).unwrap_or(&root).into();
+    let first = links.first().map(|link| link.folder.to_path_buf()).unwrap_or_default();
+    let built_in: PathBuf = objects.iter().map(|recipe| &*recipe.folder).fold(first, shared);
+    // The build folder may be inside the sources, or beside them.
+    let sources = objects.iter().filter_map(|recipe| Some(&*recipe.sources.as_ref()?.first()?.path));
+    let root = Some(sources.fold(built_in.clone(), shared)).filter(|root| root.parent().is_some()).unwrap_or(built_in);
+    let mut lines = format!(
+        "    SOURCE=${{SOURCE:-{}}}\n    CC=${{CC:-$(command -v clang-19 || echo clang)}}\n    echo \"Compiling in $SOURCE\" >&2\n",
+        words.one(&root)
+    );
     if root.parent().is_some() {
         words.0.insert(0, (root.to_string_lossy().into(), "SOURCE"));
     }
     let sanitize = |recipe: &Recipe| {
-        let flags = recipe.sanitizers.iter().map(|name| format!(" {}", quoted(format!("-fsanitize={name}"))));
+        let flags =
+            crate::toolchain::sanitizer_flags(&recipe.sanitizers).into_iter().map(|flag| format!(" {}", quoted(flag)));
         flags.chain(has_faults.then(|| " -fno-sanitize=vptr".into())).collect::<String>()
     };
     for (number, recipe) in objects.iter().enumerate() {
@@ -223,11 +230,15 @@ fn compile(build: &Build, is_harness: bool, has_faults: bool, words: &mut Words)
                 .any(|start| word.0.as_bytes().starts_with(start) && word.0.len() > 2)
         };
         // With other flags an object may need a member that the first link did not take.
-        let archives = link
-            .arguments
-            .iter()
-            .filter(|word| word.extension().is_some_and(|end| end == "a") && link.folder.join(word).is_file());
-        let libraries = words.all(archives.chain(links.iter().flat_map(|link| &link.arguments).filter(is_library)));
+        let archives = link.arguments.iter().filter(|word| word.extension().is_some_and(|end| end == "a"));
+        let archives = words.all(archives.map(|word| link.folder.join(word)));
+        lines += &format!(
+            "    archives=({archives} )\n    for index in \"${{!archives[@]}}\"; do [ -f \"${{archives[index]}}\" ] || unset 'archives[index]'; done\n"
+        );
+        let libraries = format!(
+            " \"${{archives[@]}}\"{}",
+            words.all(links.iter().flat_map(|link| &link.arguments).filter(is_library))
+        );
         // The C driver leaves `new` to the C++ library, whose own goes on to `malloc`.
         let driver = if has_faults { "" } else { " --driver-mode=g++" };
         let extras = [

@@ -2,6 +2,7 @@
 
 pub mod confine;
 pub mod elf;
+mod parallel;
 pub mod process;
 pub mod shared;
 pub mod socket;
@@ -10,6 +11,7 @@ pub mod terminal;
 pub mod trace;
 pub mod waiting;
 
+pub use parallel::share_out;
 pub use stop::{Stop, Stopped};
 
 use std::fmt::Write;

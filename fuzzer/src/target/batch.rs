@@ -5,6 +5,8 @@ use crate::abi::{Comparison, Hit, Request, Span, request, result};
 use crate::model::Case;
 use std::time::Duration;
 
+/// A batch takes no more inputs once it holds this much.
+pub const MAX_BATCH_BYTES: usize = 4 << 20;
 /// See [`Options::settle`].
 pub const MAX_SETTLING_RUNS: usize = 8;
 

@@ -19,7 +19,7 @@ pub mod terminal;
 pub mod unwind;
 mod watchdog;
 
-pub use batch::{Batch, Ending, Incident, MAX_SETTLING_RUNS, Options, Outcome, Results, Watch};
+pub use batch::{Batch, Ending, Incident, MAX_BATCH_BYTES, MAX_SETTLING_RUNS, Options, Outcome, Results, Watch};
 pub use executor::Executor;
 pub use install::{Build, install};
 pub use launch::{Launch, sanitizer_environment};

@@ -17,6 +17,7 @@ pub use build::{Built, build, cache_folder, link_compilers_beside};
 pub use cargo::{CargoProject, link_for_rustc, linker_named};
 pub use clang::Clang;
 pub use rebuild::{Module, Rebuilder};
+pub use sanitizers::link_flags as sanitizer_flags;
 
 use anyhow::{Result, bail};
 use arguments::{Argument, Invocation, Stage};

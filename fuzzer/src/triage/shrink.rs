@@ -3,6 +3,7 @@
 //! A run that fails costs a process, and one that passes microseconds. So edits are tried in batches, the largest first.
 
 use crate::abi::talk;
+use crate::target::MAX_BATCH_BYTES;
 use anyhow::Result;
 use rustc_hash::FxHashSet;
 use std::ops::Range;
@@ -11,7 +12,6 @@ use xxhash_rust::xxh3::xxh3_64;
 /// What a byte becomes if its value does not matter.
 pub const PLAIN: u8 = b'0';
 const MAX_BATCH: usize = 512;
-const MAX_BATCH_BYTES: usize = 4 << 20;
 /// The longest cut that is tried at every offset.
 const MAX_SLIDING: usize = 48;
 

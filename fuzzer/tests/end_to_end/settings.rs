@@ -84,6 +84,18 @@ fn a_finding_that_the_baseline_has_too_is_not_new() {
 }
 
 #[test]
+fn a_baseline_that_cannot_show_a_bug_is_named() {
+    let project =
+        Project::program("int main() { READ(stdin); sink = ((volatile char *)malloc(2))[size > 1 ? 2 : 0]; }");
+    project.shell("gcc -w target.c -o plain").exits(0);
+    project
+        .seeds(&["long"])
+        .fuzz(0, "--baseline plain")
+        .exits(1)
+        .says("the baseline cannot be tested for it, because it takes a sanitizer");
+}
+
+#[test]
 fn a_program_that_squall_did_not_build_is_fuzzed_blind() {
     let project = Project::new();
     project.source("target.c", "int main() { READ(stdin); if (size > 40 && data[0] == 'k') abort(); }");

@@ -269,6 +269,22 @@ fn an_export_reproduces_without_squall_and_names_no_home() {
 }
 
 #[test]
+fn an_export_builds_in_another_checkout_that_is_only_configured() {
+    let project = Project::new();
+    project.source("ours/src/main.c", "void parse(size_t); int main() { READ(stdin); parse(size); }");
+    project.source("ours/src/parse.c", "void parse(size_t size) { sink = ((volatile char *)malloc(2))[size]; }");
+    let build = "cp -r ours theirs; mkdir {ours,theirs}/build; cd ours/build; squall cc -c $PWD/../src/*.c; ar rcs libparse.a parse.o
+        squall cc main.o libparse.a -o ../../target";
+    project.shell(build).exits(0);
+    project.seeds(&["ab"]).fuzz(0, "").exits(1);
+    let id = text(&project.finding()["id"]).to_string();
+    let reproduce = format!(
+        "squall export {id} --to report; rm -r ours; SOURCE=$PWD/theirs PATH=/usr/bin:/bin report/{id}/reproduce.sh"
+    );
+    project.shell(&reproduce).exits(1).says("AddressSanitizer: heap-buffer-overflow");
+}
+
+#[test]
 fn forgotten_arguments_do_not_make_a_finding_fixed_nor_an_odd_file_end_a_triage() {
     let (project, _) = triaged();
     project.squall("replay -- ./target").exits(1).says("same");

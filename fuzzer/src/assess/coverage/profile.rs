@@ -4,7 +4,7 @@ use super::Cases;
 use crate::abi::{PAGE, request};
 use crate::assess::{Job, read_input};
 use crate::model::{Fault, Mode};
-use crate::target::{Batch, Executor, Launch, MAX_SETTLING_RUNS, Options, Results, Target};
+use crate::target::{Batch, Executor, Launch, MAX_BATCH_BYTES, MAX_SETTLING_RUNS, Options, Results, Target};
 use anyhow::{Context, Result};
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -16,7 +16,6 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 const OVERWRITTEN: &str = "the target has written over its profile";
 const INPUTS_PER_BATCH: usize = 64;
-const BYTES_PER_BATCH: usize = 4 << 20;
 /// Counting slows a target by up to this much.
 const SLOWDOWN: u32 = 10;
 
@@ -34,7 +33,7 @@ pub fn collect(job: &Job, launch: &Launch, cases: &Cases) -> Result<Profiles> {
     let (total, done) = (cases.plain.len() + cases.faulted.len(), AtomicUsize::new(0));
     let workers = job.workers.min(total.div_ceil(INPUTS_PER_BATCH)).max(1);
     let tell = |more| (job.tell)("Running", done.fetch_add(more, Relaxed) + more, total);
-    let shares = Job { tell: &|_, _, _| {}, ..*job }.map("", &Vec::from_iter(0..workers), |&index| {
+    let shares = crate::sys::share_out(&mut vec![(); workers], workers, job.stop, |(), index| {
         let mut profiler = Profiler::start(job, launch)?;
         // The set-up counts once, however many workers there are.
         if index > 0 {
@@ -45,7 +44,7 @@ pub fn collect(job: &Job, launch: &Launch, cases: &Cases) -> Result<Profiles> {
         let ((inputs, failing), plain) = (profiler.run(plain, tell)?, profiler.profiles()?);
         profiler
             .run(cases.faulted.iter().skip(index).step_by(workers).map(|(path, faults)| (path, &faults[..])), tell)?;
-        Ok(Profiles { inputs, failing, plain, all: profiler.profiles()? })
+        Ok(Some(Profiles { inputs, failing, plain, all: profiler.profiles()? }))
     })?;
     Ok(shares.into_iter().fold(Profiles::default(), |mut sum, share| {
         (sum.inputs, sum.failing) = (sum.inputs + share.inputs, sum.failing + share.failing);
@@ -80,7 +79,7 @@ impl Profiler {
         while cases.len() > 0 {
             let mut batch = Batch::default();
             while let Some((path, faults)) =
-                (batch.len() < INPUTS_PER_BATCH && batch.byte_len() < BYTES_PER_BATCH).then(|| cases.next()).flatten()
+                (batch.len() < INPUTS_PER_BATCH && batch.byte_len() < MAX_BATCH_BYTES).then(|| cases.next()).flatten()
             {
                 let Some(input) = read_input(path)? else { continue };
                 batch.push(&input);

@@ -3,7 +3,7 @@
 use super::schema::FIRST_FLAG;
 use crate::model::Mode;
 use crate::sys::Stop;
-use crate::target::{Ending, Executor, Launch, Options, Target};
+use crate::target::{Ending, Executor, Launch, MAX_BATCH_BYTES, Options, Target};
 use anyhow::Result;
 use serde::Serialize;
 use std::fs::File;
@@ -16,7 +16,6 @@ use xxhash_rust::xxh3::xxh3_64;
 const SLOWDOWN: u32 = 20;
 const SHORTEST_TIMEOUT: Duration = Duration::from_millis(50);
 const MAX_BATCH: usize = 256;
-const MAX_BATCH_BYTES: usize = 4 << 20;
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "kebab-case")]

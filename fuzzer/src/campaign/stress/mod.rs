@@ -18,7 +18,6 @@ use anyhow::{Result, bail};
 use replay::replay_on;
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Instant;
 
 pub struct Plan {
@@ -243,21 +242,8 @@ impl Session<'_> {
         work: impl Fn(&mut Rig, usize) -> Result<()> + Sync,
     ) -> Result<()> {
         (self.tell)(Event::Begun(what, count));
-        let next = AtomicUsize::new(0);
-        let take_turns = |rig: &mut Rig| {
-            while let index = next.fetch_add(1, Relaxed)
-                && index < count
-            {
-                self.stop.check()?;
-                work(rig, index).inspect_err(|_| next.store(count, Relaxed))?;
-                (self.tell)(Event::Step);
-            }
-            Ok(())
-        };
-        std::thread::scope(|scope| {
-            let workers = Vec::from_iter(rigs.iter_mut().map(|rig| scope.spawn(|| take_turns(rig))));
-            workers.into_iter().try_for_each(|worker| worker.join().expect("a worker does not panic"))
-        })
+        let step = |rig: &mut Rig, index| work(rig, index).inspect(|()| (self.tell)(Event::Step)).map(Some);
+        crate::sys::share_out(rigs, count, self.stop, step).map(drop)
     }
 
     fn ask(&self, rig: &mut Rig, task: Task) -> Result<Answer> {
