@@ -2,8 +2,9 @@
 
 use crate::support::*;
 
-/// Shares the tests' compiled libraries. Optimising Squall itself again would take minutes, and show nothing more.
-const INSTALL: &str = "CARGO_BUILD_BUILD_DIR=$ROOT/target \
+/// Shares the tests' compiled libraries, which the variables that Cargo sets for a test would make stale. Optimising Squall
+/// itself again would take minutes, and show nothing more.
+const INSTALL: &str = "unset OUT_DIR ${!CARGO_PKG_@} ${!CARGO_MANIFEST_@}; CARGO_BUILD_BUILD_DIR=$ROOT/target \
     cargo install --quiet --locked --root prefix --config profile.release.package.squall.opt-level=0";
 
 const USE: &str = r#"
