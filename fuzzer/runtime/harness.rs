@@ -68,7 +68,20 @@ pub fn test_one_input(input: &[u8], buffer: &mut [u8], is_slot: bool) -> i32 {
     }
 }
 
+/// glibc gives freed memory back to the kernel, and the next run then faults each page in again. That was a quarter of a
+/// font engine's time. What is kept instead is small beside the memory limit.
+fn keep_freed_memory() {
+    const M_TRIM_THRESHOLD: i32 = -1;
+    const M_MMAP_THRESHOLD: i32 = -3;
+    let largest = (header().memory_limit.load(Relaxed) / 64).clamp(128 << 10, 32 << 20) as i32;
+    if let Some(set) = optional!("mallopt" as extern "C" fn(i32, i32) -> i32).filter(|_| !IS_TWIN) {
+        set(M_MMAP_THRESHOLD, largest);
+        set(M_TRIM_THRESHOLD, 2 * largest);
+    }
+}
+
 pub fn run() -> ! {
+    keep_freed_memory();
     let buffer = sys::allocate(MAX_INPUT + PAGE);
     if session::set_up_with(setup::WARM_UP) {
         test_one_input(WARM_UP_INPUT, buffer, false);

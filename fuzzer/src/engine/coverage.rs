@@ -7,8 +7,10 @@ use crate::target::Executor;
 
 /// The highest count in each class. A run is new when it lifts an edge into a higher one.
 const CLASS_TOPS: [u8; 9] = [0, 1, 2, 3, 7, 15, 31, 127, 255];
-/// An edge that fails to repeat this often is no longer listened to.
-const MAX_STRIKES: u8 = 4;
+/// An edge that fails to repeat this often is no longer listened to. Where the later runs agree, the first may only have
+/// been its process's first to get there, and it takes many more.
+const MAX_STRIKES: u8 = 64;
+const STRIKES_AMONG_CHANCE: u8 = 16;
 /// After this many inputs in a row have repeated, each further one earns as many that need not be checked.
 const TRUST: u32 = 4;
 
@@ -65,6 +67,13 @@ pub fn count_in(hits: &[Hit], edge: usize) -> u8 {
     hits.binary_search_by_key(&edge, |hit| hit.edge()).map_or(0, |index| hits[index].count())
 }
 
+/// The edges whose counts fall into other classes in two runs.
+fn differences([one, other]: [&[Hit]; 2]) -> impl Iterator<Item = usize> {
+    let pairs = (one != other).then_some([(one, other), (other, one)]).into_iter().flatten();
+    let differs = |hit: &Hit, other| class(hit.count()) != class(count_in(other, hit.edge()));
+    pairs.flat_map(move |(run, other)| run.iter().filter(move |hit| differs(hit, other)).map(|hit| hit.edge()))
+}
+
 impl Coverage {
     pub fn new(first_edge: usize) -> Self {
         Self { first_edge, ..Self::default() }
@@ -102,23 +111,21 @@ impl Coverage {
         hits.iter().any(|&hit| self.is_above_ceiling(hit))
     }
 
+    /// Whether two runs of one input differ in an edge that has been stable so far.
+    pub fn would_unsettle(&self, runs: [&[Hit]; 2]) -> bool {
+        differences(runs).any(|edge| self.edges.get(edge).is_some_and(|edge| !edge.is_unstable))
+    }
+
     /// Raises the ceilings for what three runs of one input all reached, and returns that. The first run may have been
     /// its process's first to get somewhere, so only a difference between the other two counts against stability.
     pub fn admit(&mut self, first: &[Hit], [second, third]: [&[Hit]; 2], executor: &Executor) -> Vec<Feature> {
-        if second != third {
-            for (run, other) in [(second, third), (third, second)] {
-                for hit in run.iter().filter(|hit| class(hit.count()) != class(count_in(other, hit.edge()))) {
-                    if self
-                        .edges
-                        .get_mut(hit.edge())
-                        .is_some_and(|edge| !std::mem::replace(&mut edge.is_unstable, true))
-                    {
-                        self.unstable += usize::from(hit.edge() >= self.first_edge);
-                        self.cover(hit.edge());
-                    }
-                }
+        for edge in differences([second, third]) {
+            if self.edges.get_mut(edge).is_some_and(|edge| !std::mem::replace(&mut edge.is_unstable, true)) {
+                self.unstable += usize::from(edge >= self.first_edge);
+                self.cover(edge);
             }
         }
+        let have_agreed = second == third;
         let mut features = Vec::new();
         for &hit in first {
             let edge = hit.edge();
@@ -132,7 +139,8 @@ impl Coverage {
                 self.ceilings[edge] = CLASS_TOPS[class(repeated)];
             } else {
                 self.failures += 1;
-                self.edges[edge].strikes += 1;
+                self.edges[edge].strikes +=
+                    if have_agreed && !self.edges[edge].is_unstable { 1 } else { STRIKES_AMONG_CHANCE };
                 if self.edges[edge].strikes >= MAX_STRIKES {
                     self.ceilings[edge] = u8::MAX;
                 }

@@ -7,7 +7,7 @@ use super::random::Choices;
 use super::worker::Worker;
 use crate::abi::faults::{Fault, trace};
 use crate::abi::{Hit, MAX_WATCHED, traits};
-use crate::model::Variant;
+use crate::model::{Mode, Variant};
 use crate::target::{Batch, Ending, Incident, Options, Results, Watch};
 use anyhow::Result;
 use libafl::state::HasRand;
@@ -96,6 +96,9 @@ impl Worker<'_> {
         }
         let timed_out = |incident: &mut Incident| results.outcomes[incident.slot].ending == Ending::TimedOut;
         if options.timeout < self.limits().timeout() {
+            if matches!(origin, Origin::Entry(_)) && results.incidents.iter_mut().any(timed_out) {
+                self.time_cold_run()?;
+            }
             for Incident { slot, report, .. } in results.incidents.extract_if(.., timed_out).collect::<Vec<_>>() {
                 self.tally.cut_short += 1;
                 if !results.fired(slot).is_empty() && self.sifter.is_known_hang(&report) {
@@ -121,6 +124,18 @@ impl Worker<'_> {
         self.recipes.clear();
         (self.batch, self.results) = (batch, results);
         self.after_batch(cost)
+    }
+
+    /// A run that is cut short takes its process along. This tells what the parent then costs in a new one.
+    fn time_cold_run(&mut self) -> Result<()> {
+        if self.target.mode() == Mode::Harness && self.faults.is_none() {
+            let (start, options) =
+                (Instant::now(), Options { fresh: true, optional: true, ..Options::within(self.limits().timeout()) });
+            if self.target.fast.run_inputs([&self.parent.0[..]], &options)?.incidents.is_empty() {
+                self.pace.note_cold_run(start.elapsed());
+            }
+        }
+        Ok(())
     }
 
     /// Gives the whole timeout to a mutant that was cut short, if it is time to. Returns whether it was.
@@ -259,12 +274,19 @@ impl Worker<'_> {
         if self.faults.is_some() {
             twice.arm(plan, ARMED);
         }
-        let start = Instant::now();
-        self.target.fast.run(&mut twice, &Options::within(self.limits().timeout()), &mut again)?;
-        if !again.outcomes.iter().all(|outcome| outcome.is_accepted()) {
-            return self.sift(Variant::Fast, &twice, &again).map(|()| Default::default());
+        let mut time = Duration::ZERO;
+        // If the process is new, the first of the two may fill a cache.
+        for _ in 0..2 {
+            let start = Instant::now();
+            self.target.fast.run(&mut twice, &Options::within(self.limits().timeout()), &mut again)?;
+            if !again.outcomes.iter().all(|outcome| outcome.is_accepted()) {
+                return self.sift(Variant::Fast, &twice, &again).map(|()| Default::default());
+            }
+            time = start.elapsed() / 2;
+            if !self.coverage.would_unsettle([again.hits(0), again.hits(1)]) {
+                break;
+            }
         }
-        let time = start.elapsed() / 2;
         Ok((self.coverage.admit_checked(hits, [again.hits(0), again.hits(1)], &self.target.fast), time))
     }
 

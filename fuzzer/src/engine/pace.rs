@@ -12,6 +12,8 @@ use std::time::{Duration, Instant};
 /// A mutant gets this many times what its parent took, and at least the shortest timeout.
 const SLOWDOWN: u32 = 20;
 const SHORTEST_TIMEOUT: Duration = Duration::from_millis(10);
+/// A harness may fill its caches on first use. To cut that short would only make the next process start on it again.
+const COLD_SLOWDOWN: u32 = 4;
 /// One part in this many of the time goes to retrying mutants that were cut short: those that were somewhere new, and
 /// the others.
 const NEW_SHARE: u32 = 5;
@@ -31,6 +33,8 @@ pub struct Pace {
     uses_clock: bool,
     /// What a hang costs.
     hang: Duration,
+    /// What a new process has lately taken for an input that an old one runs at once.
+    cold: Duration,
     start: Instant,
     retrying: Duration,
     polishing: Duration,
@@ -45,6 +49,7 @@ impl Pace {
         Self {
             hang: timeout * HANG_TIMEOUTS,
             uses_clock: !must_repeat,
+            cold: Duration::ZERO,
             start: Instant::now(),
             retrying: Duration::ZERO,
             polishing: Duration::ZERO,
@@ -60,7 +65,15 @@ impl Pace {
 
     /// For the mutants of an entry that takes `parent`. An entry that never ran to its end has a time of zero.
     pub fn timeout(&self, parent: Duration, full: Duration) -> Duration {
-        if self.uses_clock { full.min(SHORTEST_TIMEOUT.max(parent * SLOWDOWN)) } else { full }
+        if self.uses_clock {
+            full.min(SHORTEST_TIMEOUT.max(parent * SLOWDOWN).max(self.cold * COLD_SLOWDOWN))
+        } else {
+            full
+        }
+    }
+
+    pub fn note_cold_run(&mut self, time: Duration) {
+        self.cold = time.max(self.cold * 7 / 8);
     }
 
     pub fn cost(&self, counted: u64, time: Duration) -> u64 {

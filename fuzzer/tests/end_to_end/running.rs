@@ -1,6 +1,21 @@
 //! Targets that behave badly while they run.
 
 use crate::support::*;
+
+#[test]
+fn what_a_harness_does_only_once_in_a_process_is_not_unstable() {
+    let project = Project::harness(
+        r#"HARNESS {
+            static int is_ready;
+            if (STARTS("exit")) exit(0);
+            if (STARTS("lazy") && !is_ready) is_ready = sink = 1;
+            return 0;
+        }"#,
+    );
+    // The second seed ends the process before the first is checked.
+    project.seeds(&["lazy", "exit the process"]).fuzz(0, "").exits(0);
+    assert_eq!(project.status()["stability"], 1.0);
+}
 use nix::sys::signal::Signal::*;
 
 #[test]
