@@ -4,7 +4,7 @@
 
 use crate::abi::{MAX_INPUT, PAGE, batch, path, setup};
 use crate::intercept::Arguments;
-use crate::sys::{self, AT_FDCWD, File, List, Status, nr};
+use crate::sys::{self, AT_FDCWD, File, List, O_CLOEXEC, Status, nr};
 use crate::{program, repeatable, scratch, session};
 use core::ffi::CStr;
 
@@ -15,7 +15,6 @@ const SPARE: i32 = 500;
 const MAX_EARLY_OUTPUT: usize = 1 << 16;
 const MAX_OPEN_INPUTS: usize = 4;
 const MAX_HELD: usize = 8;
-const O_CLOEXEC: usize = 0o2000000;
 /// `O_NONBLOCK` and `O_NOFOLLOW`, which `F_GETFL` gives back, and `O_LARGEFILE`, which it always has.
 const STATUS_FLAGS: usize = 0o404000;
 const O_LARGEFILE: usize = 0o100000;

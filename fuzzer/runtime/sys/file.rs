@@ -10,6 +10,7 @@ pub const O_EXCL: usize = 0o200;
 pub const O_NONBLOCK: usize = 0o4000;
 pub const O_DIRECTORY: usize = 0o200000;
 pub const O_NOFOLLOW: usize = 0o400000;
+pub const O_CLOEXEC: usize = 0o2000000;
 
 /// An open file, closed when dropped.
 pub struct File(pub i32);

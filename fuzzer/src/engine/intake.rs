@@ -84,12 +84,12 @@ impl Worker<'_> {
         self.target.brief_twin()?;
         self.coverage.grow(self.target.fast.edge_limit());
 
-        let known = self.pool.entries.len();
-        let cost = self.take_in(&batch, &results, origin, time / results.outcomes.len().max(1) as u32)?;
+        let (known, mean) = (self.pool.entries.len(), time / results.outcomes.len().max(1) as u32);
+        let cost = self.take_in(&batch, &results, origin, mean)?;
         // An entry with nothing new was not timed alone.
         if !results.outcomes.iter().any(|outcome| outcome.ending == Ending::TimedOut) {
             let untimed = self.pool.entries[known..].iter_mut().filter(|entry| entry.time.is_zero());
-            untimed.for_each(|entry| entry.time = time / results.outcomes.len() as u32);
+            untimed.for_each(|entry| entry.time = mean);
         }
         if let (Origin::Entry(index), 1..) = (origin, results.outcomes.len()) {
             self.update_parent(index, &batch, &results, &watched, self.pace.cost(cost, time));
@@ -131,9 +131,12 @@ impl Worker<'_> {
         if self.target.mode() == Mode::Harness && self.faults.is_none() {
             let (start, options) =
                 (Instant::now(), Options { fresh: true, optional: true, ..Options::within(self.limits().timeout()) });
-            if self.target.fast.run_inputs([&self.parent.0[..]], &options)?.incidents.is_empty() {
+            let (mut alone, mut results) = (Batch::from_iter([&self.parent.0[..]]), Results::default());
+            self.target.fast.run(&mut alone, &options, &mut results)?;
+            if results.incidents.is_empty() {
                 self.pace.note_cold_run(start.elapsed());
             }
+            self.sift(Variant::Fast, &alone, &results)?;
         }
         Ok(())
     }

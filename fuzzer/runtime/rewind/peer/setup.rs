@@ -134,7 +134,6 @@ impl Peer {
     /// Notes what the descriptors are, and makes the spare ones.
     fn settle(&mut self) -> Option<()> {
         const PACKET_INFORMATION: [(usize, usize); 2] = [(0, 8), (41, 49)];
-        const CLOSE_ON_EXEC: usize = 0o2000000;
         for descriptor in 3..MAX_DESCRIPTORS {
             let Some(status) = ManuallyDrop::new(File(descriptor as i32)).status() else { continue };
             let flags = status_flags(descriptor) as usize;
@@ -150,7 +149,7 @@ impl Peer {
         let family = if self.script.is_client { AF_INET } else { family(&self.address) };
         for _ in 0..SPARES {
             // SAFETY: takes no pointer.
-            let spare = unsafe { syscall!(nr::SOCKET, family, SOCK_STREAM | CLOSE_ON_EXEC, 0) } as usize;
+            let spare = unsafe { syscall!(nr::SOCKET, family, SOCK_STREAM | sys::O_CLOEXEC, 0) } as usize;
             *self.ends.get_mut(spare).filter(|_| spare > 2)? = End::Spare;
             self.spares |= 1 << spare;
         }

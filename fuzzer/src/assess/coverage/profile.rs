@@ -136,17 +136,21 @@ impl Profiler {
 
 /// With the bitmaps. Empty for a module that has not been loaded.
 fn counters(file: &File) -> Result<Vec<u8>> {
-    let mut lens = [[0; 8]; 2];
-    file.read_at(lens.as_flattened_mut(), 0)?;
-    let len = lens.map(u64::from_le_bytes).into_iter().fold(0, u64::saturating_add);
-    let mut counters = vec![0; len.min(file.metadata()?.len()) as usize];
+    let mut counters = vec![0; counters_len(file)?];
     file.read_exact_at(&mut counters, PAGE as u64).context(OVERWRITTEN)?;
     Ok(counters)
 }
 
+fn counters_len(file: &File) -> Result<usize> {
+    let mut lens = [[0; 8]; 2];
+    file.read_at(lens.as_flattened_mut(), 0)?;
+    let len = lens.map(u64::from_le_bytes).into_iter().fold(0, u64::saturating_add);
+    Ok(len.min(file.metadata()?.len()) as usize)
+}
+
 /// Counters that were not there `before`, as a plug-in's, become 0.
 fn put_back(file: &File, mut before: Vec<u8>) -> Result<()> {
-    before.resize(counters(file)?.len(), 0);
+    before.resize(counters_len(file)?, 0);
     Ok(file.write_all_at(&before, PAGE as u64)?)
 }
 
