@@ -34,6 +34,8 @@ class Row:
     bug: Bug | None = None
     max_len: int | None = None
     cores: int = 1
+    # In place of the race's peers.
+    peer: Fuzzer | None = None
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,7 @@ class Race:
     tabulate: Callable[[tables.Race], str]
     seconds: int | None = None
     own: Fuzzer = field(default_factory=Squall)
+    trials: int | None = None
 
 
 def whole(targets: list[Target]) -> list[Row]:
@@ -59,6 +62,14 @@ LENGTHS = [Row(f"at most {length} bytes", EMPTY, max_len=length) for length in (
 WORKERS = [Row(f"{target.name} -j {cores}", target, cores=cores) for target in (LIBYAML, LIBXML2) for cores in (1, 2)]
 BOTH_AFLS = [Afl(), Afl(sand=True)]
 ALL_PEERS = [LibFuzzer(), Afl(), Honggfuzz()]
+# The peer that ends with the most branches in the short races. For any other target that is AFL++.
+BEST_PEERS = dict.fromkeys(["libyaml", "expat", "zstd"], ALL_PEERS[0]) | dict.fromkeys(
+    ["libpng", "freetype"], ALL_PEERS[2]
+)
+DUELS = [
+    Row(target.name, target, peer=BEST_PEERS.get(target.name, Afl()))
+    for target in [*HARNESSES, *OTHER_HARNESSES, *PROGRAMS, *OTHER_PROGRAMS]
+]
 RACES = {
     "plain": Race("Harnesses", whole(HARNESSES), ALL_PEERS, False, tables.coverage),
     "untuned": Race("Harnesses that the search was not tuned on", whole(UNTUNED), ALL_PEERS, False, tables.coverage),
@@ -70,6 +81,7 @@ RACES = {
     "programs-others": Race("Programs of other kinds", whole(OTHER_PROGRAMS), [Afl()], False, tables.coverage),
     "programs-asan": Race("Programs with sanitizers", whole(PROGRAMS), BOTH_AFLS, True, tables.coverage),
     "programs-bugs": Race("Bugs planted in programs", planted(PROGRAM_BUGS), BOTH_AFLS, True, tables.bugs),
+    "long": Race("Ten minutes", DUELS, [], False, tables.coverage, seconds=600, trials=1),
     "rust": Race(
         "Rust", whole(CRATES), [CargoFuzz("address"), CargoFuzz("none")], True, tables.coverage, own=CargoSquall()
     ),
@@ -99,8 +111,11 @@ STUDIES = {
 def plan(name: str, options: argparse.Namespace) -> tables.Race:
     """Builds what a race needs, and lists its trials."""
     race = RACES[name]
-    fuzzers = [peer for peer in race.peers if not options.peer or peer.name in options.peer] + [race.own]
-    seeds = range(options.first_seed, options.first_seed + options.trials)
+    seeds = range(options.first_seed, options.first_seed + (race.trials or options.trials))
+
+    def fuzzers(row: Row) -> list[Fuzzer]:
+        peers = [row.peer] if row.peer else race.peers
+        return [peer for peer in peers if not options.peer or peer.name in options.peer] + [race.own]
 
     def trials(row: Row, fuzzer: Fuzzer) -> list[Trial]:
         source = (row.bug or row.target).source()
@@ -110,7 +125,7 @@ def plan(name: str, options: argparse.Namespace) -> tables.Race:
         return [Trial(fuzzer, job, race.seconds or options.seconds, row.cores) for job in jobs]
 
     rows = [row for row in race.rows if not options.target or row.target.name in options.target]
-    return {row.name: [trials(row, fuzzer) for fuzzer in fuzzers] for row in rows}
+    return {row.name: [trials(row, fuzzer) for fuzzer in fuzzers(row)] for row in rows}
 
 
 def main() -> None:

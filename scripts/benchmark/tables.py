@@ -21,6 +21,8 @@ def spread(values: Sequence[float], digits: int = 0) -> str:
     def show(value: float) -> str:
         return "never" if math.isinf(value) else f"{value:,.{digits}f}"
 
+    if len(values) == 1:
+        return show(values[0])
     return f"{show(median(values))} ({show(min(values))} to {show(max(values))})"
 
 
