@@ -136,3 +136,43 @@ impl Pace {
         self.retrying += time;
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Every time here is in hours, so that the test's own does not matter.
+    const HOUR: Duration = Duration::from_secs(3600);
+
+    /// With a timeout of an hour, and a mutant that waits. Its latest edge is still to come, so it is in no lull.
+    fn after(hours: u32) -> Pace {
+        let mut pace =
+            Pace { start: Instant::now() - HOUR * hours, last_edge: HOUR * (hours + 1), ..Pace::new(false, HOUR) };
+        pace.defer(b"slow", &[], true, "");
+        pace
+    }
+
+    #[test]
+    fn a_possible_hang_waits_until_its_time_is_earned_or_nothing_else_is_found() {
+        let earned = HANG_TIMEOUTS * NEW_SHARE;
+        assert!(after(earned - 1).take_retry(false).is_none());
+        assert!(after(earned + 1).take_retry(false).is_some());
+        assert!(after(1).take_retry(true).is_some());
+        assert!(Pace { last_edge: Duration::ZERO, ..after(1) }.take_retry(false).is_some());
+    }
+
+    #[test]
+    fn a_young_campaign_minimises_crashes_and_leaves_hangs_for_later() {
+        assert!(after(1).may_polish(false) && !after(1).may_polish(true));
+        assert!(after(2 * HANG_TIMEOUTS * NEW_SHARE + 1).may_polish(true));
+    }
+
+    #[test]
+    fn a_mutant_has_time_to_fill_the_caches_until_new_processes_are_quick_again() {
+        let (mut pace, cold) = (after(1), Duration::from_millis(200));
+        pace.note_cold_run(cold);
+        assert!((cold * 2..HOUR).contains(&pace.timeout(Duration::ZERO, HOUR)));
+        (0..64).for_each(|_| pace.note_cold_run(Duration::ZERO));
+        assert_eq!(pace.timeout(Duration::ZERO, HOUR), SHORTEST_TIMEOUT);
+    }
+}

@@ -86,6 +86,17 @@ fn a_finding_can_be_read_marked_and_debugged_and_the_terminal_comes_back() {
 }
 
 #[test]
+fn a_mark_that_a_store_would_lose_is_refused() {
+    let project = Project::harness(r#"HARNESS { if (STARTS("boom")) abort(); return 0; }"#);
+    project.seeds(&["boom"]).fuzz(0, "--store store").exits(1);
+    let mut watching = Terminal::run(&project, "watch --store store");
+    watching.after("", "1 open of 1");
+    watching.after("mseen before\r", "a store keeps no marks");
+    watching.after("q", "");
+    watching.ends_restored(0);
+}
+
+#[test]
 fn long_work_shows_a_progress_bar() {
     let project = Project::harness("HARNESS { while (size < 9) sink++; return 0; }");
     project.seeds(&["one", "two", "three"]);

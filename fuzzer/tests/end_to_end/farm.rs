@@ -58,6 +58,14 @@ fn nodes_share_inputs_and_findings_and_a_pull_is_an_ordinary_campaign() {
 }
 
 #[test]
+fn a_finding_that_only_another_node_ran_into_has_failed_once() {
+    let project = Project::harness(SECRETS);
+    project.seeds(&[BREAKS]).fuzz(0, "-C first --store store").exits(1);
+    project.squall("run -j 1 --runs 0 --store store").exits(1);
+    assert_eq!(project.finding()["count"], 1);
+}
+
+#[test]
 fn a_node_goes_on_without_its_store_and_believes_no_damaged_pack() {
     let project = Project::harness(SECRETS);
     project.seeds(&[SHARED]).fuzz(0, "-C first --store up/store").exits(0);
@@ -119,6 +127,10 @@ fn a_dry_run_prints_a_job_whose_words_stay_words() {
     submit("slurm").says("--array=0-2\n").says("--time=70\n").says(r"$'--on-finding=mail $(id)\nboss'");
     let job = submit("kubernetes").says(r"--on-finding=mail $$(id)\nboss").json();
     assert_eq!((&job["spec"]["completionMode"], &job["spec"]["completions"]), (&"Indexed".into(), &3.into()));
+    project
+        .squall("farm submit --on slurm --nodes 2 --dry-run --store store --pass '--comment=two words' -- ./target")
+        .says("sbatch")
+        .says(" '--comment=two words'");
     assert!(!project.path("squall-out").exists());
 }
 

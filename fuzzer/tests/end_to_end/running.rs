@@ -109,6 +109,28 @@ fn keeps_noise_out_of_the_corpus_and_shows_stability() {
 }
 
 #[test]
+fn a_slow_target_that_has_been_steady_is_not_believed_once_it_varies() {
+    let cases = |count| String::from_iter((0..count).map(|case| format!("case {case}: sink += {case}; break;\n")));
+    let project = Project::harness(&format!(
+        r#"static volatile int zero;
+        HARNESS {{ for (int turn = 0; turn < 250; turn++) {{ {work} }}
+            if (size < 2) return 0;
+            if (data[0] != 'n') {{ switch (data[1] - 'a') {{ {steady} }} return 0; }}
+            uint8_t noise; getentropy(&noise, 1);
+            switch (noise) {{ {noisy} }}
+            return 0; }}"#,
+        work = "if (zero) sink++;".repeat(1500),
+        steady = cases(10),
+        noisy = cases(200),
+    ));
+    let seeds = ('a'..='j').map(|letter| format!("s{letter}")).chain((0..100).map(|number| format!("noise {number}")));
+    let seeds = Vec::from_iter(seeds);
+    project.seeds(&Vec::from_iter(seeds.iter().map(String::as_str))).fuzz(0, "").exits(0);
+    let (noisy, steady): (Vec<_>, Vec<_>) = project.corpus().into_iter().partition(|input| input.starts_with(b"n"));
+    assert!(steady.len() >= 10 && noisy.len() < 12, "{} and {}", steady.len(), noisy.len());
+}
+
+#[test]
 fn sees_crashes_through_the_targets_handlers_and_masks() {
     for set_up in [
         "signal(SIGSEGV, leave);",
