@@ -62,10 +62,8 @@ LENGTHS = [Row(f"at most {length} bytes", EMPTY, max_len=length) for length in (
 WORKERS = [Row(f"{target.name} -j {cores}", target, cores=cores) for target in (LIBYAML, LIBXML2) for cores in (1, 2)]
 BOTH_AFLS = [Afl(), Afl(sand=True)]
 ALL_PEERS = [LibFuzzer(), Afl(), Honggfuzz()]
-# The peer that ends with the most branches in the short races. For any other target that is AFL++.
-BEST_PEERS = dict.fromkeys(["libyaml", "expat", "zstd"], ALL_PEERS[0]) | dict.fromkeys(
-    ["libpng", "freetype"], ALL_PEERS[2]
-)
+# The peer that ends with the most branches in the short races. Elsewhere AFL++ does, or ties within the spread.
+BEST_PEERS = dict.fromkeys(["libyaml", "expat", "libpng", "zstd"], ALL_PEERS[0]) | {"freetype": ALL_PEERS[2]}
 DUELS = [
     Row(target.name, target, peer=BEST_PEERS.get(target.name, Afl()))
     for target in [*HARNESSES, *OTHER_HARNESSES, *PROGRAMS, *OTHER_PROGRAMS]
