@@ -1,6 +1,6 @@
 # An image for a farm's nodes, which get their targets from the store: docker build -f Containerfile -t squall:0.1.0 .
 # Its C library must be no older than the one that the targets were built with.
-FROM rust:1.95-bookworm AS build
+FROM rust:1.100-bookworm AS build
 COPY Cargo.toml Cargo.lock README.md /squall/
 COPY fuzzer /squall/fuzzer
 COPY targets /squall/targets

@@ -13,7 +13,7 @@ pub mod ask;
 pub mod faults;
 pub mod parts;
 pub mod scan;
-pub mod talk;
+pub mod session;
 
 pub use area::Area;
 use core::sync::atomic::{AtomicU32, AtomicU64};

@@ -129,7 +129,7 @@ impl Line {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use rand::{Rng, SeedableRng, rngs::StdRng};
+    use rand::{RngExt, SeedableRng, rngs::StdRng};
 
     const EDGES: usize = 20 * LINE;
 

@@ -97,7 +97,11 @@ pub fn run() -> ! {
     }
     let is_runner = page_that_children_lose();
     loop {
-        while header().next.load(Relaxed) < header().end.load(Relaxed) && run_slot(buffer, is_runner) {}
+        while header().next.load(Relaxed) < header().end.load(Relaxed) {
+            if !run_slot(buffer, is_runner) {
+                break;
+            }
+        }
         if session::batch_has(batch::CHECK_LEAKS) && header().next.load(Relaxed) >= header().end.load(Relaxed) {
             header().phase.store(phase::CHECKING_LEAKS, Relaxed);
             twin::check_leaks();

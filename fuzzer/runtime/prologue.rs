@@ -82,7 +82,7 @@ pub fn relocate(code: &[u8; MAX_READ], from: usize, to: usize) -> Option<(usize,
 mod tests {
     use super::*;
     use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic};
-    use rand::{Rng, SeedableRng, rngs::StdRng};
+    use rand::{RngExt, SeedableRng, rngs::StdRng};
 
     #[test]
     fn moved_code_means_the_same_to_a_full_decoder() {

@@ -32,7 +32,7 @@ fn parse(input: &[u8]) -> Result<()> {
         "grammar" => engine::grammar::try_out(rest)?,
         "arguments" => drop(Feed { arguments: true, variables: vec!["TZ".into()], ..Feed::default() }.split(rest)),
         "report" => {
-            let (text, build) = (String::from_utf8_lossy(rest), crate::target::Build::of_nothing("none".as_ref()));
+            let (text, build) = (String::from_utf8_lossy(rest), crate::exec::Build::of_nothing("none".as_ref()));
             let diagnoser = triage::Diagnoser::new(build);
             drop((diagnoser.diagnose_text(&text, rest), diagnoser.diagnose_stuck(String::new(), &text)));
         }
@@ -78,7 +78,7 @@ fn in_campaign(change: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
     let shown = listed.iter().take(2).map(|listed| format!("show {}", listed.finding.id));
     let reports = ["html", "sarif"].map(|ending| format!("report --to {}/report.{ending}", path.display()));
     for command in shown.chain(reports).chain(["status", "findings --since 1h"].map(String::from)) {
-        cli::main(
+        let _ = cli::main(
             ["squall"]
                 .into_iter()
                 .chain(command.split(' '))

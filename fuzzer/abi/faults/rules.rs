@@ -206,7 +206,7 @@ impl World {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use rand::{Rng, SeedableRng, rngs::StdRng, seq::IndexedRandom};
+    use rand::{RngExt, SeedableRng, rngs::StdRng, seq::IndexedRandom};
 
     /// The table in the manual, by the names that users see.
     const TABLE: [(Call, &str); CALLS] = [

@@ -6,9 +6,9 @@ pub mod coverage;
 pub mod mutants;
 mod rebuilt;
 
+use crate::exec::Sandbox;
 use crate::store::TargetFolder;
 use crate::sys::Stop;
-use crate::target::Sandbox;
 use anyhow::{Context, Result};
 use std::path::Path;
 

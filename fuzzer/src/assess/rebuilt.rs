@@ -1,10 +1,10 @@
 //! A further build of a campaign's target, laid out as the campaign's own is.
 
 use super::Job;
-use crate::model::{CargoRecipe, Make, Recipe, SourceFile, TargetSpec, Variant};
+use crate::exec::{Build, Launch};
+use crate::model::{BuildKind, CargoRecipe, Recipe, SourceFile, TargetSpec, Variant};
 use crate::store::write_whole;
 use crate::sys::elf;
-use crate::target::{Build, Launch};
 use crate::toolchain::{Module, Rebuilder};
 use anyhow::{Context, Result, bail, ensure};
 use std::collections::BTreeSet;
@@ -23,7 +23,7 @@ pub struct Original {
 impl Original {
     pub fn of(job: &Job) -> Result<Self> {
         let (spec, name) = (job.folder.spec()?, job.folder.name());
-        ensure!(spec.make == Make::Squall, "{name} was not built by Squall, so it has no record of its sources");
+        ensure!(spec.kind == BuildKind::Squall, "{name} was not built by Squall, so it has no record of its sources");
         let build = Build::at(&job.folder.builds(), &spec);
         let modules = Vec::from_iter(build.objects(Variant::Fast).iter().filter_map(|file| Module::at(file)));
         let program = elf::map(&build.program(Variant::Fast))?;

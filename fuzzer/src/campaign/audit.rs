@@ -1,10 +1,10 @@
 //! Checks that a reused process treats each corpus entry as a new process does.
 
 use crate::abi::Hit;
+use crate::exec::{Batch, Ending, Executor, Launch, Options, Results, Sandbox, Target};
 use crate::model::Mode;
 use crate::store::TargetFolder;
 use crate::sys::Stop;
-use crate::target::{Batch, Ending, Executor, Launch, Options, Results, Sandbox, Target};
 use crate::triage::TWIN_SLOWDOWN;
 use anyhow::{Context, Result, ensure};
 use serde::Serialize;

@@ -1,6 +1,6 @@
 //! Turns pcap and pcapng captures into conversations.
 
-use crate::abi::talk::{MAX_MESSAGES, NEXT};
+use crate::abi::session::{MAX_MESSAGES, NEXT};
 use crate::model::{Address, Endpoint};
 use anyhow::{Result, anyhow, bail};
 use etherparse::{LaxNetSlice, LaxSlicedPacket, TransportSlice};

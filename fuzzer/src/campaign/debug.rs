@@ -1,11 +1,11 @@
 //! Runs a case under gdb, and stops it where it fails.
 
+use crate::exec::debuggee::{self, Debuggee};
+use crate::exec::peer::Peer;
+use crate::exec::terminal::{Terminal, Typing};
+use crate::exec::{Launch, Sandbox, sandbox};
 use crate::model::{Case, Diagnosis, Kind, Variant};
 use crate::sys::{process, socket};
-use crate::target::debuggee::{self, Debuggee};
-use crate::target::peer::Peer;
-use crate::target::terminal::{Terminal, Typing};
-use crate::target::{Launch, Sandbox, sandbox};
 use anyhow::{Context, Result};
 use std::io;
 use std::path::Path;

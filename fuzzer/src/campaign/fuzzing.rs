@@ -2,10 +2,10 @@
 
 use super::setup::Prepared;
 use crate::engine::{self, Arrival, Assignment, Budget, Exchange, Find};
+use crate::exec::Launch;
 use crate::model::{NodeProgress, Progress};
 use crate::store::TargetFolder;
 use crate::sys::Stop;
-use crate::target::Launch;
 use crate::triage::{Desk, Diagnoser, News};
 use anyhow::Result;
 use std::sync::atomic::{AtomicBool, AtomicUsize};

@@ -1,19 +1,17 @@
 //! What commands do with a campaign: fuzz its targets, sort files into findings, replay those, and tend the corpus.
 
+mod afl_sync;
 mod announcing;
 mod audit;
 pub mod captures;
-mod companions;
 pub mod corpus;
 mod debug;
-mod excuses;
 pub mod farm;
 mod fuzzing;
 pub mod health;
 pub mod inputs;
 pub mod listing;
 mod metrics;
-mod neighbours;
 mod others;
 pub mod outlook;
 mod replay;
@@ -24,7 +22,9 @@ mod seeds;
 mod setup;
 mod shares;
 mod sharing;
+mod sidecars;
 pub mod stress;
+mod suppressions;
 pub mod triage;
 mod watcher;
 

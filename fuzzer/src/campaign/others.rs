@@ -1,8 +1,8 @@
 //! Copies the programs that go with a target into its campaign: the reference, and further builds.
 
 use crate::abi::parts::ARGUMENTS_MARK;
+use crate::exec;
 use crate::model::{Limits, TargetSpec};
-use crate::target;
 use crate::triage::TWIN_SLOWDOWN;
 use anyhow::{Context, Result, ensure};
 use std::collections::HashSet;
@@ -46,7 +46,7 @@ impl Others {
         };
         let (feed, arguments) = (spec.feed.clone(), spec.own_arguments());
         let install = |program: &Path, arguments: &[OsString]| -> Result<TargetSpec> {
-            Ok(TargetSpec { feed: feed.clone(), ..target::install(program, arguments, limits, builds, true)? })
+            Ok(TargetSpec { feed: feed.clone(), ..exec::install(program, arguments, limits, builds, true)? })
         };
         if let Some(command) = &self.reference {
             ensure!(

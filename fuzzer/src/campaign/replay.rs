@@ -1,10 +1,10 @@
 //! Runs findings and files again, and changes nothing that the campaign remembers.
 
 use super::Bounds;
-use crate::model::{Case, Evidence, Feed, Finding, Make, Variant};
+use crate::exec::{self, Build, Launch, Options, Sandbox, Target};
+use crate::model::{BuildKind, Case, Evidence, Feed, Finding, Variant};
 use crate::store::TargetFolder;
 use crate::sys::{Stop, elf};
-use crate::target::{self, Build, Launch, Options, Sandbox, Target};
 use crate::triage::{Diagnoser, Examiner, Minimized, Replayed, TRIES, minimize};
 use anyhow::Result;
 use std::ffi::OsString;
@@ -45,7 +45,7 @@ impl Replay {
     ) -> Result<Self> {
         let builds = tempfile::Builder::new().prefix("squall-replay-").tempdir()?;
         let limits = bounds.over(like.map(|like| like.spec.limits).unwrap_or_default());
-        let mut spec = target::install(program, arguments, limits, builds.path(), false)?;
+        let mut spec = exec::install(program, arguments, limits, builds.path(), false)?;
         if let Some(like) = like {
             (spec.faults, spec.feed) = (like.spec.faults.clone(), like.spec.feed.over(spec.feed));
         }
@@ -93,7 +93,7 @@ pub fn debug_form(folder: &TargetFolder, input: &[u8]) -> Result<Option<String>>
     let knows = |program: memmap2::Mmap| {
         elf::section(&program, ".rodata").is_some_and(|data| memchr::memmem::find(data, VARIABLE.as_bytes()).is_some())
     };
-    if spec.make != Make::Squall || !program.is_ok_and(knows) {
+    if spec.kind != BuildKind::Squall || !program.is_ok_and(knows) {
         return Ok(None);
     }
     let options = Options { examine: true, ..Options::within(spec.limits.timeout()) };

@@ -1,9 +1,9 @@
 //! Saves what a target's workers find, off their threads, and keeps its corpus from growing without bound.
 
+use super::afl_sync::AflSync;
 use super::corpus::{cover, move_out};
 use super::fuzzing::{Fuzzing, TICK};
 use super::inputs::{self, Want};
-use super::neighbours::Neighbours;
 use crate::engine::{Arrival, Find};
 use crate::model::content_name;
 use crate::store::FaultCorpus;
@@ -33,7 +33,7 @@ impl Fuzzing {
             return Ok(());
         }
         let (mut corpus, mut faulted, mut synced) = (self.folder.corpus()?, None::<FaultCorpus>, None::<Instant>);
-        let mut neighbours = neighbours.map(Neighbours::join).transpose()?;
+        let mut neighbours = neighbours.map(AflSync::join).transpose()?;
         if let Some(neighbours) = &mut neighbours {
             self.folder.corpus_files()?.iter().flat_map(std::fs::read).try_for_each(|input| neighbours.give(&input))?;
         }

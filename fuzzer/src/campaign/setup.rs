@@ -3,9 +3,9 @@
 use super::inputs::{self, Want};
 use super::seeds;
 use crate::engine::{self, Seed};
-use crate::model::{FaultSettings, Feed, Finding, Limits, Make, Mode, TargetSpec, Variant};
+use crate::exec::{self, Build, Launch, Sandbox};
+use crate::model::{BuildKind, FaultSettings, Feed, Finding, Limits, Mode, TargetSpec, Variant};
 use crate::store::{Campaign, TargetFolder};
-use crate::target::{self, Build, Launch, Sandbox};
 use anyhow::{Context, Result, bail, ensure};
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -114,7 +114,7 @@ impl Request {
                 );
                 // Those that could only be fuzzed blind are passed over, unless they are all that was asked for.
                 let is_own = |folder: &TargetFolder| {
-                    folder.spec().map_or(true, |spec| matches!(spec.make, Make::Squall | Make::Afl))
+                    folder.spec().map_or(true, |spec| matches!(spec.kind, BuildKind::Squall | BuildKind::Afl))
                 };
                 if names.is_empty() && folders.iter().any(is_own) {
                     folders.retain(is_own);
@@ -145,7 +145,7 @@ impl Request {
                     TargetSpec { limits, ..old.clone() }
                 }
                 (Requested::Command(program, arguments), _) => {
-                    target::install(program, arguments, limits, &folder.builds(), true)?
+                    exec::install(program, arguments, limits, &folder.builds(), true)?
                 }
                 (Requested::Names(_), _) => TargetSpec { limits, ..folder.spec()? },
             };
@@ -159,14 +159,14 @@ impl Request {
             spec.feed = self.feed.over(spec.feed);
             spec.grammar = grammar.clone().or(old.as_ref().map(|old| old.grammar.clone())).unwrap_or_default();
             self.others.add_to(&mut spec, &folder.builds())?;
-            if spec.make != Make::Squall && !self.is_for_triage {
+            if spec.kind != BuildKind::Squall && !self.is_for_triage {
                 ensure!(
                     !spec.faults.is_on(),
                     "faults need a target that Squall has built, and {} is none",
                     spec.origin.display()
                 );
             }
-            if spec.make != Make::Squall && old.as_ref().is_some_and(|old| old.make == Make::Squall) {
+            if spec.kind != BuildKind::Squall && old.as_ref().is_some_and(|old| old.kind == BuildKind::Squall) {
                 bail!(
                     "the campaign has Squall's own build of {}, which this one would replace. Name another folder with -C",
                     folder.name()
@@ -184,7 +184,7 @@ impl Request {
             let findings = folder.findings()?;
             let is_its_own = |finding: &Finding| finding.is_live() && findings.stress(&finding.id).is_none();
             let has_other_arguments =
-                |old: &&TargetSpec| old.make == spec.make && old.arguments != spec.arguments || old.feed != spec.feed;
+                |old: &&TargetSpec| old.kind == spec.kind && old.arguments != spec.arguments || old.feed != spec.feed;
             if let Some(old) = old.as_ref().filter(has_other_arguments).filter(|_| findings.all().any(is_its_own)) {
                 let arguments: Vec<_> = old.arguments.iter().map(|word| word.0.to_string_lossy()).collect();
                 bail!(
@@ -231,7 +231,7 @@ fn restore(spec: &TargetSpec, folder: &TargetFolder, is_given: bool, notes: &mut
     if build.folder().exists() {
         notes.push(crate::store::set_aside(build.folder(), "The target is copied again")?);
     }
-    let copy = || target::install(&spec.origin, &spec.own_arguments(), spec.limits, &folder.builds(), true);
+    let copy = || exec::install(&spec.origin, &spec.own_arguments(), spec.limits, &folder.builds(), true);
     ensure!(
         is_given || copy().is_ok_and(|copy| copy.build == spec.build),
         "the campaign's copy of {} is damaged, and {} has changed or gone. Name a build of it: squall run -- TARGET [ARGS]",
@@ -242,7 +242,7 @@ fn restore(spec: &TargetSpec, folder: &TargetFolder, is_given: bool, notes: &mut
 }
 
 pub fn is_only_stressed(folder: &TargetFolder) -> bool {
-    folder.spec().is_ok_and(|spec| spec.make == Make::Stressed)
+    folder.spec().is_ok_and(|spec| spec.kind == BuildKind::Stressed)
 }
 
 pub(super) fn folder_for(campaign: &Campaign, program: &Path) -> Result<TargetFolder> {

@@ -4,10 +4,10 @@ use super::inputs::Input;
 use super::requests::carry_out;
 use super::setup::{Prepared, Request};
 use crate::abi::traits;
-use crate::model::{Case, Finding, Make, Mode, Progress, name_of};
+use crate::exec::{Ending, Sandbox, Target};
+use crate::model::{BuildKind, Case, Finding, Mode, Progress, name_of};
 use crate::store::{Campaign, TargetFolder};
 use crate::sys::{Stop, share_out};
-use crate::target::{Ending, Sandbox, Target};
 use crate::triage::{Desk, Diagnoser, Examiner, HANG_MARGIN, MINIMIZING_TIME, News};
 use anyhow::{Context, Result};
 use std::collections::BTreeSet;
@@ -138,7 +138,7 @@ fn sort(Prepared { folder, launch, is_rebuilt, .. }: Prepared, plan: &Plan, stop
 /// `ending` and `output` are those of one of the files that passed.
 fn advise(target: &Target, passing: &[&Input], ending: Ending, output: &[u8]) -> Vec<String> {
     let launch = &target.launch;
-    let is_harness = target.mode() == Mode::Harness || launch.spec.make == Make::LibFuzzer;
+    let is_harness = target.mode() == Mode::Harness || launch.spec.kind == BuildKind::LibFuzzer;
     let any_named =
         |parts: &[&str]| passing.iter().any(|file| parts.iter().any(|part| file.path.to_string_lossy().contains(part)));
     let has_sanitizer = target.twin.has(traits::SANITIZER) || launch.is_foreign() && launch.build.mentions_sanitizer();

@@ -1,10 +1,10 @@
 //! The main thread's view of one target: its figures, its news and the requests for it.
 
 use super::announcing;
-use super::excuses::Excuses;
 use super::fuzzing::Fuzzing;
 use super::requests::carry_out;
 use super::run::{Event, Plan};
+use super::suppressions::Suppressions;
 use crate::model::{FaultProgress, NodeProgress, Progress, name_of};
 use crate::sys::Stop;
 use crate::triage::News;
@@ -25,7 +25,7 @@ pub(super) struct Watcher<'a> {
     now: Progress,
     /// The keys of those that have been logged.
     remarks: HashSet<String>,
-    excuses: Excuses<'a>,
+    suppressions: Suppressions<'a>,
     is_announced: bool,
     logged: Instant,
     /// The time that it has had on cores, and up to when.
@@ -38,7 +38,7 @@ impl<'a> Watcher<'a> {
             now: Progress { sandbox: name_of(plan.sandbox), ..Progress::default() },
             remarks: fuzzing.folder.remarks().read()?.into_iter().map(|remark| remark.key).collect(),
             // A finding that comes at the very end is still compared.
-            excuses: Excuses::new(
+            suppressions: Suppressions::new(
                 &plan.extras.known,
                 plan.extras.baseline.as_deref(),
                 &fuzzing.launch,
@@ -163,9 +163,13 @@ impl<'a> Watcher<'a> {
             }
         }
         let Fuzzing { folder, desk, exchange, .. } = self.fuzzing;
-        self.excuses.update(desk)?.iter().for_each(|finding| tell(&name, Event::Old(finding)));
+        self.suppressions.update(desk)?.iter().for_each(|finding| tell(&name, Event::Old(finding)));
         for id in new.iter().filter(|_| plan.extras.on_finding.is_some()) {
-            if desk.findings().get(id).is_some_and(|finding| finding.is_open() && self.excuses.has_none_for(finding)) {
+            if desk
+                .findings()
+                .get(id)
+                .is_some_and(|finding| finding.is_open() && self.suppressions.has_none_for(finding))
+            {
                 announcing::queue(folder, id)?;
             }
         }
@@ -176,7 +180,7 @@ impl<'a> Watcher<'a> {
         if let Some(counts) = &plan.until_finding
             && findings
                 .seen_since_loading()
-                .any(|finding| self.excuses.has_none_for(finding) && counts(finding, findings.is_new(&finding.id)))
+                .any(|finding| self.suppressions.has_none_for(finding) && counts(finding, findings.is_new(&finding.id)))
         {
             stop.soon();
         }

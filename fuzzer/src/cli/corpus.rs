@@ -4,10 +4,10 @@ use super::Exit;
 use super::options::{Confinement, Existing, Limits};
 use crate::campaign::inputs::{self, Want};
 use crate::campaign::{self, corpus};
+use crate::exec::{self, Launch};
 use crate::report::text::{self, count, number};
 use crate::store::{Campaign, TargetFolder};
 use crate::sys::Stop;
-use crate::target::{self, Launch};
 use anyhow::{Result, bail, ensure};
 use serde_json::json;
 use std::ffi::OsString;
@@ -141,7 +141,7 @@ impl Minimize {
         let limits = bounds.over(saved.as_ref().map(|spec| spec.limits).unwrap_or_default());
         let launch = match (self.command.split_first(), saved.zip(folder)) {
             (Some((program, arguments)), _) => Launch::new(
-                target::install(program.as_ref(), arguments, limits, scratch.path(), false)?,
+                exec::install(program.as_ref(), arguments, limits, scratch.path(), false)?,
                 scratch.path(),
                 sandbox,
             ),

@@ -1,9 +1,9 @@
 //! `squall doctor`
 
 use super::Exit;
+use crate::exec::Sandbox;
 use crate::report::text;
 use crate::sys::process;
-use crate::target::Sandbox;
 use crate::toolchain::Clang;
 use anyhow::{Context, Result, ensure};
 use std::process::Command;

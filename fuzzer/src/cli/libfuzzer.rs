@@ -5,11 +5,11 @@ use super::progress::Display;
 use crate::campaign::inputs::{self, Input, Want};
 use crate::campaign::listing::{self, Listed};
 use crate::campaign::{self, Bounds, Plan, Request, Requested, corpus};
+use crate::exec::{self, Launch, Sandbox};
 use crate::model::{Finding, Kind, Limits, Recipe, content_name};
 use crate::report::{finding, text};
 use crate::store::{Campaign, write_durably};
 use crate::sys::{Stop, elf};
-use crate::target::{self, Launch, Sandbox};
 use anyhow::{Context, Result, ensure};
 use std::collections::HashMap;
 use std::ffi::{OsStr, OsString};
@@ -178,7 +178,7 @@ fn add_new<'a>(inputs: impl Iterator<Item = &'a Input>, to: &Path) -> Result<()>
 /// Adds to the first folder the inputs of the others that reach more than it does.
 fn merge(harness: &Path, flags: &Flags, scratch: &Path, sandbox: Sandbox, stop: &Stop) -> Result<()> {
     ensure!(flags.folders.len() >= 2, "-merge=1 takes the folder to add to, and then at least one more");
-    let spec = target::install(harness, &flags.arguments, flags.bounds.over(Limits::default()), scratch, false)?;
+    let spec = exec::install(harness, &flags.arguments, flags.bounds.over(Limits::default()), scratch, false)?;
     let mut inputs = list(&flags.folders[..1])?;
     let held = inputs.len();
     inputs.extend(list(&flags.folders[1..])?);

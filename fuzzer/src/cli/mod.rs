@@ -33,8 +33,8 @@ mod tests;
 mod triage;
 mod watch;
 
+use crate::exec::{debuggee, external, sandbox};
 use crate::report::text;
-use crate::target::{debuggee, foreign, sandbox};
 use crate::toolchain::{self, CompilerFailed, Language};
 use anyhow::Result;
 use clap::{Parser, Subcommand};
@@ -165,7 +165,7 @@ pub fn main(words: Vec<OsString>) -> ExitCode {
         [_, command] if command == crate::stress::COMMAND => {
             return (report(crate::stress::serve().map(|()| Exit::Clean), Exit::Error) as u8).into();
         }
-        [_, command, job] if command == foreign::COMMAND => return failed(foreign::serve(job)),
+        [_, command, job] if command == external::COMMAND => return failed(external::serve(job)),
         [_, command, file, ..] if command == debuggee::COMMAND => return failed(debuggee::become_target(file)),
         _ => {}
     }

@@ -2,9 +2,9 @@
 
 use crate::abi::MAX_INPUT;
 use crate::campaign::Bounds;
+use crate::exec::Sandbox;
 use crate::model::{Address, CargoOptions, Endpoint, Kind, State};
 use crate::store::Campaign;
-use crate::target::Sandbox;
 use anyhow::Result;
 use bytesize::ByteSize;
 use clap::{Args, ValueEnum};

@@ -105,7 +105,7 @@ impl Run {
             ..Request::of(targets)
         };
         let mut notes = Vec::new();
-        request.add_companions(&mut notes)?;
+        request.add_sidecars(&mut notes)?;
         text::say_notes(&notes);
         Ok(request)
     }

@@ -2,8 +2,8 @@
 
 use super::intake::Origin;
 use super::worker::Worker;
+use crate::exec::MAX_BATCH_BYTES;
 use crate::model::Fault;
-use crate::target::MAX_BATCH_BYTES;
 use anyhow::Result;
 use std::collections::VecDeque;
 use std::io::Read;

@@ -8,7 +8,7 @@ use super::encodings::{self, is_integer};
 use super::random::Choices;
 use super::worker::Worker;
 use crate::abi::{Comparison, MAX_WATCHED, operands};
-use crate::target::Batch;
+use crate::exec::Batch;
 use anyhow::Result;
 use libafl::state::HasRand;
 use libafl_bolts::rands::{Rand, StdRand};

@@ -9,7 +9,7 @@ use super::intake::Origin;
 use super::random::Choices;
 use super::worker::Worker;
 use crate::abi::{Comparison, operands};
-use crate::target::Batch;
+use crate::exec::Batch;
 use anyhow::Result;
 use libafl::state::HasRand;
 use rustc_hash::{FxBuildHasher, FxHashMap};
@@ -147,7 +147,7 @@ impl Worker<'_> {
         }
         let is_stuck = !is_testing && climb.next == 0 && std::mem::replace(&mut climb.began, now).0 == now.0;
         let has_no_slope = climb.bytes.len() > MAX_BYTES || climb.bytes.is_empty() && climb.untested.is_empty();
-        self.climber.now = Some(climb).filter(|_| !is_stuck && !has_no_slope);
+        self.climber.now = (!is_stuck && !has_no_slope).then_some(climb);
         Ok(())
     }
 

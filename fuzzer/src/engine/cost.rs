@@ -1,7 +1,7 @@
 //! What runs cost, in units of about a nanosecond, counted and not timed.
 
+use crate::exec::{Ending, Outcome};
 use crate::model::Mode;
-use crate::target::{Ending, Outcome};
 
 pub const MILLISECOND: u64 = 1_000_000;
 

@@ -1,9 +1,9 @@
 //! What a worker's corpus covers, how often the search gets there, and which edges cannot be trusted.
 
 use crate::abi::Hit;
-use crate::abi::talk::STATES;
+use crate::abi::session::STATES;
+use crate::exec::Executor;
 use crate::model::Replies;
-use crate::target::Executor;
 
 /// The highest count in each class. A run is new when it lifts an edge into a higher one.
 const CLASS_TOPS: [u8; 9] = [0, 1, 2, 3, 7, 15, 31, 127, 255];

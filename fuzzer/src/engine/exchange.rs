@@ -35,7 +35,7 @@ impl Budget {
 
     /// Returns how many of these runs may be made.
     pub(super) fn take(&self, runs: usize) -> usize {
-        let before = self.left.fetch_update(Relaxed, Relaxed, |left| Some(left.saturating_sub(runs as u64)));
+        let before = self.left.try_update(Relaxed, Relaxed, |left| Some(left.saturating_sub(runs as u64)));
         before.unwrap_or(0).min(runs as u64) as usize
     }
 

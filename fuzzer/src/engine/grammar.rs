@@ -3,7 +3,7 @@
 use super::intake::Origin;
 use super::random::Choices;
 use super::worker::Worker;
-use crate::target::MAX_BATCH_BYTES;
+use crate::exec::MAX_BATCH_BYTES;
 use anyhow::{Context as _, Result, bail, ensure};
 use libafl::common::nautilus::grammartec::context::Context;
 use libafl::common::nautilus::grammartec::mutator::Mutator;

@@ -4,7 +4,7 @@ use super::havoc::{Havoc, Parent, Recipe};
 use super::pool::{self, State};
 use super::random::Choices;
 use super::tokens::Vocabulary;
-use crate::abi::talk::{MAX_MESSAGES, NEXT, spans};
+use crate::abi::session::{MAX_MESSAGES, NEXT, spans};
 use libafl::corpus::Corpus;
 use libafl::state::{HasCorpus, HasRand};
 
@@ -73,10 +73,8 @@ fn rearrange(state: &mut State, vocabulary: &Vocabulary, all: &mut Messages, at:
                 message[start..].iter().position(is_end).map_or(message.len(), |len| start + len)
             };
             let old = end_of(&|byte| !byte.is_ascii_graphic())..end_of(&is_break);
-            message.splice(
-                old,
-                [b' '].iter().chain(random.pick(vocabulary.operands.all()).into_iter().flatten()).copied(),
-            );
+            message
+                .splice(old, b" ".iter().chain(random.pick(vocabulary.operands.all()).into_iter().flatten()).copied());
             return at;
         }
         5 => {

@@ -4,7 +4,7 @@ use super::havoc::{Havoc, Parent};
 use super::pool::Pool;
 use super::random::Choices;
 use super::tokens::Vocabulary;
-use crate::target::Launch;
+use crate::exec::Launch;
 use anyhow::Result;
 use libafl::HasMetadata;
 use libafl::mutators::Tokens;

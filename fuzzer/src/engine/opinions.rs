@@ -4,8 +4,8 @@
 use super::cost::{FORK, MILLISECOND};
 use super::random::Choices;
 use super::worker::Worker;
+use crate::exec::{Batch, Options, Results};
 use crate::model::Variant;
-use crate::target::{Batch, Options, Results};
 use anyhow::Result;
 use libafl::state::HasRand;
 use rustc_hash::FxHashSet;

@@ -4,8 +4,8 @@ use super::arrivals::read_input;
 use super::intake::Origin;
 use super::worker::Worker;
 use crate::abi::traits;
+use crate::exec::{Batch, Ending, MAX_BATCH_BYTES, Options};
 use crate::model::Mode;
-use crate::target::{Batch, Ending, MAX_BATCH_BYTES, Options};
 use anyhow::Result;
 use std::sync::atomic::Ordering::Relaxed;
 

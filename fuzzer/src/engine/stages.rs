@@ -10,7 +10,7 @@ use super::random::Choices;
 use super::schedule::{MIN_RUNS, SLICE};
 use super::worker::Worker;
 use crate::abi::{MAX_SLOTS, traits};
-use crate::target::{Batch, MAX_BATCH_BYTES};
+use crate::exec::{Batch, MAX_BATCH_BYTES};
 use anyhow::Result;
 use libafl::HasMetadata;
 use libafl::observers::CmpValuesMetadata;

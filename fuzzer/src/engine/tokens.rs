@@ -56,7 +56,7 @@ pub struct Vocabulary {
 }
 
 /// What libraries without counters take apart: options, which `getopt` does, and the keys of an xterm, which curses does.
-pub fn for_feed(launch: &crate::target::Launch) -> Vec<Vec<u8>> {
+pub fn for_feed(launch: &crate::exec::Launch) -> Vec<Vec<u8>> {
     const KEYS: &str =
         "OA OB OC OD [A [B [C [D OH OF [2~ [3~ [5~ [6~ [Z OP OQ OR OS [15~ [17~ [18~ [19~ [20~ [21~ [1;5C [1;5D [200~";
     const MAX_OPTIONS: usize = 1024;

@@ -5,7 +5,7 @@
 
 use super::cost::{Costs, MILLISECOND};
 use crate::abi::faults::Fault;
-use crate::target::{Batch, MAX_BATCH_BYTES, Outcome};
+use crate::exec::{Batch, MAX_BATCH_BYTES, Outcome};
 
 /// The twin's share while new edges keep coming, and once they have stopped.
 const FIRST_SHARE: f64 = 0.08;

@@ -20,7 +20,7 @@ pub use feed::Feed;
 pub use finding::{Diagnosis, Excerpt, Finding, Frame, Kind, Reproduction, Severity, Stack, State};
 pub use progress::{FaultProgress, Mode, NodeProgress, NodeState, Progress, Replies};
 pub use recipe::{CargoOptions, CargoRecipe, Recipe, SourceFile};
-pub use spec::{Limits, Make, Placed, Placement, TargetSpec};
+pub use spec::{BuildKind, Limits, Placed, Placement, TargetSpec};
 pub use stress::{Blow, Crowd, Link, Load, Needs, PowerModel, Stress, Trial};
 pub use word::Word;
 

@@ -75,7 +75,7 @@ impl Recipe {
             let path = |bytes| Path::new(OsStr::from_bytes(bytes));
             match word.strip_prefix(b"-L") {
                 _ if previous == b"-L" => Some(path(word)),
-                Some(folder) => Some(path(folder)).filter(|_| !folder.is_empty()),
+                Some(folder) => (!folder.is_empty()).then(|| path(folder)),
                 None => path(word).parent().filter(|_| memchr::memmem::find(word, b".so").is_some()),
             }
         });

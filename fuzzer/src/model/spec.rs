@@ -17,8 +17,8 @@ pub struct TargetSpec {
     /// The user's own files and folders in the temporary folders, which the sandbox would otherwise hide.
     pub visible: Vec<Word>,
     pub limits: Limits,
-    #[serde(default)]
-    pub make: Make,
+    #[serde(default, rename = "make")]
+    pub kind: BuildKind,
     #[serde(default)]
     pub faults: FaultSettings,
     #[serde(default)]
@@ -46,7 +46,7 @@ impl TargetSpec {
 
     /// The arguments for another build of it. libFuzzer's are Squall's additions.
     pub fn own_arguments(&self) -> Vec<std::ffi::OsString> {
-        self.arguments.iter().filter(|_| self.make != Make::LibFuzzer).map(|word| word.0.clone()).collect()
+        self.arguments.iter().filter(|_| self.kind != BuildKind::LibFuzzer).map(|word| word.0.clone()).collect()
     }
 
     /// The build that shows a bug, if it is still there.
@@ -58,7 +58,7 @@ impl TargetSpec {
 /// How a program was built. Only Squall's own builds have a twin, and only those and AFL++'s have edges.
 #[derive(Clone, Copy, PartialEq, Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Make {
+pub enum BuildKind {
     #[default]
     Squall,
     Afl,

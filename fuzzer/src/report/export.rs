@@ -2,10 +2,10 @@
 
 use super::{finding, script, text};
 use crate::campaign::listing::Listed;
+use crate::exec::Build;
 use crate::model::Evidence;
 use crate::store::write_durably;
 use crate::sys::printable;
-use crate::target::Build;
 use anyhow::{Result, ensure};
 use std::path::{Path, PathBuf};
 

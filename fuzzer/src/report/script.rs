@@ -3,9 +3,9 @@
 use super::export::homes;
 use super::shim;
 use super::text::quoted;
-use crate::model::{Evidence, Kind, Make, Placed, Recipe, TargetSpec, Variant, Word};
+use crate::exec::{self, Build, sandbox, terminal};
+use crate::model::{BuildKind, Evidence, Kind, Placed, Recipe, TargetSpec, Variant, Word};
 use crate::sys::elf;
-use crate::target::{self, Build, sandbox, terminal};
 use anyhow::Result;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
@@ -39,12 +39,12 @@ type Files = Vec<(String, Vec<u8>)>;
 pub fn script(spec: &TargetSpec, build: &Build, evidence: &Evidence) -> Result<(String, Files)> {
     let variables = homes().into_iter().map(|home| (home, "HOME"));
     let mut words = Words([(SCRATCH.into(), "scratch")].into_iter().chain(variables).collect());
-    let is_harness =
-        spec.make == Make::Squall && elf::defines(&elf::map(&build.program(Variant::Fast))?, "__squall_harness_main");
+    let is_harness = spec.kind == BuildKind::Squall
+        && elf::defines(&elf::map(&build.program(Variant::Fast))?, "__squall_harness_main");
     let has_faults = !evidence.case.faults.is_empty();
     let has_recipes = elf::section(&elf::map(&build.program(Variant::Fast))?, Recipe::SECTION).is_some();
-    let (alone, default) = match spec.make {
-        Make::Squall if has_recipes => (
+    let (alone, default) = match spec.kind {
+        BuildKind::Squall if has_recipes => (
             "builds one with clang, from the sources in $SOURCE,\n# which have to be configured as the original was",
             compile(build, is_harness, has_faults, &mut words),
         ),
@@ -57,7 +57,7 @@ pub fn script(spec: &TargetSpec, build: &Build, evidence: &Evidence) -> Result<(
     let mut files: Files = earlier.chain([("input".into(), parts.rest.into())]).collect();
     let inputs: String = files.iter().map(|(name, _)| format!(" \"$here\"/{name}")).collect();
     files.extend(has_faults.then(|| (shim::FILE.into(), shim::source(&evidence.case, is_harness).into())));
-    let (input, arguments) = target::with_input_file(&spec.arguments, Path::new(SCRATCH));
+    let (input, arguments) = exec::with_input_file(&spec.arguments, Path::new(SCRATCH));
     let arguments = parts.among(&arguments);
     let mut furnish = format!("cp \"$here\"/input {}\n", words.one(&input));
     for placement in &spec.placements {
@@ -79,7 +79,7 @@ pub fn script(spec: &TargetSpec, build: &Build, evidence: &Evidence) -> Result<(
         _ if is_harness => inputs,
         _ if spec.feed.terminal
             || spec.feed.endpoint.is_some()
-            || spec.arguments.iter().any(|argument| target::names_input_file(&argument.0)) =>
+            || spec.arguments.iter().any(|argument| exec::names_input_file(&argument.0)) =>
         {
             words.all(&arguments)
         }
@@ -127,7 +127,7 @@ pub fn script(spec: &TargetSpec, build: &Build, evidence: &Evidence) -> Result<(
             crate::abi::INPUT_NAME
         ),
         Kind::Mismatch if let Some(reference) = &spec.reference => {
-            let (file, arguments) = target::with_input_file(&reference.arguments, Path::new(SCRATCH));
+            let (file, arguments) = exec::with_input_file(&reference.arguments, Path::new(SCRATCH));
             let is_copied = |word: &Word| {
                 reference
                     .placements

@@ -64,9 +64,9 @@ impl<T: Serialize + DeserializeOwned> Log<T> {
     pub fn append(&self, records: &[T], durable: bool) -> Result<()> {
         let append = || -> Result<()> {
             let mut file = File::options().read(true).append(true).create(true).open(&self.path)?;
-            let (len, mut last) = (file.metadata()?.len(), [b'\n']);
+            let (len, mut last) = (file.metadata()?.len(), *b"\n");
             file.read_at(&mut last, len.saturating_sub(1))?;
-            let mut lines = if last == [b'\n'] { Vec::new() } else { vec![b'\n'] };
+            let mut lines = if last == *b"\n" { Vec::new() } else { vec![b'\n'] };
             lines.extend(encode(records)?);
             file.write_all(&lines)?;
             if durable {

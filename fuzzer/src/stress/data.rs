@@ -22,7 +22,7 @@ pub fn copy(data: &Path, input: &[u8], copies: &Path, notes: &mut Vec<String>) -
     let walk = walkdir::WalkDir::new(data).sort_by_file_name().into_iter();
     for entry in walk.filter_entry(|entry| entry.depth() == 0 || !is_campaign(entry) || kept(entry)) {
         let entry = entry.context("cannot read the data")?;
-        let (name, status) = (entry.path().strip_prefix(data)?.to_owned(), entry.metadata()?);
+        let (name, status) = (entry.path().strip_prefix(data)?.to_owned(), fs::symlink_metadata(entry.path())?);
         if !(status.is_file() || status.is_dir() || status.is_symlink()) {
             notes.push(format!("{} is a device, pipe or socket, and is left out of the copy", name.display()));
             continue;

@@ -1,11 +1,11 @@
 //! Where a traced call comes from.
 
 use crate::abi::faults::{Effect, Function};
+use crate::exec::Build;
+use crate::exec::unwind::{Address, Stacks, Start};
 use crate::fault::{self, Place, Scope};
 use crate::model::{Fault, FaultSettings, Variant};
 use crate::symbols::Symbol;
-use crate::target::Build;
-use crate::target::unwind::{Address, Stacks, Start};
 use nix::unistd::Pid;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use std::hash::BuildHasher;

@@ -92,13 +92,12 @@ impl Sweep {
                 .flat_map(|(process, (call, _))| [(process, call), (process, call + 1)]);
             let near_changes =
                 near_changes.filter(|&(process, call): &(u32, u32)| call as usize <= survey.moments[&process].1.len());
-            let mut moments = std::collections::BTreeSet::from_iter(near_changes)
-                .into_iter()
-                .choose_multiple(&mut random, count - count / 6);
+            let mut moments =
+                std::collections::BTreeSet::from_iter(near_changes).into_iter().sample(&mut random, count - count / 6);
             moments.extend(
                 all()
                     .map(|(process, (call, _))| (process, call))
-                    .choose_multiple(&mut random, (count / 6).max(moments.is_empty().into())),
+                    .sample(&mut random, (count / 6).max(moments.is_empty().into())),
             );
             moments.sort();
             moments.dedup();
@@ -108,10 +107,8 @@ impl Sweep {
         };
         let all = Vec::from_iter(survey.moments.keys().copied());
         let mut rows = Vec::from(MOMENTS.map(|(blow, count)| row(blow, blow_name(blow).into(), count, &all)));
-        let mut children = all
-            .iter()
-            .filter(|&&process| process > 0)
-            .choose_multiple(&mut StdRng::seed_from_u64(!self.rng_seed), MAX_CHILDREN);
+        let mut children =
+            all.iter().filter(|&&process| process > 0).sample(&mut StdRng::seed_from_u64(!self.rng_seed), MAX_CHILDREN);
         children.sort();
         for &child in children {
             let label = format!("a kill of child {child} alone, {}", survey.moments[&child].0);

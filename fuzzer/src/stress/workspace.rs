@@ -53,7 +53,7 @@ pub fn list(root: &Path) -> Listing {
 
 pub fn remove(path: &Path) {
     if fs::remove_file(path).is_err() {
-        crate::target::sandbox::remove(path);
+        crate::exec::sandbox::remove(path);
     }
 }
 

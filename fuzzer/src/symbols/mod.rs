@@ -152,7 +152,7 @@ impl Module {
 fn first_line(unit: UnitRef<Reader>, mut offset: UnitOffset) -> Option<u32> {
     for _ in 0..4 {
         let entry = unit.entry(offset).ok()?;
-        let attribute = |name| entry.attr_value(name).ok().flatten();
+        let attribute = |name| entry.attr_value(name);
         if let Some(line) = attribute(gimli::DW_AT_decl_line) {
             return line.udata_value()?.try_into().ok();
         }

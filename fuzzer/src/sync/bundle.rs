@@ -2,9 +2,9 @@
 
 use super::Remote;
 use super::heartbeat::{seal, unseal};
+use crate::exec::Build;
 use crate::model::{Placed, TargetSpec, Variant, content_name};
 use crate::store::{TargetFolder, write_durably};
-use crate::target::Build;
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 use std::io::{Cursor, Read, Write};
@@ -52,7 +52,7 @@ impl Manifest {
                 spec.placements.iter().all(|placement| stays_inside(&placement.at) && !is_under_link(&placement.at));
             is_hash(&spec.build)
                 && is_placed
-                && spec.visible.iter().all(|path| crate::target::temporary_entry(path).as_deref() == Some(&**path))
+                && spec.visible.iter().all(|path| crate::exec::temporary_entry(path).as_deref() == Some(&**path))
         };
         let is_flat = all_specs(&manifest.spec).skip(1).all(|other| other.builds().len() == 1);
         ensure!(

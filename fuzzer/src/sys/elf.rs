@@ -60,8 +60,8 @@ pub fn prefer_library_path(file: &mut [u8]) {
         };
         let mut changes = Vec::from_iter(entries.iter().enumerate().filter_map(|(index, entry)| {
             let at = table + index * size_of_val(entry);
-            match entry.tag32(LittleEndian)? {
-                DT_RPATH => Some((at, DT_RUNPATH)),
+            match entry.tag(LittleEndian) {
+                DT_RPATH => Some((at, DT_RUNPATH.0 as u32)),
                 DT_NEEDED => Some((at + 8, file_name(entry.d_val(LittleEndian))? as u32)),
                 _ => None,
             }

@@ -115,7 +115,7 @@ pub fn response_file(words: &[OsString]) -> Vec<u8> {
     let escape = |&byte: &u8| matches!(byte, b'"' | b'\\').then_some(b'\\').into_iter().chain([byte]);
     words
         .iter()
-        .flat_map(|word| [b'"'].into_iter().chain(word.as_bytes().iter().flat_map(escape)).chain(*b"\"\n"))
+        .flat_map(|word| (*b"\"").into_iter().chain(word.as_bytes().iter().flat_map(escape)).chain(*b"\"\n"))
         .collect()
 }
 

@@ -3,9 +3,9 @@
 use super::Diagnoser;
 use super::examine::{Examiner, TRIES};
 use super::minimize::{is_slow, measure, minimize};
+use crate::exec::Target;
 use crate::model::{Evidence, Finding, Remark};
 use crate::store::Findings;
-use crate::target::Target;
 use anyhow::Result;
 use std::collections::VecDeque;
 use std::sync::mpsc::Sender;

@@ -3,10 +3,10 @@
 use super::classes::Class;
 use super::grouping::{self, Failure, Key, suspects};
 use super::report::{self, Address, Report, Source};
+use crate::exec::Build;
 use crate::fault::Place;
 use crate::model::{Diagnosis, Excerpt, Fault, Frame, Kind, Stack, Variant};
 use crate::symbols::{Sources, Symbol, stack};
-use crate::target::Build;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 

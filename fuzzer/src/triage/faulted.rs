@@ -5,10 +5,10 @@ use super::report::{self, Source};
 use super::story;
 use crate::abi::faults::{self, trace};
 use crate::abi::{request, traits};
+use crate::exec::{Batch, Ending, Options, Results, Target};
 use crate::fault::loss::{self, Behaviour, Difference};
 use crate::fault::{self, Place};
 use crate::model::{Case, Diagnosis, Evidence, Fault, Kind, Remark, Severity, Variant, Verdict};
-use crate::target::{Batch, Ending, Options, Results, Target};
 use anyhow::Result;
 
 /// After an edit, this many plans are tried in place of one whose lines have moved.

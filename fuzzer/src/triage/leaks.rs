@@ -3,9 +3,9 @@
 use super::examine::{Examiner, TWIN_SLOWDOWN};
 use super::report::{self, Report, Source};
 use crate::abi::traits;
+use crate::exec::{Options, Target};
 use crate::fault::Place;
 use crate::model::{Case, Diagnosis, Variant};
-use crate::target::{Options, Target};
 use anyhow::Result;
 
 type Leak<'a> = (&'a Report, Diagnosis);

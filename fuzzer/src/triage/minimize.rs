@@ -9,8 +9,8 @@ use super::shrink::{Judge, shrink};
 use super::signature::signature;
 use crate::abi::faults::trace;
 use crate::abi::request;
-use crate::model::{Case, Evidence, Fault, Kind, Make, Mode, Reproduction, Variant};
-use crate::target::{Batch, Ending, Options, Results, Target};
+use crate::exec::{Batch, Ending, Options, Results, Target};
+use crate::model::{BuildKind, Case, Evidence, Fault, Kind, Mode, Reproduction, Variant};
 use anyhow::Result;
 use rustc_hash::FxHashMap;
 use std::time::{Duration, Instant};
@@ -106,7 +106,7 @@ pub fn minimize(
         variant = Variant::Twin;
     }
     let thorough_below = THOROUGH_BELOW[usize::from(
-        (matches!(target.mode(), Mode::Harness | Mode::Rewind) || target.launch.spec.make == Make::LibFuzzer)
+        (matches!(target.mode(), Mode::Harness | Mode::Rewind) || target.launch.spec.kind == BuildKind::LibFuzzer)
             && !is_quiet(kind),
     )];
     let takes_any_input = !target.fast.has(crate::abi::traits::CUSTOM_MUTATOR);

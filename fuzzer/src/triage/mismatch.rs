@@ -5,8 +5,8 @@
 
 use super::shrink::{Judge, PLAIN, shrink};
 use super::{Desk, Diagnoser, Examiner, MINIMIZING_TIME};
+use crate::exec::{Answer, Pair, Target};
 use crate::model::{Case, Diagnosis, Evidence, Kind};
-use crate::target::{Answer, Pair, Target};
 use anyhow::Result;
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 use std::collections::BTreeSet;

@@ -2,8 +2,8 @@
 //!
 //! A run that fails costs a process, and one that passes microseconds. So edits are tried in batches, the largest first.
 
-use crate::abi::talk;
-use crate::target::MAX_BATCH_BYTES;
+use crate::abi::session;
+use crate::exec::MAX_BATCH_BYTES;
 use anyhow::Result;
 use rustc_hash::FxHashSet;
 use std::ops::Range;
@@ -81,7 +81,7 @@ impl Shrinker<'_> {
     /// For a conversation: runs of whole messages, and then what divides two.
     fn by_messages(&mut self) -> Result<()> {
         let cuts = |input: &[u8]| {
-            let all = Vec::from_iter(talk::spans(input).take(talk::MAX_MESSAGES));
+            let all = Vec::from_iter(session::spans(input).take(session::MAX_MESSAGES));
             let mut cuts = Vec::from_iter(all[..all.len() - 1].iter().map(|span| span.end..input.len()));
             for count in (0..all.len().ilog2() + 1).rev().map(|power| 1 << power) {
                 cuts.extend(all.windows(count + 1).map(|run| run[0].start..run[count].start));

@@ -1,8 +1,8 @@
 //! A cheap stand-in for a diagnosis: failures with one signature are nearly always one bug.
 
 use super::report::{Report, Source};
+use crate::exec::Ending;
 use crate::model::Variant;
-use crate::target::Ending;
 use rustc_hash::FxBuildHasher;
 use std::hash::BuildHasher;
 

@@ -9,7 +9,7 @@ const LAYERS: [&[&str]; 14] = [
     &["assess"],
     &["engine", "stress"],
     &["triage", "sync"],
-    &["target", "toolchain"],
+    &["exec", "toolchain"],
     &["fault"],
     &["symbols"],
     &["store"],

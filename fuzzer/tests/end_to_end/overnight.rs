@@ -2,7 +2,7 @@
 
 use crate::support::*;
 use nix::sys::signal::Signal::{SIGHUP, SIGKILL, SIGTERM};
-use rand::{Rng, SeedableRng, rngs::StdRng};
+use rand::{RngExt, SeedableRng, rngs::StdRng};
 use std::collections::BTreeSet;
 
 const BOOM: &str = r#"HARNESS { if (STARTS("boom")) abort(); if (STARTS("calm")) sink++; return 0; }"#;

@@ -13,7 +13,7 @@ pub use setup::{begin, is_setting_up, serve_setup};
 
 use super::files::MAX_DESCRIPTORS;
 use crate::abi::Hit;
-use crate::abi::talk::{Script, Step};
+use crate::abi::session::{Script, Step};
 use crate::intercept::Arguments;
 use crate::sys::Global;
 use crate::{counters, slot};

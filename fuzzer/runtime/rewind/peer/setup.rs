@@ -4,7 +4,7 @@ use super::sockets::{AF_INET, AF_INET6, AF_UNIX, family, port};
 use super::waits::{Wait, real_events};
 use super::{Address, End, Peer, Stage, peer};
 use crate::abi::path;
-use crate::abi::talk::Script;
+use crate::abi::session::Script;
 use crate::intercept::Arguments;
 use crate::rewind::calls::{pass_on, takes_trap_away};
 use crate::rewind::files::MAX_DESCRIPTORS;

@@ -3,7 +3,7 @@
 use super::setup::status_flags;
 use super::{Address, End, Peer, Served};
 use crate::abi::PAGE;
-use crate::abi::talk::PEER_PORT;
+use crate::abi::session::PEER_PORT;
 use crate::intercept::Arguments;
 use crate::rewind::calls::pass_on;
 use crate::sys::{self, File, nr};

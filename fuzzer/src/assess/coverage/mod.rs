@@ -6,8 +6,8 @@ mod profile;
 
 use super::Job;
 use super::rebuilt::Original;
+use crate::exec::Launch;
 use crate::model::{Blocker, Coverage, Fault, Totals, Variant};
-use crate::target::Launch;
 use crate::toolchain::{CargoProject, Rebuilder};
 use anyhow::{Result, ensure};
 use llvm::{Lines, Tools};

@@ -3,8 +3,8 @@
 use super::Cases;
 use crate::abi::{PAGE, request};
 use crate::assess::{Job, read_input};
+use crate::exec::{Batch, Executor, Launch, MAX_BATCH_BYTES, MAX_SETTLING_RUNS, Options, Results, Target};
 use crate::model::{Fault, Mode};
-use crate::target::{Batch, Executor, Launch, MAX_BATCH_BYTES, MAX_SETTLING_RUNS, Options, Results, Target};
 use anyhow::{Context, Result};
 use std::collections::BTreeMap;
 use std::fs::File;

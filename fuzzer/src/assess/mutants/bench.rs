@@ -1,9 +1,9 @@
 //! Runs inputs on the build with all mutants, and tells whether one of them makes a difference.
 
 use super::schema::FIRST_FLAG;
+use crate::exec::{Ending, Executor, Launch, MAX_BATCH_BYTES, Options, Target};
 use crate::model::Mode;
 use crate::sys::Stop;
-use crate::target::{Ending, Executor, Launch, MAX_BATCH_BYTES, Options, Target};
 use anyhow::Result;
 use serde::Serialize;
 use std::fs::File;
@@ -82,7 +82,7 @@ impl Bench {
             }
             results => results?,
         };
-        let ending = |(slot, outcome): (usize, &crate::target::Outcome)| match outcome.ending {
+        let ending = |(slot, outcome): (usize, &crate::exec::Outcome)| match outcome.ending {
             Ending::TimedOut => Err(Cause::Hang),
             Ending::Crashed(_) | Ending::Killed(_) | Ending::OverMemory => Err(Cause::Crash),
             _ if !results.report(slot).is_empty() => Err(Cause::Crash),

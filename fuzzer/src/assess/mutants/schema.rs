@@ -3,8 +3,8 @@
 use super::sites::{self, Cast, Site};
 use crate::assess::Job;
 use crate::assess::rebuilt::Original;
+use crate::exec::Launch;
 use crate::model::{Recipe, Variant};
-use crate::target::Launch;
 use crate::toolchain::Rebuilder;
 use anyhow::{Result, bail};
 use std::collections::{BTreeMap, BTreeSet};

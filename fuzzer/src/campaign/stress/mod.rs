@@ -5,15 +5,15 @@ mod replay;
 pub use replay::replay;
 
 use super::setup::{folder_for, is_only_stressed};
+use crate::exec::{Sandbox, sandbox};
 use crate::model::{
-    Case, Evidence, FaultKind, FaultProgress, Finding, Make, Mode, Needs, PowerModel, Progress, Remark, Stress,
+    BuildKind, Case, Evidence, FaultKind, FaultProgress, Finding, Mode, Needs, PowerModel, Progress, Remark, Stress,
     TargetSpec, Trial, name_of,
 };
 use crate::store::{Campaign, Findings, TargetFolder};
 use crate::stress::configurations::{Configurations, Values};
 use crate::stress::{Answer, Measure, Outcome, Rig, Row, Sweep, Task, data};
 use crate::sys::{Stop, Stopped};
-use crate::target::{Sandbox, sandbox};
 use anyhow::{Result, bail};
 use replay::replay_on;
 use std::collections::{BTreeSet, HashMap, HashSet};
@@ -170,7 +170,7 @@ impl Session<'_> {
             if !folder.exists() {
                 folder.save_spec(&TargetSpec {
                     origin: stress.command[0].clone(),
-                    make: Make::Stressed,
+                    kind: BuildKind::Stressed,
                     ..TargetSpec::default()
                 })?;
             }

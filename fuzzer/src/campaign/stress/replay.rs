@@ -1,11 +1,11 @@
 //! Runs a finding of `stress` again, even if an edit has moved its site.
 
 use super::{bugs, case_of};
+use crate::exec::{Ending, Sandbox};
 use crate::model::{Case, Finding, Stress, Trial};
 use crate::store::TargetFolder;
 use crate::stress::{Outcome, Rig, Sweep, Task, data};
 use crate::sys::Stop;
-use crate::target::{Ending, Sandbox};
 use crate::triage::Replayed;
 use anyhow::Result;
 

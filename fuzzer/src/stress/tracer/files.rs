@@ -50,7 +50,7 @@ impl Tracer<'_> {
             }
             Asked::MakeFolder(ref path) => {
                 let facts = Facts { needs_space: true, writes: true, ..Facts::of(Call::Open, 1) };
-                return self.on_file(Some(facts).filter(|_| !path.exists()), None, || real(path));
+                return self.on_file((!path.exists()).then_some(facts), None, || real(path));
             }
             Asked::Rename { ref from, ref to, .. } => {
                 let facts = Facts { writes: true, ..Facts::of(Call::Rename, 0) };
@@ -149,7 +149,7 @@ impl Tracer<'_> {
             _ => own.unwrap_or(&path).display().to_string(),
         };
         Subject {
-            facts: Some(facts).filter(|_| Scope::admits_path(settings, &path)),
+            facts: Scope::admits_path(settings, &path).then_some(facts),
             is_the_systems: own.is_none() && stream.is_none() && !is_named && !facts.writes && !facts.needs_space,
             name: Some(name),
             socket: None,

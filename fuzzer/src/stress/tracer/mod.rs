@@ -153,7 +153,7 @@ impl Order<'_> {
 
 /// When the command ends, so does all that it has started.
 pub fn run(scene: &mut Scene, mut command: Command, order: &Order) -> Result<Ran> {
-    let filter = crate::target::sandbox::stopping_at(&order.stops())?;
+    let filter = crate::exec::sandbox::stopping_at(&order.stops())?;
     confine::before_exec(&mut command, move || {
         ptrace::traceme().context("this system forbids ptrace")?;
         Ok(confine::install_filter(&filter, false).map(drop)?)

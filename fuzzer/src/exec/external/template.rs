@@ -2,7 +2,7 @@
 //! sanitizer's start-up takes longer than most runs.
 
 use crate::abi::INPUT_NAME;
-use crate::model::Make;
+use crate::model::BuildKind;
 use crate::sys::trace;
 use libc::*;
 use nix::sys::ptrace::{self, getevent, setregs};
@@ -30,7 +30,7 @@ fn path(pid: Pid, address: u64) -> Option<String> {
 }
 
 /// For a call that a program is about to make.
-pub fn is_harmless(pid: Pid, call: &user_regs_struct, make: Make) -> bool {
+pub fn is_harmless(pid: Pid, call: &user_regs_struct, make: BuildKind) -> bool {
     let is_other_file = |address| {
         path(pid, address).is_some_and(|path| ![INPUT_NAME, "/fd", "/std"].iter().any(|part| path.contains(part)))
     };
@@ -38,7 +38,7 @@ pub fn is_harmless(pid: Pid, call: &user_regs_struct, make: Make) -> bool {
     #[allow(non_upper_case_globals, reason = "libc's names")]
     match call.orig_rax as i64 {
         // libFuzzer looks whether its arguments are files, and announces itself, before it does most of its start-up.
-        SYS_newfstatat | SYS_stat | SYS_write | SYS_dup if make == Make::LibFuzzer => true,
+        SYS_newfstatat | SYS_stat | SYS_write | SYS_dup if make == BuildKind::LibFuzzer => true,
         SYS_mmap => call.r10 as i32 & MAP_SHARED == 0 && (call.r10 as i32 & MAP_ANONYMOUS != 0 || call.r8 as i32 > 2),
         SYS_read | SYS_pread64 | SYS_lseek | SYS_fstat | SYS_close => call.rdi as i32 > 2,
         SYS_access | SYS_stat => is_other_file(call.rdi),

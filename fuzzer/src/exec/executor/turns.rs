@@ -2,10 +2,10 @@
 
 use super::{Executor, flag};
 use crate::abi::{self, Request, SlotResult, Span, batch, ending, notice, phase, request, traits};
+use crate::exec::batch::{Batch, Ending, Incident, MAX_SETTLING_RUNS, Options, Outcome, Results};
+use crate::exec::watchdog::Verdict;
 use crate::model::{Mode, Variant};
 use crate::sys::shared::append;
-use crate::target::batch::{Batch, Ending, Incident, MAX_SETTLING_RUNS, Options, Outcome, Results};
-use crate::target::watchdog::Verdict;
 use anyhow::Result;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -171,7 +171,7 @@ impl Executor {
         let escaped = self.slots.pop_if(|slot| rewinds && slot.ending == ending::ESCAPED);
         self.needs_sockets = escaped.is_some();
         if escaped.is_some_and(|slot| slot.code != 0) {
-            self.rewinding.stop(crate::target::rewinding::describe(header.escape.load(Relaxed)));
+            self.rewinding.stop(crate::exec::rewinding::describe(header.escape.load(Relaxed)));
         }
         if notices & notice::LEFT_FILES != 0 && self.habits == 0 {
             self.habits = batch::TIDY;

@@ -3,7 +3,7 @@
 use crate::abi::is_stack_overflow;
 use crate::sys::{elf, trace};
 use framehop::x86_64::{CacheX86_64, UnwindRegsX86_64, UnwinderX86_64};
-use framehop::{ExplicitModuleSectionInfo, Module, Unwinder};
+use framehop::{ExplicitModuleSectionInfo, Module};
 use iced_x86::{Decoder, InstructionInfoFactory, OpAccess};
 use nix::sys::ptrace::getregs;
 use nix::unistd::Pid;

@@ -3,9 +3,9 @@
 use super::Executor;
 use crate::abi::faults::{MAX_FAULTS, trace};
 use crate::abi::{Span, request};
+use crate::exec::batch::{Batch, Options, Results};
+use crate::exec::sites::Sites;
 use crate::sys::shared::append;
-use crate::target::batch::{Batch, Options, Results};
-use crate::target::sites::Sites;
 use std::sync::atomic::Ordering::Relaxed;
 
 /// A harness gets a new process before the descriptors that its error paths lose could run out.

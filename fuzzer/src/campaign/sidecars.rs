@@ -28,7 +28,7 @@ impl Bounds {
 
 impl Request {
     /// What the user has given comes first.
-    pub fn add_companions(&mut self, notes: &mut Vec<String>) -> Result<()> {
+    pub fn add_sidecars(&mut self, notes: &mut Vec<String>) -> Result<()> {
         let Requested::Command(program, _) = &self.targets else { return Ok(()) };
         let beside = |end: &str| {
             Some(PathBuf::from(OsString::from_iter([program.as_os_str(), end.as_ref()]))).filter(|path| path.is_file())

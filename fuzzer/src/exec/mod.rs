@@ -3,7 +3,7 @@
 mod batch;
 pub mod debuggee;
 mod executor;
-pub mod foreign;
+pub mod external;
 mod install;
 mod launch;
 mod output;

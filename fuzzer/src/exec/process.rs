@@ -43,7 +43,7 @@ impl Process {
         let (mut plan, paths) =
             launch.plan(variant, shared.pass_to(&mut command), &launch.sandbox.scratch_folder()?)?;
         if launch.is_foreign() {
-            plan = super::foreign::stand_in(plan, launch, variant)?;
+            plan = super::external::stand_in(plan, launch, variant)?;
         }
         shared.paths.write(0, &paths);
         command.arg(serde_json::to_string(&plan)?).stdout(standard_output).stderr(writer);

@@ -2,11 +2,11 @@
 
 use super::template::{self, Template};
 use crate::abi::{FATAL_SIGNALS, SAMPLE_SIGNAL};
-use crate::model::Make;
+use crate::exec::unwind::Stacks;
+use crate::model::BuildKind;
 use crate::sys::process;
 use crate::sys::shared::SharedMemory;
 use crate::sys::trace::{self, Event};
-use crate::target::unwind::Stacks;
 use anyhow::{Context, Result};
 use nix::sys::ptrace::getregs;
 use nix::unistd::Pid;
@@ -52,10 +52,10 @@ pub fn run(
     mut command: Command,
     start: Start,
     template: &mut Option<Template>,
-    make: Make,
+    make: BuildKind,
     shared: &SharedMemory,
 ) -> Result<End> {
-    let is_rust = make == Make::Rust;
+    let is_rust = make == BuildKind::Rust;
     let forked = template.as_ref().filter(|_| start == Start::Forked).and_then(Template::fork);
     let (mut has_started, mut seeks_template) = (forked.is_some(), start == Start::Forked && forked.is_none());
     if seeks_template && template.take().is_some() {
@@ -101,7 +101,7 @@ pub fn run(
                     }
                     end.fault.get_or_insert_with(|| (signal, Stacks::default().describe(pid, name)));
                     // `abort` goes on to end the program, even if a handler returns.
-                    faulted = Some(pid).filter(|_| signal != libc::SIGABRT && repeats <= MAX_REPEATS);
+                    faulted = (signal != libc::SIGABRT && repeats <= MAX_REPEATS).then_some(pid);
                 }
             }
             Event::Call => match getregs(pid).map(|registers| (registers.orig_rax as i64, registers)) {

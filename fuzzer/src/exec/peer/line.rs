@@ -1,6 +1,6 @@
 //! The engine's sockets in the target's network. Getting one costs a process, so each is used again and again.
 
-use crate::abi::talk::PEER_PORT;
+use crate::abi::session::PEER_PORT;
 use crate::model::{Address, Endpoint};
 use crate::sys::{process, socket};
 use anyhow::{Result, ensure};

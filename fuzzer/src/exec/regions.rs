@@ -1,6 +1,6 @@
 //! The engine's own record of where each loaded object's counters are, which a wild write cannot change.
 
-use crate::abi::talk::TRANSITIONS;
+use crate::abi::session::TRANSITIONS;
 use crate::abi::{MAX_EDGES, MAX_REGIONS, PAGE, Region, Shared, Span};
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;

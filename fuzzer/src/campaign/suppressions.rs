@@ -1,22 +1,22 @@
 //! Findings that are not to fail a run: those that the project knows of, and those that an older build has too.
 
 use super::{Replay, Subject};
+use crate::exec::Launch;
 use crate::model::Finding;
 use crate::sys::Stop;
-use crate::target::Launch;
 use crate::triage::Desk;
 use anyhow::{Context, Result};
 use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
 
-pub(super) struct Excuses<'a> {
+pub(super) struct Suppressions<'a> {
     known: &'a BTreeMap<String, String>,
     baseline: Option<Replay>,
     /// For each finding that has been looked at, whether the baseline has it.
     checked: HashMap<String, bool>,
 }
 
-impl<'a> Excuses<'a> {
+impl<'a> Suppressions<'a> {
     pub fn new(
         known: &'a BTreeMap<String, String>,
         baseline: Option<&Path>,

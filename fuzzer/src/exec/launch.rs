@@ -1,12 +1,12 @@
 //! How a variant is started: its arguments, environment and paths.
 
-use super::foreign::Files;
+use super::external::Files;
 use super::placement::{self, names_input_file};
 use super::sandbox::Plan;
 use super::{Build, Sandbox};
 use crate::abi::{self, path, setup};
 use crate::fault::Scope;
-use crate::model::{Address, Endpoint, Feed, Make, Mode, Placed, TargetSpec, Variant, Word};
+use crate::model::{Address, BuildKind, Endpoint, Feed, Mode, Placed, TargetSpec, Variant, Word};
 use anyhow::{Result, ensure};
 use std::env;
 use std::ffi::{OsStr, OsString};
@@ -79,13 +79,13 @@ impl Launch {
 
     /// Whether it is a program that Squall did not build.
     pub fn is_foreign(&self) -> bool {
-        self.spec.make != Make::Squall
+        self.spec.kind != BuildKind::Squall
     }
 
     /// Whether it has no edges to count. AFL++'s need a kind of shared memory that the Landlock tier has to refuse.
     pub fn is_blind(&self) -> bool {
         self.is_foreign()
-            && (self.spec.make != Make::Afl || self.sandbox == Sandbox::Landlock || !self.spec.feed.is_plain())
+            && (self.spec.kind != BuildKind::Afl || self.sandbox == Sandbox::Landlock || !self.spec.feed.is_plain())
     }
 
     pub(super) fn files(&self, scratch: &Path) -> Files {

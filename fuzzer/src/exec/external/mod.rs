@@ -10,7 +10,7 @@ pub(super) use afl::has_driver as has_afl_driver;
 use super::Launch;
 use super::sandbox::Plan;
 use crate::abi::{self, SlotResult, batch, ending, phase, traits};
-use crate::model::{Feed, Make, Variant, Word};
+use crate::model::{BuildKind, Feed, Variant, Word};
 use crate::sys::shared::{SharedMemory, append};
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
@@ -90,15 +90,15 @@ struct Kept {
 struct Job {
     plan: Plan,
     files: Files,
-    make: Make,
+    make: BuildKind,
     /// It has an AFL++ fork server, for all but the runs that are examined.
     has_fork_server: bool,
 }
 
 /// Turns the plan for the program into one for the stand-in.
 pub(super) fn stand_in(plan: Plan, launch: &Launch, variant: Variant) -> Result<Plan> {
-    let has_fork_server = variant == Variant::Fast && !launch.is_blind() && launch.spec.make == Make::Afl;
-    let job = Job { files: launch.files(&plan.scratch), make: launch.spec.make, has_fork_server, plan };
+    let has_fork_server = variant == Variant::Fast && !launch.is_blind() && launch.spec.kind == BuildKind::Afl;
+    let job = Job { files: launch.files(&plan.scratch), make: launch.spec.kind, has_fork_server, plan };
     let arguments = ["squall", COMMAND, &serde_json::to_string(&job)?].map(|word| Word(word.into())).into();
     Ok(Plan { program: PathBuf::from("/proc/self/exe").into(), arguments, environment: Vec::new(), ..job.plan })
 }
@@ -110,7 +110,7 @@ pub fn serve(job: &OsStr) -> Result<std::convert::Infallible> {
     let header = &shared.header;
     header.runtime_version.store(abi::VERSION, Relaxed);
     header.traits.store(
-        traits::FEEDS | traits::TALKS | if job.make == Make::LibFuzzer { traits::LEAK_SANITIZER } else { 0 },
+        traits::FEEDS | traits::TALKS | if job.make == BuildKind::LibFuzzer { traits::LEAK_SANITIZER } else { 0 },
         Relaxed,
     );
     let furnished = job.entries().map(walkdir::DirEntry::into_path).collect();
@@ -131,7 +131,7 @@ pub fn serve(job: &OsStr) -> Result<std::convert::Infallible> {
         }
         // The tracer ends every other process.
         kept.fork_server = None;
-        let is_together = job.make == Make::LibFuzzer && header.batch.load(Relaxed) & batch::TOGETHER != 0;
+        let is_together = job.make == BuildKind::LibFuzzer && header.batch.load(Relaxed) & batch::TOGETHER != 0;
         let input = |slot| {
             let mut input = Vec::new();
             append(&shared.inputs, shared.requests.get(slot).unwrap_or_default().input.range(), &mut input);

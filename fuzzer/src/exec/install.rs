@@ -3,7 +3,7 @@
 use super::placement::{Layout, names_input_file};
 use crate::abi::parts::ARGUMENTS_MARK;
 use crate::abi::{TWIN_SECTION, plugin_name};
-use crate::model::{Feed, Limits, Make, Recipe, TargetSpec, Variant, name_of};
+use crate::model::{BuildKind, Feed, Limits, Recipe, TargetSpec, Variant, name_of};
 use crate::store::write_whole;
 use crate::symbols::Symbolizer;
 use crate::sys::elf;
@@ -35,14 +35,14 @@ impl Build {
         Self {
             folder: builds.join(&spec.build),
             name: spec.origin.file_name().unwrap_or_default().into(),
-            has_twin: spec.make == Make::Squall,
+            has_twin: spec.kind == BuildKind::Squall,
             symbolizer: Arc::default(),
         }
     }
 
     /// For programs that are not copied. The source files that are read still are, to this folder.
     pub fn of_nothing(folder: &Path) -> Self {
-        Self::at(folder, &TargetSpec { make: Make::Stressed, ..TargetSpec::default() })
+        Self::at(folder, &TargetSpec { kind: BuildKind::Stressed, ..TargetSpec::default() })
     }
 
     /// Relative to its folder: the programs, the libraries and the files for the arguments.
@@ -215,17 +215,17 @@ pub fn install(
         bail!("{ARGUMENTS_MARK} stands for all of the input's arguments, so it can be given only once");
     }
     let make = make_of(&contents);
-    if make == Make::Squall && elf::section(&contents, ".preinit_array").is_none() {
+    if make == BuildKind::Squall && elf::section(&contents, ".preinit_array").is_none() {
         bail!("{} is a library. Name a program or a harness that uses it", program.display());
     }
     let mut arguments = arguments.to_vec();
-    if make == Make::LibFuzzer {
+    if make == BuildKind::LibFuzzer {
         // Squall has its own limits. Without a file, libFuzzer would start to fuzz.
         let input = (!arguments.iter().any(|argument| names_input_file(argument))).then_some("@@");
         arguments.extend(["-rss_limit_mb=0", "-timeout=0"].into_iter().chain(input).map(Into::into));
     }
     // Outside its fork server, AFL++'s driver for harnesses reads only files.
-    if make == Make::Afl && arguments.is_empty() && super::foreign::has_afl_driver(&contents) {
+    if make == BuildKind::Afl && arguments.is_empty() && super::external::has_afl_driver(&contents) {
         arguments.push("@@".into());
     }
     let libraries = libraries(&real, &contents, library_path)?;
@@ -250,7 +250,7 @@ pub fn install(
         placements: layout.placements,
         visible: layout.visible,
         limits,
-        make,
+        kind: make,
         faults: Default::default(),
         feed: Feed { arguments: arguments.iter().any(|word| word == ARGUMENTS_MARK), ..Feed::default() },
         grammar: Vec::new(),
@@ -271,15 +271,15 @@ pub fn install(
     Ok(spec)
 }
 
-fn make_of(contents: &[u8]) -> Make {
+fn make_of(contents: &[u8]) -> BuildKind {
     let has =
         |text: &[u8]| elf::section(contents, ".rodata").is_some_and(|data| memchr::memmem::find(data, text).is_some());
     match () {
-        _ if elf::section(contents, TWIN_SECTION).is_some() => Make::Squall,
-        _ if has(b"__AFL_SHM_ID") => Make::Afl,
-        _ if has(b"libFuzzer: deadly signal") => Make::LibFuzzer,
-        _ if has(b"RUST_BACKTRACE") => Make::Rust,
-        _ => Make::Other,
+        _ if elf::section(contents, TWIN_SECTION).is_some() => BuildKind::Squall,
+        _ if has(b"__AFL_SHM_ID") => BuildKind::Afl,
+        _ if has(b"libFuzzer: deadly signal") => BuildKind::LibFuzzer,
+        _ if has(b"RUST_BACKTRACE") => BuildKind::Rust,
+        _ => BuildKind::Other,
     }
 }
 

@@ -4,7 +4,7 @@
 use super::sites::{self, Sites};
 use super::{Batch, Launch, Sandbox, sandbox};
 use crate::abi::{self, batch, setup};
-use crate::model::{Case, Make, TargetSpec, Variant, Word};
+use crate::model::{BuildKind, Case, TargetSpec, Variant, Word};
 use crate::sys::shared::SharedMemory;
 use anyhow::{Context, Result};
 use nix::sys::resource::{Resource, setrlimit};
@@ -68,7 +68,7 @@ pub fn become_target(file: &std::ffi::OsStr) -> Result<std::convert::Infallible>
     if let Some(seconds) = debuggee.alarm {
         nix::unistd::alarm::set(seconds);
         // A sanitizer reserves terabytes, and limits its blocks itself.
-        if launch.spec.make == Make::Squall {
+        if launch.spec.kind == BuildKind::Squall {
             setrlimit(Resource::RLIMIT_DATA, launch.spec.limits.memory + (256 << 20), libc::RLIM_INFINITY)?;
         }
     }

@@ -242,7 +242,7 @@ impl Executor {
 
     fn check_feed(&self) -> Result<()> {
         let (spec, origin) = (&self.launch.spec, self.launch.spec.origin.display());
-        let is_harness = self.has(traits::HARNESS) || spec.make == crate::model::Make::LibFuzzer;
+        let is_harness = self.has(traits::HARNESS) || spec.kind == crate::model::BuildKind::LibFuzzer;
         ensure!(
             spec.feed.is_plain() || !is_harness,
             "@@@, --env, --terminal, --serve and --connect are for whole programs, and {origin} is a harness"

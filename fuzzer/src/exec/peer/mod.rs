@@ -4,7 +4,7 @@ mod line;
 mod transcript;
 
 use super::terminal::Typing;
-use crate::abi::talk::{Script, Step};
+use crate::abi::session::{Script, Step};
 use crate::model::Endpoint;
 use crate::sys::process::Activity;
 use crate::sys::waiting::{self, Threads, Waiter};

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-pub(super) struct Neighbours {
+pub(super) struct AflSync {
     folder: PathBuf,
     queue: PathBuf,
     next_id: usize,
@@ -18,7 +18,7 @@ fn files(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
 }
 
-impl Neighbours {
+impl AflSync {
     pub fn join(folder: &Path) -> Result<Self> {
         let queue = folder.join("squall/queue");
         // Readers of such folders know an instance by these two.
