@@ -1,7 +1,7 @@
 //! Checks that a reused process treats each corpus entry as a new process does.
 
 use crate::abi::Hit;
-use crate::exec::{Batch, Ending, Executor, Launch, Options, Results, Sandbox, Target};
+use crate::exec::{Batch, Detail, Ending, Executor, Launch, Options, Results, Sandbox, Target};
 use crate::model::Mode;
 use crate::store::TargetFolder;
 use crate::sys::Stop;
@@ -43,10 +43,10 @@ struct Behaviour {
 
 impl Behaviour {
     /// With whether the run went on as an ordinary process, and so has nothing to be compared with.
-    fn of(executor: &mut Executor, input: &[u8], timeout: Duration, fresh: bool) -> Result<(Self, bool)> {
+    fn of(executor: &mut dyn Executor, input: &[u8], timeout: Duration, fresh: bool) -> Result<(Self, bool)> {
         let (mut batch, mut results) = (Batch::from_iter([input]), Results::default());
         batch.want_hits(0);
-        executor.run(&mut batch, &Options { fresh, capture: true, ..Options::within(timeout) }, &mut results)?;
+        executor.run(&mut batch, &Options::within(timeout).fresh_if(fresh).detail(Detail::Output), &mut results)?;
         let (outcome, hits) = (results.outcomes[0], results.hits(0).into());
         Ok((
             Self { ending: outcome.ending, hits, output: results.output, files: results.files },
@@ -73,7 +73,7 @@ pub fn audit(folder: &TargetFolder, sandbox: Sandbox, stop: &Stop, on_entry: &dy
         folder.name()
     );
     let timeout = launch.spec.limits.timeout() * TWIN_SLOWDOWN;
-    let fast = &mut Target::start_fast(Arc::new(launch), stop)?;
+    let fast = &mut *Target::start_fast(Arc::new(launch), stop)?;
     let mut audit = Audit::default();
     let read = |path: &PathBuf| {
         crate::sys::read_file(path, crate::abi::MAX_INPUT as u64)

@@ -56,7 +56,7 @@ pub fn cover(
             }
         }
         fast.run(&mut batch, &options, &mut results)?;
-        highest.resize(fast.edge_limit(), 0);
+        highest.resize(fast.edge_map().limit, 0);
         for (slot, outcome) in results.outcomes.iter().enumerate() {
             if !outcome.uneventful {
                 cover.failing.push(first + slot);

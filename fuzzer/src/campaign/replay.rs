@@ -1,7 +1,7 @@
 //! Runs findings and files again, and changes nothing that the campaign remembers.
 
 use super::Bounds;
-use crate::exec::{self, Build, Launch, Options, Sandbox, Target};
+use crate::exec::{self, Build, Detail, Launch, Options, Sandbox, Target};
 use crate::model::{BuildKind, Case, Evidence, Feed, Finding, Variant};
 use crate::store::TargetFolder;
 use crate::sys::{Stop, elf};
@@ -79,7 +79,7 @@ impl Replay {
         let variant = diagnosis.map_or(Variant::Twin, |diagnosis| diagnosis.variant);
         let showing = diagnosis.map(|diagnosis| self.target.showing(diagnosis)).transpose()?.flatten();
         let launch = showing.map(|build| build.launch.clone()).unwrap_or_else(|| self.target.launch.clone());
-        let sites = self.target.variant(variant).sites.all();
+        let sites = self.target.variant(variant).fault_sites();
         // Its faults are where they fired on this build.
         super::debug::debug(&launch, same.as_ref().map_or(&subject.case, |bug| &bug.case), sites, diagnosis)
     }
@@ -96,7 +96,7 @@ pub fn debug_form(folder: &TargetFolder, input: &[u8]) -> Result<Option<String>>
     if spec.kind != BuildKind::Squall || !program.is_ok_and(knows) {
         return Ok(None);
     }
-    let options = Options { examine: true, ..Options::within(spec.limits.timeout()) };
+    let options = Options::within(spec.limits.timeout()).detail(Detail::Evidence);
     let launch = Launch {
         variable: Some((VARIABLE, "/dev/stdout")),
         ..Launch::new(spec, &folder.builds(), Sandbox::choose(None)?)

@@ -3,8 +3,7 @@
 use super::inputs::Input;
 use super::requests::carry_out;
 use super::setup::{Prepared, Request};
-use crate::abi::traits;
-use crate::exec::{Ending, Sandbox, Target};
+use crate::exec::{Capability, Ending, Sandbox, Target};
 use crate::model::{BuildKind, Case, Finding, Mode, Progress, name_of};
 use crate::store::{Campaign, TargetFolder};
 use crate::sys::{Stop, share_out};
@@ -141,7 +140,7 @@ fn advise(target: &Target, passing: &[&Input], ending: Ending, output: &[u8]) ->
     let is_harness = target.mode() == Mode::Harness || launch.spec.kind == BuildKind::LibFuzzer;
     let any_named =
         |parts: &[&str]| passing.iter().any(|file| parts.iter().any(|part| file.path.to_string_lossy().contains(part)));
-    let has_sanitizer = target.twin.has(traits::SANITIZER) || launch.is_foreign() && launch.build.mentions_sanitizer();
+    let has_sanitizer = target.twin.has(Capability::Sanitizer);
     let output = String::from_utf8_lossy(output);
     let quoted: String = output.lines().take(QUOTED_LINES).map(|line| format!("\n    | {line:.200}")).collect();
     let (timeout, memory) = (

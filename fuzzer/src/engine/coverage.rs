@@ -99,8 +99,8 @@ impl Coverage {
         }
     }
 
-    pub fn publish(&self, executor: &Executor) {
-        executor.set_ceilings(0, &self.ceilings);
+    pub fn publish(&self, executor: &mut dyn Executor) {
+        executor.set_maximum_counts(0, &self.ceilings);
     }
 
     fn is_above_ceiling(&self, hit: Hit) -> bool {
@@ -118,7 +118,7 @@ impl Coverage {
 
     /// Raises the ceilings for what three runs of one input all reached, and returns that. The first run may have been
     /// its process's first to get somewhere, so only a difference between the other two counts against stability.
-    pub fn admit(&mut self, first: &[Hit], [second, third]: [&[Hit]; 2], executor: &Executor) -> Vec<Feature> {
+    pub fn admit(&mut self, first: &[Hit], [second, third]: [&[Hit]; 2], executor: &mut dyn Executor) -> Vec<Feature> {
         for edge in differences([second, third]) {
             if self.edges.get_mut(edge).is_some_and(|edge| !std::mem::replace(&mut edge.is_unstable, true)) {
                 self.unstable += usize::from(edge >= self.first_edge);
@@ -145,13 +145,13 @@ impl Coverage {
                     self.ceilings[edge] = u8::MAX;
                 }
             }
-            executor.set_ceilings(edge, &[self.ceilings[edge]]);
+            executor.set_maximum_counts(edge, &[self.ceilings[edge]]);
         }
         features
     }
 
     /// The same, for runs that were really made, which earn trust or lose it.
-    pub fn admit_checked(&mut self, first: &[Hit], again: [&[Hit]; 2], executor: &Executor) -> Vec<Feature> {
+    pub fn admit_checked(&mut self, first: &[Hit], again: [&[Hit]; 2], executor: &mut dyn Executor) -> Vec<Feature> {
         let before = (self.failures, self.unstable);
         let features = self.admit(first, again, executor);
         self.steady = if before == (self.failures, self.unstable) { self.steady.saturating_add(1) } else { 0 };

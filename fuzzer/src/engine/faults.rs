@@ -9,7 +9,7 @@ use super::random::Choices;
 use super::worker::Worker;
 use crate::abi::faults::{Effect, Fault, Reached, fault, trace};
 use crate::abi::request;
-use crate::exec::{Batch, Ending, MAX_BATCH_BYTES, Options, Results};
+use crate::exec::{Batch, Ending, MAX_BATCH_BYTES, Options, Results, Until};
 use crate::fault::{kind_of, loss};
 use crate::model::Mode;
 use anyhow::Result;
@@ -108,11 +108,8 @@ impl Worker<'_> {
     fn survey(&mut self, input: &[u8], plan: &[Fault]) -> Result<(Vec<Reached>, Vec<Fault>)> {
         let (mut batch, mut results) = (Batch::from_iter([input]), Results::default());
         batch.set_faults(0, plan, ARMED | request::SURVEY);
-        self.target.fast.run(
-            &mut batch,
-            &Options { settle: true, ..Options::within(self.limits().timeout()) },
-            &mut results,
-        )?;
+        let options = Options::within(self.limits().timeout());
+        self.target.fast.run_settled(&mut batch, &options, &mut results)?;
         let (fired, kinds) = (results.fired(0).into(), &self.target.launch.spec.faults.kinds);
         let is_wanted = |reached: &Reached| {
             (1..=reached.count).contains(&reached.first_after) && kinds.contains(&kind_of(reached.allowed))
@@ -243,7 +240,7 @@ impl Worker<'_> {
             plain.arm(&[], request::FAULTS);
             self.target.fast.run(
                 &mut plain,
-                &Options { optional: true, ..Options::within(self.limits().timeout()) },
+                &Options::within(self.limits().timeout()).until(Until::Interrupted),
                 &mut without,
             )?;
             let mut plain = (0..without.outcomes.len()).map(|slot| without.trace(slot));

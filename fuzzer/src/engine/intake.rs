@@ -6,8 +6,8 @@ use super::pool;
 use super::random::Choices;
 use super::worker::Worker;
 use crate::abi::faults::{Fault, trace};
-use crate::abi::{Hit, MAX_WATCHED, traits};
-use crate::exec::{Batch, Ending, Incident, Options, Results, Watch};
+use crate::abi::{Hit, MAX_WATCHED};
+use crate::exec::{Batch, Capability, Ending, Incident, Options, Probe, Results, Until};
 use crate::model::{Mode, Variant};
 use anyhow::Result;
 use libafl::state::HasRand;
@@ -60,11 +60,10 @@ impl Worker<'_> {
         let (mut options, mut watched) = (Options::within(self.limits().timeout()), Vec::new());
         if self.faults.is_some() {
             batch.arm(if let Origin::Entry(index) = origin { &self.pool.entries[index].faults } else { &[] }, ARMED);
-            options.settle = !matches!(origin, Origin::Entry(_));
         }
         if let Origin::Sweep(time) = origin {
             batch.truncate(allowed);
-            options = Options { optional: true, ..Options::within(self.pace.timeout(time, options.timeout)) };
+            options = Options::within(self.pace.timeout(time, options.timeout)).until(Until::Interrupted);
         }
         // Seeds all run, however small the budget, and get the whole timeout.
         if let Origin::Entry(index) = origin {
@@ -73,16 +72,20 @@ impl Worker<'_> {
             (first_sample..allowed).step_by(SAMPLE_INTERVAL).for_each(|slot| batch.want_hits(slot));
             let entry = &self.pool.entries[index];
             watched.extend(entry.features.iter().map(|feature| feature.hit));
-            let watch = Watch { below: if watched.is_empty() { 0 } else { entry.shortest.len() }, hits: &watched };
+            let watch =
+                Probe::Watch { below: if watched.is_empty() { 0 } else { entry.shortest.len() }, hits: &watched };
             options =
-                Options { optional: true, watch, ..Options::within(self.pace.timeout(entry.time, options.timeout)) };
+                Options::within(self.pace.timeout(entry.time, options.timeout)).until(Until::Interrupted).probe(watch);
         }
         let start = Instant::now();
-        self.target.fast.run(&mut batch, &options, &mut results)?;
+        match self.faults.is_some() && !matches!(origin, Origin::Entry(_) | Origin::Sweep(_)) {
+            true => self.target.fast.run_settled(&mut batch, &options, &mut results)?,
+            false => self.target.fast.run(&mut batch, &options, &mut results)?,
+        }
         let time = start.elapsed();
         self.assignment.budget.give_back(allowed.saturating_sub(results.outcomes.len()));
         self.target.brief_twin()?;
-        self.coverage.grow(self.target.fast.edge_limit());
+        self.coverage.grow(self.target.fast.edge_map().limit);
 
         let (known, mean) = (self.pool.entries.len(), time / results.outcomes.len().max(1) as u32);
         let cost = self.take_in(&batch, &results, origin, mean)?;
@@ -130,7 +133,7 @@ impl Worker<'_> {
     fn time_cold_run(&mut self) -> Result<()> {
         if self.target.mode() == Mode::Harness && self.faults.is_none() {
             let (start, options) =
-                (Instant::now(), Options { fresh: true, optional: true, ..Options::within(self.limits().timeout()) });
+                (Instant::now(), Options::within(self.limits().timeout()).fresh().until(Until::Interrupted));
             let (mut alone, mut results) = (Batch::from_iter([&self.parent.0[..]]), Results::default());
             self.target.fast.run(&mut alone, &options, &mut results)?;
             if results.incidents.is_empty() {
@@ -168,7 +171,7 @@ impl Worker<'_> {
             self.havoc.learn();
         }
         if past.batches.is_multiple_of(256) {
-            self.coverage.publish(&self.target.fast);
+            self.coverage.publish(&mut *self.target.fast);
         }
         if (past.batches.is_power_of_two() || past.batches.is_multiple_of(AUDIT_INTERVAL))
             && self.faults.is_none()
@@ -182,7 +185,7 @@ impl Worker<'_> {
     /// Returns what the batch cost. `mean` is the time of a run in it.
     fn take_in(&mut self, batch: &Batch, results: &Results, origin: Origin, mean: Duration) -> Result<u64> {
         let hidden_cost = if let Origin::Entry(index) = origin { self.pool.entries[index].hidden_cost } else { 1.0 };
-        let needs_twin = self.target.twin.has(traits::SANITIZER) && origin != Origin::OtherWorker;
+        let needs_twin = self.target.has_sanitizer_twin() && origin != Origin::OtherWorker;
         let is_seed = matches!(origin, Origin::Seed | Origin::Corpus | Origin::MadeUp);
         let (mut total, mut bytes) = (0, 0);
         for (slot, outcome) in results.outcomes.iter().enumerate() {
@@ -204,7 +207,7 @@ impl Worker<'_> {
                     }
                     let (hits, is_slow) = (results.hits(slot), self.pace.cost(cost, mean) > SLOW);
                     match is_slow && self.coverage.is_new(hits) && self.coverage.spend_trust() {
-                        true => (self.coverage.admit(hits, [hits; 2], &self.target.fast), mean),
+                        true => (self.coverage.admit(hits, [hits; 2], &mut *self.target.fast), mean),
                         false => self.features(input, plan, hits)?,
                     }
                 }
@@ -215,7 +218,8 @@ impl Worker<'_> {
             let is_failed_seed =
                 origin == Origin::Seed && !outcome.is_accepted() && self.pool.entries.len() < MAX_FAILED_SEEDS;
             // Without coverage, the seeds are all that there is to mutate.
-            let is_blind_seed = self.target.launch.is_blind() && !matches!(origin, Origin::Entry(_) | Origin::Retry);
+            let is_blind_seed =
+                !self.target.fast.has(Capability::Coverage) && !matches!(origin, Origin::Entry(_) | Origin::Retry);
             if is_kept || is_failed_seed || is_blind_seed || origin == Origin::MadeUp {
                 let index = self.add_entry((input, plan), features, self.pace.cost(cost, time), origin, slot)?;
                 self.pool.entries[index].time = time;
@@ -290,7 +294,7 @@ impl Worker<'_> {
                 break;
             }
         }
-        Ok((self.coverage.admit_checked(hits, [again.hits(0), again.hits(1)], &self.target.fast), time))
+        Ok((self.coverage.admit_checked(hits, [again.hits(0), again.hits(1)], &mut *self.target.fast), time))
     }
 
     fn add_entry(
@@ -306,10 +310,10 @@ impl Worker<'_> {
             self.past.cost_at_last_edge = self.past.cost;
             self.pace.note_new_edge();
         }
-        let is_blind_seed =
-            matches!(origin, Origin::Seed | Origin::Corpus | Origin::Suggested) && self.target.launch.is_blind();
+        let is_blind_seed = matches!(origin, Origin::Seed | Origin::Corpus | Origin::Suggested)
+            && !self.target.fast.has(Capability::Coverage);
         if (!features.is_empty() || is_blind_seed) && origin != Origin::OtherWorker {
-            let saved = || plan.iter().map(|fault| self.target.fast.sites.describe(fault)).collect::<Option<Vec<_>>>();
+            let saved = || plan.iter().map(|fault| self.target.fast.describe_fault(fault)).collect::<Option<Vec<_>>>();
             self.assignment.exchange.publish(
                 self.assignment.index,
                 input,

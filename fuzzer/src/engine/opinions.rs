@@ -4,7 +4,7 @@
 use super::cost::{FORK, MILLISECOND};
 use super::random::Choices;
 use super::worker::Worker;
-use crate::exec::{Batch, Options, Results};
+use crate::exec::{Batch, Options, Results, Until};
 use crate::model::Variant;
 use anyhow::Result;
 use libafl::state::HasRand;
@@ -34,7 +34,7 @@ impl Worker<'_> {
         let mut required = std::mem::take(&mut self.opinions.required);
         for build in if required.is_empty() { &mut [] } else { self.target.also()? } {
             let (options, mut results) =
-                (Options { optional: true, ..Options::within(build.launch.spec.limits.timeout()) }, Results::default());
+                (Options::within(build.launch.spec.limits.timeout()).until(Until::Interrupted), Results::default());
             build.twin.run(&mut required, &options, &mut results)?;
             for incident in &results.incidents {
                 let (input, ending) = (required.input(incident.slot), results.outcomes[incident.slot].ending);

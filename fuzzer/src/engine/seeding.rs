@@ -3,8 +3,7 @@
 use super::arrivals::read_input;
 use super::intake::Origin;
 use super::worker::Worker;
-use crate::abi::traits;
-use crate::exec::{Batch, Ending, MAX_BATCH_BYTES, Options};
+use crate::exec::{Batch, Capability, Detail, Ending, MAX_BATCH_BYTES, Options, Probe, Until};
 use crate::model::Mode;
 use anyhow::Result;
 use std::sync::atomic::Ordering::Relaxed;
@@ -65,7 +64,7 @@ impl Worker<'_> {
         while self.import()? {}
         if self.pool.entries.is_empty() {
             // A harness with a mutator of its own expects only what libFuzzer would start it on.
-            let count = if self.target.fast.has(traits::CUSTOM_MUTATOR) { 2 } else { MADE_UP_SEEDS.len() };
+            let count = if self.target.fast.has(Capability::CustomMutator) { 2 } else { MADE_UP_SEEDS.len() };
             self.batch = MADE_UP_SEEDS[..count].iter().map(|seed| &seed[..seed.len().min(max_len)]).collect();
             self.run_batch(Origin::MadeUp)?;
         }
@@ -83,7 +82,7 @@ impl Worker<'_> {
         if *verdicts != (total, total) || self.batch.is_empty() || self.target.launch.spec.feed.endpoint.is_some() {
             return Ok(());
         }
-        let options = Options { examine: true, ..Options::within(self.limits().timeout()) };
+        let options = Options::within(self.limits().timeout()).detail(Detail::Evidence);
         let results = self.target.fast.run_inputs(self.batch.inputs().last(), &options)?;
         let how = match results.outcomes[0].ending {
             Ending::Exited(status) => format!("exit status {status}"),
@@ -114,12 +113,12 @@ impl Worker<'_> {
     fn note_unread_input(&mut self) -> Result<()> {
         if self.target.mode() == Mode::Harness
             || self.pool.entries.len() > 1
-            || self.target.launch.is_foreign()
+            || !self.target.fast.has(Capability::ReadCheck)
             || !self.target.launch.spec.feed.is_plain()
         {
             return Ok(());
         }
-        let options = Options { check_read: true, optional: true, ..Options::within(self.limits().timeout()) };
+        let options = Options::within(self.limits().timeout()).probe(Probe::InputRead).until(Until::Interrupted);
         let outcomes = self.target.fast.run_inputs(MADE_UP_SEEDS, &options)?.outcomes;
         if !outcomes.is_empty()
             && outcomes.iter().all(|outcome| !outcome.read_input() && outcome.pattern == outcomes[0].pattern)

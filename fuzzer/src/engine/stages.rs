@@ -9,8 +9,8 @@ use super::operands;
 use super::random::Choices;
 use super::schedule::{MIN_RUNS, SLICE};
 use super::worker::Worker;
-use crate::abi::{MAX_SLOTS, traits};
-use crate::exec::{Batch, MAX_BATCH_BYTES};
+use crate::abi::MAX_SLOTS;
+use crate::exec::{Batch, Capability, MAX_BATCH_BYTES};
 use anyhow::Result;
 use libafl::HasMetadata;
 use libafl::observers::CmpValuesMetadata;
@@ -36,7 +36,7 @@ impl Worker<'_> {
         let entry = &self.pool.entries[index];
         let turns = entry.turns;
         // A harness with a mutator of its own may rely on getting nothing else.
-        let has_own_mutator = self.target.fast.has(traits::CUSTOM_MUTATOR);
+        let has_own_mutator = self.target.fast.has(Capability::CustomMutator);
         // The ordinary worker does the rest for an entry without faults.
         let is_own = self.faults.is_none() || !entry.faults.is_empty();
         if turns == 0 && is_own && !has_own_mutator && entry.features.iter().any(|feature| feature.is_new_edge) {
@@ -50,7 +50,7 @@ impl Worker<'_> {
         if has_own_mutator {
             self.hint_own_mutator(index)?;
         } else if is_own
-            && !self.target.launch.is_foreign()
+            && self.target.twin.has(Capability::ComparisonLog)
             && (turns == 0 || turns >= FIRST_RETRACE && turns.is_power_of_two())
         {
             self.try_operands(index)?;
@@ -75,7 +75,7 @@ impl Worker<'_> {
         let max_len = self.limits().max_len;
         let (parent, focus) = &self.parent;
         let is_cheap = self.pool.entries[index].cost < Costs::of_mutating(parent.len());
-        let has_own_crossover = self.target.fast.has(traits::CUSTOM_CROSSOVER);
+        let has_own_crossover = self.target.fast.has(Capability::CustomCrossover);
         self.batch.clear();
         while self.batch.len() < runs && self.batch.byte_len() < MAX_BATCH_BYTES {
             let random = self.pool.state.rand_mut();

@@ -18,7 +18,7 @@ use super::tokens::Vocabulary;
 use super::twin::TwinQueue;
 use crate::abi::faults::Fault;
 use crate::abi::request;
-use crate::exec::{Batch, Launch, MAX_BATCH_BYTES, Options, Results, Target};
+use crate::exec::{Batch, Launch, MAX_BATCH_BYTES, Options, Probe, Results, Target, Until};
 use crate::model::{Limits, Variant};
 use crate::sys::Stop;
 use crate::triage::{Desk, MINIMIZING_TIME, Sifter, TWIN_SLOWDOWN};
@@ -147,10 +147,10 @@ impl<'a> Worker<'a> {
         let (tally, born) = assignment.exchange.legacy(assignment.index);
         let mut worker = Worker {
             sifter: Sifter::new(assignment.desk.clone()),
-            costs: Costs::new(target.mode(), target.fast.total_edges()),
+            costs: Costs::new(target.mode(), target.fast.edge_map().total),
             pace: Pace::new(assignment.budget.is_limited, target.launch.spec.limits.timeout()),
             pool: Pool::new(assignment.rng_seed.wrapping_add(tally.executions))?,
-            coverage: Coverage::new(target.fast.first_edge()),
+            coverage: Coverage::new(target.fast.edge_map().first),
             schedule: Schedule::default(),
             havoc: Havoc::new(),
             operands: Operands::default(),
@@ -218,10 +218,10 @@ impl<'a> Worker<'a> {
 
     pub fn report(&mut self) {
         self.tally.mode = Some(self.target.mode());
-        self.tally.mode_reason = self.target.mode_reason().map(String::from);
+        self.tally.mode_reason = self.target.fast.mode_reason().map(String::from);
         (self.tally.edges, self.tally.unstable_edges) = (self.coverage.covered(), self.coverage.unstable());
         (self.tally.total_edges, self.tally.replies) =
-            (self.target.fast.total_edges().saturating_sub(self.spare_counters), self.coverage.replies());
+            (self.target.fast.edge_map().total.saturating_sub(self.spare_counters), self.coverage.replies());
         self.assignment.exchange.report(self.assignment.index, &self.tally);
     }
 
@@ -279,7 +279,14 @@ impl<'a> Worker<'a> {
         if let Some(search) = self.faults.as_ref().filter(|search| !search.fired.is_empty()) {
             batch.arm(&search.fired, request::BY_FINGERPRINT);
         }
-        self.on_twin(batch, Options { log_comparisons: true, sites, optional: !sites.is_empty(), ..Options::default() })
+        self.on_twin(
+            batch,
+            Options::default().probe(Probe::Comparisons(sites)).until(if sites.is_empty() {
+                Until::Done
+            } else {
+                Until::Interrupted
+            }),
+        )
     }
 
     /// Runs a batch on the twin, and files what the sanitizers say.

@@ -3,12 +3,9 @@
 use crate::abi::faults::{Fault, FileNote, Reached, Trace, trace};
 use crate::abi::{Comparison, Hit, Request, Span, request, result};
 use crate::model::Case;
-use std::time::Duration;
 
 /// A batch takes no more inputs once it holds this much.
 pub const MAX_BATCH_BYTES: usize = 4 << 20;
-/// See [`Options::settle`].
-pub const MAX_SETTLING_RUNS: usize = 8;
 
 /// Inputs, in the order in which they run.
 #[derive(Default, Clone)]
@@ -146,47 +143,6 @@ impl<'a> FromIterator<&'a [u8]> for Batch {
     }
 }
 
-#[derive(Clone, Copy, Default)]
-pub struct Options<'a> {
-    /// For each run, in the target's own time: see [`watchdog`](super::watchdog).
-    pub timeout: Duration,
-    /// Run in a new process, keep its output, and sample the stack of a run that has to be stopped.
-    pub examine: bool,
-    /// Keep the output, and hash the files that are left.
-    pub capture: bool,
-    /// Run in a new process.
-    pub fresh: bool,
-    /// The batch may be cut short, by a request to stop or by runs that time out.
-    pub optional: bool,
-    /// End the batch, and its process, at the first [`Incident`].
-    pub until_incident: bool,
-    /// A run that times out may be any of the batch.
-    pub together: bool,
-    /// Do not clean the scratch folder between runs of a harness.
-    pub keep_files: bool,
-    pub log_comparisons: bool,
-    /// Log only the comparisons at these sites, if there are any.
-    pub sites: &'a [u32],
-    pub check_leaks: bool,
-    pub check_read: bool,
-    /// Run the batch again while it makes calls from new sites, which cannot fail until they are known.
-    pub settle: bool,
-    pub watch: Watch<'a>,
-}
-
-impl Options<'_> {
-    pub fn within(timeout: Duration) -> Self {
-        Self { timeout, ..Self::default() }
-    }
-}
-
-/// Marks the runs that are shorter than `below` and reach all of `hits`.
-#[derive(Clone, Copy, Default)]
-pub struct Watch<'a> {
-    pub below: usize,
-    pub hits: &'a [Hit],
-}
-
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Debug)]
 pub enum Ending {
     Returned,
@@ -260,13 +216,13 @@ pub struct Results {
     pub outcomes: Vec<Outcome>,
     pub incidents: Vec<Incident>,
     pub(super) comparisons: Vec<Comparison>,
-    /// With [`Options::examine`] or [`Options::capture`].
+    /// With [`Detail::Evidence`](super::Detail) or [`Detail::Output`](super::Detail).
     pub output: Vec<u8>,
     /// The standard output of a program that [`answers`](super::Launch::answers), which is then not in `output`.
     pub answer: Vec<u8>,
-    /// With [`Options::examine`], for a target that talks.
+    /// With [`Detail::Evidence`](super::Detail), for a target that talks.
     pub conversation: String,
-    /// With [`Options::capture`], a hash of the files that the last run left.
+    /// With [`Detail::Output`](super::Detail), a hash of the files that the last run left.
     pub files: u64,
     pub(super) hits: Vec<Hit>,
     /// For each slot of a batch with faults, with the part of `fired` that is its own.
@@ -274,7 +230,7 @@ pub struct Results {
     pub(super) fired: Vec<Fault>,
     /// Of the last run, with [`request::SURVEY`].
     pub reached: Vec<Reached>,
-    /// Of the last run, with faults and [`Options::examine`].
+    /// Of the last run, with faults and [`Detail::Evidence`](super::Detail).
     pub file_notes: Vec<FileNote>,
 }
 
@@ -314,7 +270,7 @@ impl Results {
         self.hits.get(self.outcomes[slot].hits.range()).unwrap_or_default()
     }
 
-    /// With [`Options::log_comparisons`].
+    /// With [`Probe::Comparisons`](super::Probe).
     pub fn comparisons(&self, slot: usize) -> &[Comparison] {
         self.comparisons.get(self.outcomes[slot].hits.range()).unwrap_or_default()
     }

@@ -1,6 +1,6 @@
 //! A target and its reference, each asked for its answer to one input.
 
-use super::{Batch, Ending, Executor, Launch, Options, Results, Target};
+use super::{Advice, Batch, Detail, Ending, Executor, Launch, Options, Results, Target};
 use crate::model::Mode;
 use crate::sys::Stop;
 use anyhow::{Context, Result};
@@ -9,7 +9,7 @@ use std::time::Duration;
 
 pub struct Pair {
     /// The target's first, each with its timeout.
-    sides: [(Executor, Duration); 2],
+    sides: [(Box<dyn Executor>, Duration); 2],
     /// How many inputs it has been asked about.
     pub runs: u64,
 }
@@ -46,8 +46,12 @@ impl Pair {
         for (executor, timeout) in &mut self.sides {
             let (mut batch, mut results) = (Batch::from_iter([input]), Results::default());
             batch.want_hits(0);
-            executor.starts_anew = fresh;
-            executor.run(&mut batch, &Options { capture: true, fresh, ..Options::within(*timeout) }, &mut results)?;
+            executor.advise(Advice::RestartEachRun(fresh));
+            executor.run(
+                &mut batch,
+                &Options::within(*timeout).detail(Detail::Output).fresh_if(fresh),
+                &mut results,
+            )?;
             let status = match results.outcomes[0].ending {
                 Ending::Returned => 0,
                 Ending::Rejected => 1,

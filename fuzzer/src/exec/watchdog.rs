@@ -6,7 +6,7 @@
 use super::peer::Peer;
 use super::process::Process;
 use super::terminal::Typing;
-use super::{Ending, Options};
+use super::{Detail, Ending, Options, Until};
 use crate::abi::{SAMPLE_SIGNAL, phase, turn};
 use crate::sys::process::{self, Activity};
 use crate::sys::shared::SharedMemory;
@@ -79,7 +79,7 @@ impl Watchdog<'_> {
                 turn::TARGET => self.stop.check()?,
                 _ => return Ok(Verdict::Lost),
             }
-            if self.options.optional && self.stop.is_requested() {
+            if self.options.until == Until::Interrupted && self.stop.is_requested() {
                 header.end.store(0, Relaxed);
             }
             charge.is_printing |= self.process.collect_output() > MUCH_OUTPUT;
@@ -101,11 +101,11 @@ impl Watchdog<'_> {
             let in_run = matches!(phase, phase::RUNNING | phase::MUTATING) && matches!(verdict, Verdict::Done);
             let runner = self.process.runner();
             let activity = runner.or(self.process.server()).map(Activity::of).unwrap_or_default();
-            charge.add(activity, start.elapsed(), phase == phase::STARTING, self.options.examine);
+            charge.add(activity, start.elapsed(), phase == phase::STARTING, self.options.detail == Detail::Evidence);
             match runner.filter(|_| in_run) {
                 Some(runner) => {
                     // By the time that it is stopped, a slow run may be in the kernel, on its way out.
-                    if self.options.examine
+                    if self.options.detail == Detail::Evidence
                         && activity.runnable
                         && charge.time + charge.excused > self.options.timeout / 4
                         && !std::mem::replace(&mut charge.is_sampled, true)
@@ -183,7 +183,7 @@ impl Watchdog<'_> {
     fn end_run(&mut self, runner: i32, is_spinning: bool) {
         let header = &self.shared.header;
         // A sample can end a sleep, so a blocked run gets only one.
-        let samples = if self.options.examine && is_spinning { SAMPLES } else { 1 };
+        let samples = if self.options.detail == Detail::Evidence && is_spinning { SAMPLES } else { 1 };
         for _ in 0..samples {
             let len = header.report_len.load(Relaxed);
             process::signal(runner, SAMPLE_SIGNAL);

@@ -6,8 +6,7 @@ use super::leaks::can_leak;
 use super::mismatch::{self, Verdict};
 use super::report::{self, Report, Source};
 use crate::abi::faults::{Trace, trace};
-use crate::abi::traits;
-use crate::exec::{Batch, Ending, Executor, Options, Results, Target};
+use crate::exec::{Advice, Batch, Capability, Detail, Ending, Executor, Options, Probe, Results, Target};
 use crate::fault::Place;
 use crate::model::{Case, Diagnosis, Evidence, Excerpt, Fault, Finding, Kind, Remark, Reproduction, Variant};
 use anyhow::{Context, Result};
@@ -99,9 +98,9 @@ struct Run {
 }
 
 impl Run {
-    fn of(executor: &mut Executor, case: &Case, options: Options) -> Result<Self> {
+    fn of(executor: &mut dyn Executor, case: &Case, options: Options) -> Result<Self> {
         let mut results = Results::default();
-        executor.run(&mut Batch::of_bound(case), &Options { examine: true, settle: true, ..options }, &mut results)?;
+        executor.run_settled(&mut Batch::of_bound(case), &options.detail(Detail::Evidence), &mut results)?;
         let last = case.earlier.len();
         let text = results.report(last);
         let (ending, reports) = (results.outcomes[last].ending, report::parse(text));
@@ -140,12 +139,12 @@ impl Examiner {
             HashSet::from_iter(examination.bugs.iter().map(|bug| bug.diagnosis.key.clone()))
         };
         let first = self.examine_once(target, case, &[])?;
-        if !target.launch.is_foreign() || target.fast.starts_anew || keys(&first).is_subset(&self.confirmed) {
+        if !target.fast.has(Capability::UnaskedFork) || keys(&first).is_subset(&self.confirmed) {
             return Ok(first);
         }
-        target.fast.starts_anew = true;
+        target.fast.advise(Advice::RestartEachRun(true));
         let again = self.examine_once(target, case, &[])?;
-        target.fast.starts_anew = keys(&again) != keys(&first);
+        target.fast.advise(Advice::RestartEachRun(keys(&again) != keys(&first)));
         self.confirmed.extend(keys(&again));
         Ok(again)
     }
@@ -154,11 +153,11 @@ impl Examiner {
     pub(super) fn examine_once(&mut self, target: &mut Target, case: &Case, places: &[Place]) -> Result<Examination> {
         let timeout = target.launch.spec.limits.timeout();
         let on_twin = |target: &mut Target, timeout| {
-            let options = Options { check_leaks: can_leak(target), ..Options::within(timeout) };
-            Run::of(&mut target.twin, case, options)
+            let options = Options::within(timeout).probe(if can_leak(target) { Probe::Leaks } else { Probe::None });
+            Run::of(&mut *target.twin, case, options)
         };
         // What went wrong before a hang shows early in the twin, or not at all.
-        let mut twin = target.twin.has(traits::SANITIZER).then(|| on_twin(target, timeout / 4)).transpose()?;
+        let mut twin = target.has_sanitizer_twin().then(|| on_twin(target, timeout / 4)).transpose()?;
         let is_certain = |twin: &Run| {
             twin.first(&[Source::Memory, Source::Signal, Source::Thread]).is_some_and(|report| {
                 report.source != Source::Signal && !report.is_refused_allocation() && !report.is_stack_overflow()
@@ -167,12 +166,12 @@ impl Examiner {
         // The fast variant shows which plug-ins the twin needs the twins of.
         let fast = match &twin {
             Some(twin) if is_certain(twin) => None,
-            _ => Some(Run::of(&mut target.fast, case, Options::within(timeout * HANG_MARGIN))?),
+            _ => Some(Run::of(&mut *target.fast, case, Options::within(timeout * HANG_MARGIN))?),
         };
         let has_new_plugins = target.brief_twin()?;
         if let Some(fast) = &fast {
             let was_stopped = matches!(fast.ending, Ending::TimedOut | Ending::OverMemory);
-            if target.launch.is_foreign() {
+            if !target.twin.has(Capability::SeparateBuild) {
                 // Its one variant has whatever sanitizer there is.
                 let may_leak = can_leak(target) && matches!(fast.ending, Ending::Exited(0));
                 twin = Some(if may_leak { on_twin(target, timeout * TWIN_SLOWDOWN)? } else { fast.clone() });
@@ -216,8 +215,7 @@ impl Examiner {
         if let Some(wanted) = wanted.filter(|wanted| wanted.kind != Kind::Mismatch) {
             return match target.showing(wanted)? {
                 Some(build) => {
-                    let has_sanitizer = build.twin.has(traits::SANITIZER)
-                        || build.launch.is_foreign() && build.launch.build.mentions_sanitizer();
+                    let has_sanitizer = build.twin.has(Capability::Sanitizer);
                     Ok((self.examine(build, case)?, has_sanitizer || !wanted.needs_sanitizer()))
                 }
                 None => Ok((self.examine(target, case)?, false)),

@@ -4,8 +4,8 @@ use super::examine::{Examination, Examiner, TWIN_SLOWDOWN};
 use super::report::{self, Source};
 use super::story;
 use crate::abi::faults::{self, trace};
-use crate::abi::{request, traits};
-use crate::exec::{Batch, Ending, Options, Results, Target};
+use crate::abi::request;
+use crate::exec::{Batch, Capability, Detail, Ending, Options, Results, Target};
 use crate::fault::loss::{self, Behaviour, Difference};
 use crate::fault::{self, Place};
 use crate::model::{Case, Diagnosis, Evidence, Fault, Kind, Remark, Severity, Variant, Verdict};
@@ -24,20 +24,20 @@ pub struct Bound {
 fn run(target: &mut Target, variant: Variant, case: &Case, flags: u32, examine: bool) -> Result<Results> {
     let timeout = target.launch.spec.limits.timeout() * TWIN_SLOWDOWN;
     let (mut batch, mut results) = (Batch::of_case(case, request::FAULTS | flags), Results::default());
-    let options = Options { fresh: true, examine, settle: true, ..Options::within(timeout) };
-    target.variant(variant).run(&mut batch, &options, &mut results)?;
+    let options = Options::within(timeout).fresh().detail(if examine { Detail::Evidence } else { Detail::Outcome });
+    target.variant(variant).run_settled(&mut batch, &options, &mut results)?;
     Ok(results)
 }
 
 /// None if none of them fires.
 pub fn bind(target: &mut Target, case: &Case) -> Result<Option<Bound>> {
-    let (Some(first), true) = (case.faults.first(), target.fast.has(traits::FAULTS)) else { return Ok(None) };
+    let (Some(first), true) = (case.faults.first(), target.fast.has(Capability::Faults)) else { return Ok(None) };
     let mut fire = |case: &Case, variant, flags| -> Result<Bound> {
         let results = run(target, variant, case, request::BIND | flags, false)?;
         target.brief_twin()?;
-        let sites = &target.variant(variant).sites;
+        let executor = target.variant(variant);
         let describe = |fired: &faults::Fault| {
-            let place = sites.place(fired)?;
+            let place = executor.fault_place(fired)?;
             Some((Fault { earlier: first.earlier, ..fault::decode(fired, &place, variant)? }, place))
         };
         let (faults, places) = results.fired(case.faulted_slot()).iter().filter_map(describe).unzip();
@@ -53,7 +53,7 @@ pub fn bind(target: &mut Target, case: &Case) -> Result<Option<Bound>> {
 /// The case with its faults at each of the calls that an edit may have turned theirs into.
 pub fn alternatives(target: &mut Target, case: &Case) -> Result<Vec<Case>> {
     let mut cases = vec![Case { faults: Vec::new(), ..case.clone() }];
-    for old in case.faults.iter().filter(|_| target.fast.has(traits::FAULTS)).collect::<Vec<_>>() {
+    for old in case.faults.iter().filter(|_| target.fast.has(Capability::Faults)).collect::<Vec<_>>() {
         for before in std::mem::take(&mut cases) {
             // The survey has to be of the input that this fault is in.
             let surveyed = if old.earlier && before.faults.is_empty() {
@@ -63,7 +63,7 @@ pub fn alternatives(target: &mut Target, case: &Case) -> Result<Vec<Case>> {
             };
             for reached in run(target, Variant::Twin, &surveyed, request::SURVEY, false)?.reached {
                 let Some(place) =
-                    target.twin.sites.place(&faults::Fault { context: reached.context, ..Default::default() })
+                    target.twin.fault_place(&faults::Fault { context: reached.context, ..Default::default() })
                 else {
                     continue;
                 };
@@ -128,7 +128,7 @@ impl Examiner {
                 examination.bugs.push(bug);
             }
         }
-        let is_harness = target.fast.has(traits::HARNESS);
+        let is_harness = target.fast.has(Capability::Persistent);
         match examination.ending {
             _ if has_failed => {}
             Ending::Killed(signal) if i32::from(signal) == libc::SIGPIPE => {
@@ -220,11 +220,11 @@ impl Examiner {
 
 /// Examining a hang takes seconds, so its plan is simplified first, by what outlasts a short timeout.
 pub fn simplest_that_hangs(target: &mut Target, mut case: Case) -> Result<Case> {
-    let options = Options { settle: true, ..Options::within(target.launch.spec.limits.timeout() / 16) };
+    let options = Options::within(target.launch.spec.limits.timeout() / 16);
     let mut plans = simpler_plans(&case.faults).into_iter();
     while let Some(faults) = plans.next() {
         let (simpler, mut results) = (Case { faults, ..case.clone() }, Results::default());
-        target.fast.run(&mut Batch::of_case(&simpler, request::FAULTS), &options, &mut results)?;
+        target.fast.run_settled(&mut Batch::of_case(&simpler, request::FAULTS), &options, &mut results)?;
         if matches!(results.outcomes[0].ending, Ending::TimedOut | Ending::OverMemory) {
             (plans, case) = (simpler_plans(&simpler.faults).into_iter(), simpler);
         }

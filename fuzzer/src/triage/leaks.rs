@@ -2,8 +2,7 @@
 
 use super::examine::{Examiner, TWIN_SLOWDOWN};
 use super::report::{self, Report, Source};
-use crate::abi::traits;
-use crate::exec::{Options, Target};
+use crate::exec::{Capability, Options, Probe, Target};
 use crate::fault::Place;
 use crate::model::{Case, Diagnosis, Variant};
 use anyhow::Result;
@@ -12,19 +11,13 @@ type Leak<'a> = (&'a Report, Diagnosis);
 
 /// Memory that is left when a whole program exits is no leak.
 pub fn can_leak(target: &Target) -> bool {
-    !target.launch.is_further
-        && (target.twin.has(traits::HARNESS) || target.launch.is_foreign())
-        && target.twin.has(traits::LEAK_SANITIZER)
+    !target.launch.is_further && target.twin.has(Capability::LeakCheck)
 }
 
 impl Examiner {
     /// The leaks that are left once a fresh twin has run these inputs.
     pub(super) fn leaks_after(&mut self, target: &mut Target, inputs: &[Vec<u8>]) -> Result<Vec<Diagnosis>> {
-        let options = Options {
-            fresh: true,
-            check_leaks: true,
-            ..Options::within(target.launch.spec.limits.timeout() * TWIN_SLOWDOWN)
-        };
+        let options = Options::within(target.launch.spec.limits.timeout() * TWIN_SLOWDOWN).fresh().probe(Probe::Leaks);
         let results = target.twin.run_inputs(inputs.iter().map(Vec::as_slice), &options)?;
         let reports = report::parse(results.report(inputs.len() - 1));
         Ok(self.leaks_in(target, &reports)?.into_iter().map(|(_, leak)| leak).collect())

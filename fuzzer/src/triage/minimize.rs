@@ -9,8 +9,8 @@ use super::shrink::{Judge, shrink};
 use super::signature::signature;
 use crate::abi::faults::trace;
 use crate::abi::request;
-use crate::exec::{Batch, Ending, Options, Results, Target};
-use crate::model::{BuildKind, Case, Evidence, Fault, Kind, Mode, Reproduction, Variant};
+use crate::exec::{Batch, Capability, Ending, Options, Results, Target, Until};
+use crate::model::{Case, Evidence, Fault, Kind, Reproduction, Variant};
 use anyhow::Result;
 use rustc_hash::FxHashMap;
 use std::time::{Duration, Instant};
@@ -105,11 +105,8 @@ pub fn minimize(
     if !wanted.case.faults.is_empty() {
         variant = Variant::Twin;
     }
-    let thorough_below = THOROUGH_BELOW[usize::from(
-        (matches!(target.mode(), Mode::Harness | Mode::Rewind) || target.launch.spec.kind == BuildKind::LibFuzzer)
-            && !is_quiet(kind),
-    )];
-    let takes_any_input = !target.fast.has(crate::abi::traits::CUSTOM_MUTATOR);
+    let thorough_below = THOROUGH_BELOW[usize::from(target.fast.has(Capability::ProcessReuse) && !is_quiet(kind))];
+    let takes_any_input = !target.fast.has(Capability::CustomMutator);
     let verdicts = Some(FxHashMap::default());
     let mut search = Search {
         target,
@@ -186,13 +183,13 @@ impl Search<'_> {
         for (slot, (_, faults)) in candidates.iter().enumerate().filter(|(_, (_, faults))| !faults.is_empty()) {
             batch.set_faults(slot, &Vec::from_iter(faults.iter().map(crate::fault::encode)), request::FAULTS);
         }
-        self.target.variant(self.variant).run(&mut batch, &Options { settle: true, ..*options }, &mut results)?;
+        self.target.variant(self.variant).run_settled(&mut batch, options, &mut results)?;
         Ok(results)
     }
 
     /// For a leak or a loss: finds the first of the candidates that could have one which does.
     fn first_suspect(&mut self, candidates: &[Candidate]) -> Result<(usize, bool)> {
-        let results = self.run(candidates, &Options { optional: true, ..Options::within(self.timeout) })?;
+        let results = self.run(candidates, &Options::within(self.timeout).until(Until::Interrupted))?;
         for (slot, outcome) in results.outcomes.iter().enumerate() {
             let is_suspect = match self.wanted.diagnosis.kind {
                 Kind::Leak => outcome.may_leak(),
@@ -213,11 +210,9 @@ impl Search<'_> {
 
     /// Runs candidates until one goes wrong. Returns how many ran, and whether the last shows the bug.
     fn run_to_incident(&mut self, candidates: &[Candidate]) -> Result<(usize, bool)> {
-        let options = Options {
-            until_incident: true,
-            together: self.is_quiet && !is_slow(self.wanted.diagnosis.kind),
-            ..Options::within(self.timeout)
-        };
+        let is_grouped = self.is_quiet && !is_slow(self.wanted.diagnosis.kind);
+        let options =
+            Options::within(self.timeout).until(if is_grouped { Until::IncidentInGroup } else { Until::Incident });
         let results = self.run(candidates, &options)?;
         self.is_quiet = results.incidents.first().is_none_or(|incident| incident.slot >= QUIET_RUNS);
         let Some(incident) = results.incidents.first() else { return Ok((candidates.len(), false)) };
@@ -246,12 +241,15 @@ impl Judge for Search<'_> {
         let (all, mut next): (Vec<Candidate>, _) = (all.collect(), 0);
         while next < all.len() && !self.is_out_of_time() {
             // Neither a foreign program's leak nor a crash that needs earlier inputs shows in an ordinary run.
-            let (ran, is_the_bug) =
-                match (self.wanted.case.earlier.is_empty(), is_quiet(kind), self.target.launch.is_foreign()) {
-                    (true, false, _) => self.run_to_incident(&all[next..])?,
-                    (true, true, false) => self.first_suspect(&all[next..])?,
-                    _ => (1, self.shows_the_bug(all[next])?),
-                };
+            let (ran, is_the_bug) = match (
+                self.wanted.case.earlier.is_empty(),
+                is_quiet(kind),
+                self.target.fast.has(Capability::AllocationCount),
+            ) {
+                (true, false, _) => self.run_to_incident(&all[next..])?,
+                (true, true, true) => self.first_suspect(&all[next..])?,
+                _ => (1, self.shows_the_bug(all[next])?),
+            };
             next += ran;
             if is_the_bug {
                 self.faults = all[next - 1].1.into();

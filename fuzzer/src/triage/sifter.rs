@@ -9,8 +9,8 @@ use super::mismatch::Mismatches;
 use super::report::{self, Source};
 use super::signature::{is_fatal, signature};
 use super::{Desk, sequence};
-use crate::abi::{WARM_UP_INPUT, faults, traits};
-use crate::exec::{Batch, Ending, Incident, Options, Results, Target};
+use crate::abi::{WARM_UP_INPUT, faults};
+use crate::exec::{Advice, Batch, Capability, Ending, Incident, Isolation, Options, Results, Target, Until};
 use crate::model::{Case, Diagnosis, Evidence, Fault, Frame, Kind, Variant};
 use anyhow::Result;
 use rustc_hash::{FxBuildHasher, FxHashMap};
@@ -194,7 +194,7 @@ impl Sifter {
             let before = slot.checked_sub(1).map_or(WARM_UP_INPUT, |slot| history.input(slot));
             Case { earlier: [&[before.into()], &case.earlier[..]].concat(), ..case.clone() }
         };
-        let mut cases = Vec::from_iter(target.fast.has(traits::HARNESS).then(|| after(history.len(), &case)));
+        let mut cases = Vec::from_iter(target.fast.has(Capability::Persistent).then(|| after(history.len(), &case)));
         for slot in (0..history.len()).rev().filter(|&slot| !history.faults(slot).is_empty()).take(EARLIER_FAULTS) {
             let Case { input, faults, .. } = case_of(target, history.input(slot), history.faults(slot));
             let faults = faults.into_iter().map(|fault| Fault { earlier: true, ..fault }).collect();
@@ -213,12 +213,11 @@ impl Sifter {
     /// Most crashes that need earlier inputs are symptoms of one that corrupted memory. The twin names that input in one
     /// pass, where searching the history takes seconds.
     fn earlier_corruption(&mut self, target: &mut Target, history: &Batch) -> Result<Vec<Evidence>> {
-        if !target.twin.has(traits::SANITIZER) {
+        if !target.has_sanitizer_twin() {
             return Ok(Vec::new());
         }
         let timeout = target.launch.spec.limits.timeout() * TWIN_SLOWDOWN;
-        let results =
-            target.twin.run_inputs(history.inputs(), &Options { until_incident: true, ..Options::within(timeout) })?;
+        let results = target.twin.run_inputs(history.inputs(), &Options::within(timeout).until(Until::Incident))?;
         let is_corruption =
             |incident: &&Incident| report::parse(&incident.report).iter().any(|report| report.source == Source::Memory);
         match results.incidents.iter().find(is_corruption) {
@@ -238,7 +237,8 @@ impl Sifter {
     ) -> Result<Vec<Evidence>> {
         let timeout = target.launch.spec.limits.timeout() * TWIN_SLOWDOWN;
         let fails_after = |target: &mut Target, earlier: &[&[u8]], keep_files: bool| -> Result<bool> {
-            let options = Options { fresh: true, keep_files, ..Options::within(timeout) };
+            let isolation = if keep_files { Isolation::FreshKeepingFiles } else { Isolation::Fresh };
+            let options = Options { isolation, ..Options::within(timeout) };
             let results =
                 target.variant(variant).run_inputs(earlier.iter().copied().chain([&*case.input]), &options)?;
             let (ending, report) = (results.outcomes[earlier.len()].ending, results.report(earlier.len()));
@@ -251,8 +251,8 @@ impl Sifter {
                 && fails_after(target, &history, false)?
                 && target.variant(variant).has_left_files()
             {
-                target.fast.keep_files();
-                target.twin.keep_files();
+                target.fast.advise(Advice::KeepFiles);
+                target.twin.advise(Advice::KeepFiles);
                 self.desk.note("the harness needs its files from one call to the next, so they are now left in place");
                 return Ok(Vec::new());
             }
@@ -269,7 +269,7 @@ impl Sifter {
                 return Ok(bugs);
             }
         }
-        target.variant(variant).note_stray_crash();
+        target.variant(variant).advise(Advice::StrayCrash);
         self.note_unconfirmed(&case.input, "a run crashed but never did again, alone or after the inputs before it");
         Ok(Vec::new())
     }
@@ -330,7 +330,7 @@ impl Sifter {
 }
 
 fn case_of(target: &Target, input: &[u8], fired: &[faults::Fault]) -> Case {
-    Case { faults: fired.iter().filter_map(|fault| target.fast.sites.describe(fault)).collect(), ..Case::of(input) }
+    Case { faults: fired.iter().filter_map(|fault| target.fast.describe_fault(fault)).collect(), ..Case::of(input) }
 }
 
 /// A shorter plan with which the fast variant still allocates more than it frees. That takes microseconds to learn.
@@ -347,7 +347,7 @@ fn fewest_that_leak(target: &mut Target, input: &[u8], fired: &[faults::Fault]) 
             0,
         );
     }
-    let options = Options { optional: true, ..Options::within(target.launch.spec.limits.timeout()) };
+    let options = Options::within(target.launch.spec.limits.timeout()).until(Until::Interrupted);
     target.fast.run(&mut batch, &options, &mut results)?;
     let leaks =
         |&slot: &usize| results.outcomes[slot].may_leak() && (1..fired.len()).contains(&results.fired(slot).len());

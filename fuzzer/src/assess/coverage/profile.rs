@@ -55,7 +55,7 @@ pub fn collect(job: &Job, launch: &Launch, cases: &Cases) -> Result<Profiles> {
 }
 
 struct Profiler {
-    executor: Executor,
+    executor: Box<dyn Executor>,
     options: Options<'static>,
     /// By device and inode. They stay open, so that a sandbox which is replaced loses nothing.
     files: BTreeMap<(u64, u64), File>,

@@ -1,7 +1,7 @@
 //! Runs inputs on the build with all mutants, and tells whether one of them makes a difference.
 
 use super::schema::FIRST_FLAG;
-use crate::exec::{Ending, Executor, Launch, MAX_BATCH_BYTES, Options, Target};
+use crate::exec::{Advice, Detail, Ending, Executor, Launch, MAX_BATCH_BYTES, Options, Target, Until};
 use crate::model::Mode;
 use crate::sys::Stop;
 use anyhow::Result;
@@ -36,7 +36,7 @@ pub struct Known {
 }
 
 pub struct Bench {
-    executor: Executor,
+    executor: Box<dyn Executor>,
     limit: Duration,
     active: usize,
 }
@@ -67,14 +67,14 @@ impl Bench {
 
     /// Starts a new process with this mutant, or with 0 for none.
     fn switch_to(&mut self, mutant: usize) -> Result<()> {
-        self.executor.end_runner();
+        self.executor.advise(Advice::EndProcess);
         self.active = mutant;
         Ok(self.switches()?.write_all_at(&(mutant as u32).to_le_bytes(), 0)?)
     }
 
     /// The ending of each input that ran, with an `Err` for one that a sanitizer stopped, and a hash of all their output.
     fn run(&mut self, inputs: &[&[u8]], timeout: Duration) -> Result<(Vec<Result<Ending, Cause>>, u64)> {
-        let options = Options { capture: true, until_incident: true, ..Options::within(timeout) };
+        let options = Options::within(timeout).detail(Detail::Output).until(Until::Incident);
         let results = match self.executor.run_inputs(inputs.iter().copied(), &options) {
             // The mutant has broken the set-up.
             Err(error) if self.active != 0 && !error.is::<crate::sys::Stopped>() => {

@@ -1,9 +1,10 @@
 //! Runs a batch, in as many turns and processes as that takes.
 
-use super::{Executor, flag};
+use super::{ForkServer, flag};
 use crate::abi::{self, Request, SlotResult, Span, batch, ending, notice, phase, request, traits};
-use crate::exec::batch::{Batch, Ending, Incident, MAX_SETTLING_RUNS, Options, Outcome, Results};
+use crate::exec::batch::{Batch, Ending, Incident, Outcome, Results};
 use crate::exec::watchdog::Verdict;
+use crate::exec::{Detail, Executor, Isolation, Options, Probe, Until};
 use crate::model::{Mode, Variant};
 use crate::sys::shared::append;
 use anyhow::Result;
@@ -23,36 +24,21 @@ enum Turn {
     FailedToStart(anyhow::Error),
 }
 
-impl Executor {
-    pub fn run_inputs<'a>(&mut self, inputs: impl IntoIterator<Item = &'a [u8]>, options: &Options) -> Result<Results> {
-        let mut results = Results::default();
-        self.run(&mut inputs.into_iter().collect(), options, &mut results)?;
-        Ok(results)
-    }
-
-    pub fn run(&mut self, batch: &mut Batch, options: &Options, results: &mut Results) -> Result<()> {
-        for _ in 0..MAX_SETTLING_RUNS {
-            self.run_once(batch, options, results)?;
-            if !options.settle || results.is_settled() {
-                break;
-            }
-        }
-        Ok(())
-    }
-
-    fn run_once(&mut self, batch: &mut Batch, options: &Options, results: &mut Results) -> Result<()> {
+impl ForkServer {
+    pub(super) fn run_in_turns(&mut self, batch: &mut Batch, options: &Options, results: &mut Results) -> Result<()> {
         results.clear();
-        let is_armed = (batch.is_armed || self.is_for_faults) && self.has(traits::FAULTS);
+        let captures = options.detail == Detail::Output;
+        let is_armed = (batch.is_armed || self.is_for_faults) && self.has_trait(traits::FAULTS);
         self.runner_is_spent |= std::mem::replace(&mut self.is_armed, is_armed) != is_armed;
         if self.history.len() > MAX_HISTORY_RUNS || self.history.byte_len() > MAX_HISTORY_BYTES {
             // Where a new runner would repeat the target's set-up, the old one goes on without its history.
             self.runner_is_spent |= !self.forks_early();
             self.history.clear();
         }
-        self.runner_is_spent |= options.fresh || options.examine;
-        self.runner_is_spent |= std::mem::replace(&mut self.is_capturing, options.capture) != options.capture;
-        let mut careful = flag(options.examine, batch::CAPTURE | batch::WEIGH)
-            | flag(options.capture, batch::CAPTURE | batch::HASH_FILES);
+        self.runner_is_spent |= options.needs_new_process();
+        self.runner_is_spent |= std::mem::replace(&mut self.is_capturing, captures) != captures;
+        let mut careful = flag(options.detail == Detail::Evidence, batch::CAPTURE | batch::WEIGH)
+            | flag(captures, batch::CAPTURE | batch::HASH_FILES);
         let (mut failed_starts, mut timeouts) = (0, 0);
         while results.outcomes.len() < batch.len() {
             match self.take_turn(batch, options, careful, results)? {
@@ -61,19 +47,19 @@ impl Executor {
                 Turn::FailedToStart(error) if failed_starts == MAX_FAILED_STARTS => return Err(error),
                 Turn::FailedToStart(_) => (failed_starts, careful) = (failed_starts + 1, careful | batch::CAPTURE),
             }
-            if options.until_incident && !results.incidents.is_empty() {
+            if matches!(options.until, Until::Incident | Until::IncidentInGroup) && !results.incidents.is_empty() {
                 self.runner_is_spent = true;
                 break;
             }
             timeouts += usize::from(results.outcomes.last().is_some_and(|outcome| outcome.ending == Ending::TimedOut));
-            if options.optional && (timeouts >= MAX_TIMEOUTS || self.stop.is_requested()) {
+            if options.until == Until::Interrupted && (timeouts >= MAX_TIMEOUTS || self.stop.is_requested()) {
                 break;
             }
         }
-        self.runner_is_spent |= careful & batch::CAPTURE != 0 && !options.capture
-            || options.check_leaks
-            || options.keep_files
-            || options.fresh && self.warms_runners;
+        self.runner_is_spent |= careful & batch::CAPTURE != 0 && !captures
+            || matches!(options.probe, Probe::Leaks)
+            || options.isolation == Isolation::FreshKeepingFiles
+            || options.isolation != Isolation::Shared && self.warms_runners;
         Ok(())
     }
 
@@ -92,11 +78,11 @@ impl Executor {
         let endpoint = self.launch.spec.feed.endpoint.as_ref();
         // Faults act on the kernel's sockets.
         let needs_sockets = endpoint.is_some() && (std::mem::take(&mut self.needs_sockets) || self.is_armed);
-        let rewinds =
-            self.mode() == Mode::Rewind && !(options.fresh || options.examine || options.check_read || needs_sockets);
+        let rewinds = self.mode() == Mode::Rewind
+            && !(options.needs_new_process() || matches!(options.probe, Probe::InputRead) || needs_sockets);
         self.is_on_sockets = endpoint.is_some() && !rewinds;
         if let Some((process, endpoint)) = self.process.as_mut().zip(endpoint).filter(|_| !rewinds) {
-            process.begin_conversation(endpoint, batch.input(first), options.examine || options.capture)?;
+            process.begin_conversation(endpoint, batch.input(first), options.detail != Detail::Outcome)?;
             (most, self.runner_is_spent) = (1, true);
         }
         let requests = &batch.requests[first..batch.len().min(first + most)];
@@ -107,8 +93,8 @@ impl Executor {
             self.regions.publish(&self.shared);
         }
         let files = match self.habits {
-            _ if options.keep_files => batch::KEEP_FILES,
-            0 if options.fresh || options.examine => batch::TIDY,
+            _ if options.isolation == Isolation::FreshKeepingFiles => batch::KEEP_FILES,
+            0 if options.needs_new_process() => batch::TIDY,
             habits => habits,
         };
         let flags = careful
@@ -116,13 +102,13 @@ impl Executor {
             | files
             | flag(fresh, batch::FRESH)
             | flag(self.is_armed, batch::FAULTS)
-            | flag(self.warms_runners && !options.fresh && !options.examine, batch::WARM)
+            | flag(self.warms_runners && !options.needs_new_process(), batch::WARM)
             | flag(self.starts_anew, batch::ANEW)
-            | flag(options.together, batch::TOGETHER)
-            | flag(options.log_comparisons, batch::LOG_COMPARISONS)
-            | flag(options.check_leaks && first + count == batch.len(), batch::CHECK_LEAKS)
-            | flag(options.check_read, batch::CHECK_READ);
-        let keeps_output = options.examine || options.capture;
+            | flag(options.until == Until::IncidentInGroup, batch::TOGETHER)
+            | flag(matches!(options.probe, Probe::Comparisons(_)), batch::LOG_COMPARISONS)
+            | flag(matches!(options.probe, Probe::Leaks) && first + count == batch.len(), batch::CHECK_LEAKS)
+            | flag(matches!(options.probe, Probe::InputRead), batch::CHECK_READ);
+        let keeps_output = options.detail != Detail::Outcome;
         self.shared.inputs.write(0, &batch.bytes);
         self.shared.requests.write(0, requests);
         if self.is_armed {
@@ -145,7 +131,7 @@ impl Executor {
         let (done, notices) = (header.next.load(Relaxed) as usize, header.notices.load(Relaxed));
         self.slots.clear();
         append(&self.shared.results, 0..done.min(count), &mut self.slots);
-        if done == 0 && options.optional && self.stop.is_requested() {
+        if done == 0 && options.until == Until::Interrupted && self.stop.is_requested() {
             self.shut_down();
             return Ok(Turn::Ran);
         }
@@ -189,7 +175,7 @@ impl Executor {
                 self.shared.header.escape.load(Relaxed),
             );
         }
-        if options.log_comparisons {
+        if matches!(options.probe, Probe::Comparisons(_)) {
             let first_comparison = results.comparisons.len();
             append(
                 &self.shared.comparisons,
@@ -220,7 +206,7 @@ impl Executor {
         let hit_count =
             (self.shared.header.hit_count.load(Relaxed) as usize).min(abi::HITS_PER_TURN + self.regions.end());
         append(&self.shared.hits, 0..hit_count, &mut results.hits);
-        let is_harness = self.has(traits::HARNESS);
+        let is_harness = self.has_trait(traits::HARNESS);
         let mut report = self.report();
         for (index, slot) in self.slots.iter().enumerate() {
             let is_last = index + 1 == self.slots.len();

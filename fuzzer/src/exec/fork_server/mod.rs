@@ -3,15 +3,16 @@
 mod traces;
 mod turns;
 
-use super::Launch;
-use super::batch::{Batch, Ending, Options};
+use super::batch::{Batch, Ending, Results};
 use super::process::Process;
 use super::regions::Regions;
 use super::rewinding::Rewinding;
 use super::sites::Sites;
 use super::watchdog::{SETUP_LIMIT, Verdict, Watchdog};
+use super::{Advice, Capability, Detail, Discoveries, EdgeMap, Executor, Launch, Options, Probe};
 use crate::abi::{self, Comparison, SlotResult, batch, notice, phase, setup, traits};
-use crate::model::{Mode, Variant};
+use crate::fault::Place;
+use crate::model::{BuildKind, Fault, Mode, Variant};
 use crate::sys::Stop;
 use crate::sys::shared::{SharedMemory, append};
 use anyhow::{Result, anyhow, bail, ensure};
@@ -20,17 +21,17 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-pub struct Executor {
+pub struct ForkServer {
     launch: Arc<Launch>,
     variant: Variant,
     stop: Stop,
     process: Option<Process>,
     shared: SharedMemory,
     regions: Regions,
-    pub(super) rewinding: Rewinding,
+    rewinding: Rewinding,
     /// For a program that Squall did not build: see [`batch::ANEW`].
-    pub starts_anew: bool,
-    pub sites: Sites,
+    starts_anew: bool,
+    sites: Sites,
     /// Its runner is ready for faults even for a batch without any, since changing that takes a new one.
     pub(super) is_for_faults: bool,
     /// See [`batch::WARM`]. A case that asks for a new process still gets a cold one.
@@ -55,7 +56,7 @@ pub struct Executor {
     slots: Vec<SlotResult>,
 }
 
-impl Executor {
+impl ForkServer {
     pub(super) fn new(launch: Arc<Launch>, variant: Variant, stop: Stop) -> Result<Self> {
         launch.check_endpoint()?;
         let setup = launch.setup();
@@ -92,75 +93,12 @@ impl Executor {
     }
 
     /// Whether the target has one of the [`traits`].
-    pub fn has(&self, traits: u32) -> bool {
+    fn has_trait(&self, traits: u32) -> bool {
         self.traits & traits != 0
-    }
-
-    pub fn mode(&self) -> Mode {
-        match self.rewinding.reason() {
-            _ if self.has(traits::HARNESS) => Mode::Harness,
-            _ if self.launch.is_foreign() && !self.launch.is_blind() => Mode::Fork,
-            _ if self.forks_early() => Mode::Exec,
-            Some(_) => Mode::Fork,
-            None => Mode::Rewind,
-        }
     }
 
     fn forks_early(&self) -> bool {
         self.setup & setup::FORK_EARLY != 0
-    }
-
-    pub fn total_edges(&self) -> usize {
-        self.regions.edges()
-    }
-
-    pub fn first_edge(&self) -> usize {
-        self.regions.first_edge
-    }
-
-    /// Every edge's number is below this.
-    pub fn edge_limit(&self) -> usize {
-        self.regions.end()
-    }
-
-    pub fn set_ceilings(&self, first_edge: usize, ceilings: &[u8]) {
-        self.shared.ceilings.write(first_edge, ceilings);
-    }
-
-    pub fn set_hints(&self, hints: &[Comparison]) {
-        let hints = &hints[..hints.len().min(abi::MAX_HINTS)];
-        self.shared.hints.write(0, hints);
-        self.shared.header.hint_count.store(hints.len() as u32, Relaxed);
-    }
-
-    /// For a harness that needs a file from one call to the next.
-    pub fn keep_files(&mut self) {
-        self.habits = batch::KEEP_FILES;
-    }
-
-    /// A crash did not happen again in a new process.
-    pub fn note_stray_crash(&mut self) {
-        self.rewinding.note_stray_crash();
-    }
-
-    pub fn has_left_files(&self) -> bool {
-        self.habits == batch::TIDY
-    }
-
-    pub(super) fn learn_habits_from(&mut self, other: &Self) {
-        self.habits = self.habits.max(other.habits);
-    }
-
-    /// Opens a file that the target's set-up has made in its scratch folder. It starts the target if need be.
-    pub fn scratch_file(&mut self, name: &str) -> Result<std::fs::File> {
-        self.start()?;
-        let path =
-            self.process.as_ref().map(|process| process.reach(&PathBuf::from("..").join(name))).unwrap_or_default();
-        Ok(std::fs::File::options().read(true).write(true).custom_flags(libc::O_NOFOLLOW).open(path)?)
-    }
-
-    pub fn end_runner(&mut self) {
-        self.runner_is_spent = true;
     }
 
     pub(super) fn shut_down(&mut self) {
@@ -170,13 +108,6 @@ impl Executor {
     pub(super) fn warm_up(&mut self) -> Result<()> {
         self.setup |= setup::WARM_UP;
         self.spawn()
-    }
-
-    /// For each object loaded from outside the build: the target's name for it, and the engine's.
-    pub(super) fn take_new_plugins(&mut self) -> Vec<(PathBuf, PathBuf)> {
-        let Some(process) = &self.process else { return Vec::new() };
-        let outside = self.regions.take_new_paths().filter(|path| !path.starts_with(self.launch.build.folder()));
-        outside.map(|path| (path.clone(), process.reach(&path))).collect()
     }
 
     /// Starts the fork server without waiting for it.
@@ -210,7 +141,7 @@ impl Executor {
             self.traits = self.shared.header.traits.load(Relaxed);
             self.check_edges()?;
             self.check_feed()?;
-            if self.has(traits::THREADS_IN_SETUP) && !self.forks_early() {
+            if self.has_trait(traits::THREADS_IN_SETUP) && !self.forks_early() {
                 self.setup |= setup::FORK_EARLY;
                 self.rewinding.stop("it starts threads before `main`");
                 self.shut_down();
@@ -242,13 +173,14 @@ impl Executor {
 
     fn check_feed(&self) -> Result<()> {
         let (spec, origin) = (&self.launch.spec, self.launch.spec.origin.display());
-        let is_harness = self.has(traits::HARNESS) || spec.kind == crate::model::BuildKind::LibFuzzer;
+        let is_harness = self.has_trait(traits::HARNESS) || spec.kind == BuildKind::LibFuzzer;
         ensure!(
             spec.feed.is_plain() || !is_harness,
             "@@@, --env, --terminal, --serve and --connect are for whole programs, and {origin} is a harness"
         );
         ensure!(
-            spec.feed.is_plain() || self.has(if spec.feed.endpoint.is_some() { traits::TALKS } else { traits::FEEDS }),
+            spec.feed.is_plain()
+                || self.has_trait(if spec.feed.endpoint.is_some() { traits::TALKS } else { traits::FEEDS }),
             "{origin} was built by an older Squall, which cannot give it its input in that way: rebuild it"
         );
         Ok(())
@@ -258,7 +190,8 @@ impl Executor {
     pub(super) fn check_that_it_talks(&mut self) -> Result<()> {
         let Some(endpoint) = self.launch.spec.feed.endpoint.clone() else { return Ok(()) };
         let timeout = self.launch.spec.limits.timeout();
-        let results = self.run_inputs([&[][..]], &Options { examine: true, ..Options::within(timeout) })?;
+        let results =
+            (self as &mut dyn Executor).run_inputs([&[][..]], &Options::within(timeout).detail(Detail::Evidence))?;
         // A server that goes into the background may be reached just before its first process exits.
         let has_left =
             !endpoint.is_client && results.outcomes[0].ending == Ending::Exited(0) && !endpoint.is_datagram();
@@ -307,14 +240,19 @@ impl Executor {
     /// Sets every field that the target reads, in case it has written over one.
     fn prepare_turn(&self, slots: usize, flags: u32, options: &Options) {
         let (header, limits) = (&self.shared.header, &self.launch.spec.limits);
+        let (below, hits, sites) = match options.probe {
+            Probe::Watch { below, hits } => (below, hits, &[][..]),
+            Probe::Comparisons(sites) => (0, &[][..], sites),
+            _ => Default::default(),
+        };
         for (field, value) in [
             (&header.setup, self.setup),
             (&header.max_len, limits.max_len as u32),
             (&header.batch, flags),
             (&header.end, slots as u32),
             (&header.phase, phase::IDLE),
-            (&header.watch_below, options.watch.below as u32),
-            (&header.watch_count, (options.watch.hits.len() + options.sites.len()).min(abi::MAX_WATCHED) as u32),
+            (&header.watch_below, below as u32),
+            (&header.watch_count, (hits.len() + sites.len()).min(abi::MAX_WATCHED) as u32),
         ] {
             field.store(value, Relaxed);
         }
@@ -331,7 +269,7 @@ impl Executor {
         }
         header.memory_limit.store(self.memory_limit(), Relaxed);
         header.files_hash.store(0, Relaxed);
-        let watched = options.watch.hits.iter().map(|hit| &hit.0).chain(options.sites);
+        let watched = hits.iter().map(|hit| &hit.0).chain(sites);
         header.watched.iter().zip(watched).for_each(|(field, value)| field.store(*value, Relaxed));
     }
 
@@ -357,22 +295,128 @@ impl Executor {
         Ok(verdict.inspect_err(|_| self.shut_down())?)
     }
 
-    /// LeakSanitizer's report on a process that has run no input.
-    pub fn leaks_of_setup(&mut self) -> Result<String> {
+    fn report(&self) -> String {
+        let mut report = Vec::new();
+        append(&self.shared.report, 0..self.shared.header.report_len.load(Relaxed) as usize, &mut report);
+        String::from_utf8_lossy(&report).into()
+    }
+}
+
+impl Executor for ForkServer {
+    fn has(&self, capability: Capability) -> bool {
+        let is_external = self.launch.is_foreign();
+        match capability {
+            Capability::Coverage => !self.launch.is_blind(),
+            Capability::ComparisonLog | Capability::ReadCheck | Capability::AllocationCount => !is_external,
+            Capability::LeakCheck => {
+                (self.has_trait(traits::HARNESS) || is_external) && self.has_trait(traits::LEAK_SANITIZER)
+            }
+            Capability::Sanitizer => {
+                self.has_trait(traits::SANITIZER) || is_external && self.launch.build.mentions_sanitizer()
+            }
+            Capability::SeparateBuild => !is_external && self.variant == Variant::Twin,
+            Capability::Faults => self.has_trait(traits::FAULTS),
+            Capability::Persistent => self.has_trait(traits::HARNESS),
+            Capability::ProcessReuse => {
+                matches!(self.mode(), Mode::Harness | Mode::Rewind) || self.launch.spec.kind == BuildKind::LibFuzzer
+            }
+            Capability::AutomaticRewinding => self.mode() == Mode::Rewind && !self.rewinding.is_forced(),
+            Capability::UnaskedFork => is_external && !self.starts_anew,
+            Capability::CustomMutator => self.has_trait(traits::CUSTOM_MUTATOR),
+            Capability::CustomCrossover => self.has_trait(traits::CUSTOM_CROSSOVER),
+        }
+    }
+
+    fn run(&mut self, batch: &mut Batch, options: &Options, results: &mut Results) -> Result<()> {
+        self.run_in_turns(batch, options, results)
+    }
+
+    fn mode(&self) -> Mode {
+        match self.rewinding.reason() {
+            _ if self.has_trait(traits::HARNESS) => Mode::Harness,
+            _ if self.launch.is_foreign() && !self.launch.is_blind() => Mode::Fork,
+            _ if self.forks_early() => Mode::Exec,
+            Some(_) => Mode::Fork,
+            None => Mode::Rewind,
+        }
+    }
+
+    fn mode_reason(&self) -> Option<&str> {
+        self.rewinding.reason().filter(|_| self.mode() != Mode::Harness)
+    }
+
+    fn advise(&mut self, advice: Advice) {
+        match advice {
+            Advice::EndProcess => self.runner_is_spent = true,
+            Advice::Reload => self.shut_down(),
+            Advice::CleanFiles => self.habits = self.habits.max(batch::TIDY),
+            Advice::KeepFiles => self.habits = batch::KEEP_FILES,
+            Advice::StrayCrash => self.rewinding.note_stray_crash(),
+            Advice::StopRewinding(reason) => self.rewinding.stop(reason),
+            Advice::RestartEachRun(starts_anew) => self.starts_anew = starts_anew,
+        }
+    }
+
+    fn take_discoveries(&mut self) -> Discoveries {
+        let file_handling = match self.habits {
+            batch::TIDY => Some(Advice::CleanFiles),
+            batch::KEEP_FILES => Some(Advice::KeepFiles),
+            _ => None,
+        };
+        let mut plugins = Vec::new();
+        if let Some(process) = self.process.as_ref().filter(|_| !self.launch.is_foreign()) {
+            let outside = self.regions.take_new_paths().filter(|path| !path.starts_with(self.launch.build.folder()));
+            plugins.extend(outside.map(|path| (path.clone(), process.reach(&path))));
+        }
+        Discoveries { file_handling, plugins }
+    }
+
+    fn has_left_files(&self) -> bool {
+        self.habits == batch::TIDY
+    }
+
+    fn scratch_file(&mut self, name: &str) -> Result<std::fs::File> {
+        self.start()?;
+        let path =
+            self.process.as_ref().map(|process| process.reach(&PathBuf::from("..").join(name))).unwrap_or_default();
+        Ok(std::fs::File::options().read(true).write(true).custom_flags(libc::O_NOFOLLOW).open(path)?)
+    }
+
+    fn edge_map(&self) -> EdgeMap {
+        EdgeMap { first: self.regions.first_edge, limit: self.regions.end(), total: self.regions.edges() }
+    }
+
+    fn set_maximum_counts(&mut self, first_edge: usize, counts: &[u8]) {
+        self.shared.ceilings.write(first_edge, counts);
+    }
+
+    fn set_hints(&mut self, hints: &[Comparison]) {
+        let hints = &hints[..hints.len().min(abi::MAX_HINTS)];
+        self.shared.hints.write(0, hints);
+        self.shared.header.hint_count.store(hints.len() as u32, Relaxed);
+    }
+
+    fn leaks_of_setup(&mut self) -> Result<String> {
         self.start()?;
         self.prepare_turn(0, batch::FRESH | batch::CHECK_LEAKS, &Options::default());
         self.shared.hand_over();
         if !matches!(self.await_turn(0, &Options::default())?, Verdict::Done) {
             self.shut_down();
         }
-        self.end_runner();
+        self.runner_is_spent = true;
         Ok(self.report())
     }
 
-    fn report(&self) -> String {
-        let mut report = Vec::new();
-        append(&self.shared.report, 0..self.shared.header.report_len.load(Relaxed) as usize, &mut report);
-        String::from_utf8_lossy(&report).into()
+    fn fault_place(&self, fault: &abi::faults::Fault) -> Option<Place> {
+        self.sites.place(fault)
+    }
+
+    fn describe_fault(&self, fault: &abi::faults::Fault) -> Option<Fault> {
+        self.sites.describe(fault)
+    }
+
+    fn fault_sites(&self) -> Vec<[u64; 2]> {
+        self.sites.all()
     }
 }
 
