@@ -1,4 +1,7 @@
-"""Races Squall against other fuzzers, and prints the results as Markdown."""
+"""Races Squall against other fuzzers, and prints the results as Markdown.
+
+To compare this checkout with an earlier Squall instead, see `scripts/bench quick --help`.
+"""
 
 import argparse
 import os
@@ -7,7 +10,7 @@ from dataclasses import dataclass, field
 
 from . import assess, commands, faults, servers, split, survey, tables, triage
 from .bugs import HARNESS_BUGS, PROGRAM_BUGS, Bug
-from .fuzzers import Afl, AflAlone, Fuzzer, Honggfuzz, Job, LibFuzzer, Squall, SquallOnAfl
+from .fuzzers import Afl, AflAlone, Fuzzer, Honggfuzz, LibFuzzer, Squall, SquallOnAfl, TrialSetup
 from .rust import CRATES, CargoFuzz, CargoSquall
 from .targets import (
     CJSON,
@@ -119,8 +122,10 @@ def plan(name: str, options: argparse.Namespace) -> tables.Race:
         source = (row.bug or row.target).source()
         programs = [each.build(row.target, source) for each in fuzzer.toolchains(row.target, race.sanitizers)]
         folder = WORK / "trials" / f"{name}/{row.name}/{fuzzer.name}".replace(" ", "-")
-        jobs = [Job(row.target, programs, folder / str(seed), seed, bool(row.bug), row.max_len) for seed in seeds]
-        return [Trial(fuzzer, job, race.seconds or options.seconds, row.cores) for job in jobs]
+        setups = [
+            TrialSetup(row.target, programs, folder / str(seed), seed, bool(row.bug), row.max_len) for seed in seeds
+        ]
+        return [Trial(fuzzer, setup, race.seconds or options.seconds, row.cores) for setup in setups]
 
     rows = [row for row in race.rows if not options.target or row.target.name in options.target]
     return {row.name: [trials(row, fuzzer) for fuzzer in fuzzers(row)] for row in rows}
@@ -135,7 +140,7 @@ def main() -> None:
     parser.add_argument("--seconds", type=int, default=30)
     parser.add_argument("--first-seed", type=int, default=1)
     parser.add_argument("--lanes", type=int, default=1, help="trials at a time, each on its own core")
-    parser.add_argument("--quick", action="store_true", help="reuse the peers' earlier trials, for tuning")
+    parser.add_argument("--reuse", action="store_true", help="reuse the peers' earlier trials, for tuning")
     options = parser.parse_args()
     if unknown := set(options.races) - set(RACES) - set(STUDIES):
         parser.error(f"no such race: {', '.join(unknown)}")
@@ -144,7 +149,7 @@ def main() -> None:
     for name, race in {name: plan(name, options) for name in names if name in RACES}.items():
         # Fuzzers alternate, so that a slow spell on the machine falls on all of them.
         trials = [trial for row in race.values() for turn in zip(*row, strict=True) for trial in turn]
-        trials = [trial for trial in trials if not (options.quick and trial.fuzzer.name != "Squall" and trial.done())]
+        trials = [trial for trial in trials if not (options.reuse and trial.fuzzer.name != "Squall" and trial.done())]
         run_all(trials, 1 if name == "workers" else min(options.lanes, len(os.sched_getaffinity(0))))
         if race:
             print(f"### {RACES[name].title}\n\n{RACES[name].tabulate(race)}\n", flush=True)

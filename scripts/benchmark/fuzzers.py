@@ -18,8 +18,8 @@ Command = list[str | Path]
 
 
 @dataclass(frozen=True)
-class Job:
-    """One fuzzer's turn on one target. The folder holds `seeds`, and gets everything that the fuzzer writes."""
+class TrialSetup:
+    """What one fuzzer is given for one trial. The folder holds `seeds`, and gets everything that the fuzzer writes."""
 
     target: Target
     programs: list[Path]
@@ -38,27 +38,27 @@ class Fuzzer:
     def toolchains(self, target: Target, sanitizers: bool) -> list[Builder]:
         raise NotImplementedError
 
-    def command(self, job: Job, seconds: int) -> Command:
+    def command(self, setup: TrialSetup, seconds: int) -> Command:
         raise NotImplementedError
 
-    def corpus(self, job: Job) -> Path:
-        return job.folder / "corpus"
+    def corpus(self, setup: TrialSetup) -> Path:
+        return setup.folder / "corpus"
 
-    def saved(self, job: Job, start: float) -> list[tuple[float, Path]]:
+    def saved(self, setup: TrialSetup, start: float) -> list[tuple[float, Path]]:
         """Each corpus file, with the seconds from `start` until it was found."""
-        return [(path.stat().st_mtime - start, path) for path in self.corpus(job).iterdir()]
+        return [(path.stat().st_mtime - start, path) for path in self.corpus(setup).iterdir()]
 
-    def statistics(self, job: Job) -> dict[str, float]:
+    def statistics(self, setup: TrialSetup) -> dict[str, float]:
         """At least `runs`."""
         raise NotImplementedError
 
-    def crashes(self, job: Job) -> Iterable[Path]:
+    def crashes(self, setup: TrialSetup) -> Iterable[Path]:
         """What it has made for each crash."""
         raise NotImplementedError
 
-    def seconds_to_crash(self, job: Job) -> float:
+    def seconds_to_crash(self, setup: TrialSetup) -> float:
         """From the trial's start, which follows the writing of its seeds, until a crash was saved."""
-        births = subprocess.check_output(["stat", "--format=%.9W", job.folder / "seeds", *self.crashes(job)])
+        births = subprocess.check_output(["stat", "--format=%.9W", setup.folder / "seeds", *self.crashes(setup)])
         start, *saved = map(float, births.split())
         return min(saved, default=math.inf) - start
 
@@ -71,21 +71,21 @@ class LibFuzzer(Fuzzer):
         link = [f"-fsanitize=fuzzer{extra}", "-Wl,--wrap=unlink"]
         return [clang([f"-fsanitize=fuzzer-no-link{extra}"], link, [HERE / "keep_corpus.c"])]
 
-    def command(self, job: Job, seconds: int) -> Command:
-        self.corpus(job).mkdir(exist_ok=True)
-        flags = [f"-max_total_time={seconds}", f"-seed={job.seed}", "-print_final_stats=1"]
-        if job.max_len:
-            flags += [f"-max_len={job.max_len}", "-len_control=0", "-reduce_inputs=0"]
-        return [job.programs[0], *flags, self.corpus(job), "seeds"]
+    def command(self, setup: TrialSetup, seconds: int) -> Command:
+        self.corpus(setup).mkdir(exist_ok=True)
+        flags = [f"-max_total_time={seconds}", f"-seed={setup.seed}", "-print_final_stats=1"]
+        if setup.max_len:
+            flags += [f"-max_len={setup.max_len}", "-len_control=0", "-reduce_inputs=0"]
+        return [setup.programs[0], *flags, self.corpus(setup), "seeds"]
 
-    def statistics(self, job: Job) -> dict[str, float]:
-        figures = {"runs": float(sum(map(int, re.findall(r"number_of_executed_units: (\d+)", job.log()))))}
-        if length := re.search(r"mean length: (\S+)", job.log()):
+    def statistics(self, setup: TrialSetup) -> dict[str, float]:
+        figures = {"runs": float(sum(map(int, re.findall(r"number_of_executed_units: (\d+)", setup.log()))))}
+        if length := re.search(r"mean length: (\S+)", setup.log()):
             figures["length"] = float(length[1])
         return figures
 
-    def crashes(self, job: Job) -> Iterable[Path]:
-        return job.folder.glob("crash-*")
+    def crashes(self, setup: TrialSetup) -> Iterable[Path]:
+        return setup.folder.glob("crash-*")
 
 
 class Honggfuzz(Fuzzer):
@@ -102,16 +102,16 @@ class Honggfuzz(Fuzzer):
         link += ["-Wl,--whole-archive", archives[0], "-Wl,--no-whole-archive", archives[1], "-pthread"]
         return [clang(compile, link, [])]
 
-    def command(self, job: Job, seconds: int) -> Command:
-        self.corpus(job).mkdir(exist_ok=True)
+    def command(self, setup: TrialSetup, seconds: int) -> Command:
+        self.corpus(setup).mkdir(exist_ok=True)
         flags = ["-n1", "-P", "-v", "--run_time", str(seconds), "-i", "seeds", "-o", "corpus"]
-        return [PEERS / "honggfuzz/honggfuzz", *flags, "--", job.programs[0]]
+        return [PEERS / "honggfuzz/honggfuzz", *flags, "--", setup.programs[0]]
 
-    def statistics(self, job: Job) -> dict[str, float]:
-        return {"runs": sum(map(int, re.findall(r"Summary iterations:(\d+)", job.log())))}
+    def statistics(self, setup: TrialSetup) -> dict[str, float]:
+        return {"runs": sum(map(int, re.findall(r"Summary iterations:(\d+)", setup.log())))}
 
-    def crashes(self, job: Job) -> Iterable[Path]:
-        return job.folder.glob("SIG*")
+    def crashes(self, setup: TrialSetup) -> Iterable[Path]:
+        return setup.folder.glob("SIG*")
 
 
 class Afl(Fuzzer):
@@ -132,34 +132,35 @@ class Afl(Fuzzer):
         sand = [toolchain("AFL_USE_ASAN=1", "AFL_LLVM_ONLY_FSRV=1")] if self.sand else []
         return [main, toolchain("AFL_LLVM_CMPLOG=1"), *sand]
 
-    def command(self, job: Job, seconds: int) -> Command:
+    def command(self, setup: TrialSetup, seconds: int) -> Command:
         settings = ["AFL_NO_UI", "AFL_NO_AFFINITY", "AFL_SKIP_CPUFREQ", "AFL_I_DONT_CARE_ABOUT_MISSING_CRASHES"]
-        settings += ["AFL_AUTORESUME", *(["AFL_BENCH_UNTIL_CRASH"] if job.until_crash else [])]
+        settings += ["AFL_AUTORESUME", *(["AFL_BENCH_UNTIL_CRASH"] if setup.until_crash else [])]
         # Its input file is in memory, as its manual advises.
-        memory = Path("/dev/shm") / f"squall-bench-{os.getpid()}-{abs(hash(job.folder))}"
+        memory = Path("/dev/shm") / f"squall-bench-{os.getpid()}-{abs(hash(setup.folder))}"
         script = 'mkdir "$AFL_TMPDIR" && "$@"; status=$?; rm -r "$AFL_TMPDIR"; exit $status'
-        main, *others = job.programs
-        flags: Command = ["-V", str(seconds), "-s", str(job.seed), "-i", "seeds", "-o", "out"]
+        main, *others = setup.programs
+        flags: Command = ["-V", str(seconds), "-s", str(setup.seed), "-i", "seeds", "-o", "out"]
         flags += [word for pair in zip(["-c", "-w"], others, strict=False) for word in pair]
         environment = [f"AFL_TMPDIR={memory}", *(f"{setting}=1" for setting in settings)]
-        fuzz = [PEERS / "AFLplusplus/afl-fuzz", *flags, "--", main, *job.target.arguments]
+        fuzz = [PEERS / "AFLplusplus/afl-fuzz", *flags, "--", main, *setup.target.arguments]
         return ["env", *environment, "sh", "-c", script, "sh", *fuzz]
 
-    def saved(self, job: Job, start: float) -> list[tuple[float, Path]]:
+    def saved(self, setup: TrialSetup, start: float) -> list[tuple[float, Path]]:
         """Trimming rewrites a file, so its time is read from its name."""
-        files = (job.folder / "out/default/queue").glob("id*")
+        files = (setup.folder / "out/default/queue").glob("id*")
         return [(int(re.findall(r"time:(\d+)", path.name)[0]) / 1000, path) for path in files]
 
-    def statistics(self, job: Job) -> dict[str, float]:
-        text = (job.folder / "out/default/fuzzer_stats").read_text()
+    def statistics(self, setup: TrialSetup) -> dict[str, float]:
+        text = (setup.folder / "out/default/fuzzer_stats").read_text()
         return {"runs": int(re.findall(r"execs_done +: (\d+)", text)[0])}
 
-    def crashes(self, job: Job) -> Iterable[Path]:
-        return job.folder.glob("out/default/crashes/id*")
+    def crashes(self, setup: TrialSetup) -> Iterable[Path]:
+        return setup.folder.glob("out/default/crashes/id*")
 
 
 class Squall(Fuzzer):
     name = "Squall"
+    binary = SQUALL
 
     def toolchains(self, target: Target, sanitizers: bool) -> list[Builder]:
         return [self.toolchain(target, sanitizers)]
@@ -167,28 +168,28 @@ class Squall(Fuzzer):
     def toolchain(self, target: Target, sanitizers: bool) -> Toolchain:
         flags = [] if sanitizers else ["-fno-sanitize=all"]
         link = flags if target.arguments else [*flags, "-fsanitize=fuzzer"]
-        version = str(Path(SQUALL).stat().st_mtime_ns)
+        version = str(Path(self.binary).stat().st_mtime_ns)
         compile_version = "".join(path.read_text() for path in sorted(ROOT.glob("fuzzer/src/toolchain/*.rs")))
-        return Toolchain([SQUALL, "cc"], [SQUALL, "c++"], flags, link, [], compile_version, version)
+        return Toolchain([self.binary, "cc"], [self.binary, "c++"], flags, link, [], compile_version, version)
 
-    def command(self, job: Job, seconds: int) -> Command:
-        flags = ["--time", f"{seconds}s", "--rng-seed", str(job.seed), "-i", "seeds"]
-        if job.until_crash:
+    def command(self, setup: TrialSetup, seconds: int) -> Command:
+        flags = ["--time", f"{seconds}s", "--rng-seed", str(setup.seed), "-i", "seeds"]
+        if setup.until_crash:
             flags.append("--until-finding")
-        if job.max_len:
-            flags += ["--max-len", str(job.max_len)]
-        return [SQUALL, "run", *flags, "--", job.programs[0], *job.target.arguments]
+        if setup.max_len:
+            flags += ["--max-len", str(setup.max_len)]
+        return [self.binary, "run", *flags, "--", setup.programs[0], *setup.target.arguments]
 
-    def corpus(self, job: Job) -> Path:
-        return job.folder / "squall-out" / job.target.name / "corpus"
+    def corpus(self, setup: TrialSetup) -> Path:
+        return setup.folder / "squall-out" / setup.target.name / "corpus"
 
-    def statistics(self, job: Job) -> dict[str, float]:
-        target = json.loads(subprocess.check_output([SQUALL, "status", "--json"], cwd=job.folder))["targets"][0]
+    def statistics(self, setup: TrialSetup) -> dict[str, float]:
+        target = json.loads(subprocess.check_output([self.binary, "status", "--json"], cwd=setup.folder))["targets"][0]
         fields = {"runs": "executions", "length": "mean_length", "twin": "twin_share", "twin speed": "twin_speed"}
         return {name: target[field] for name, field in fields.items()}
 
-    def crashes(self, job: Job) -> Iterable[Path]:
-        findings = json.loads(subprocess.check_output([SQUALL, "findings", "--json"], cwd=job.folder))
+    def crashes(self, setup: TrialSetup) -> Iterable[Path]:
+        findings = json.loads(subprocess.check_output([self.binary, "findings", "--json"], cwd=setup.folder))
         return [Path(finding["input"]).parent for finding in findings if finding["kind"] == "crash"]
 
 

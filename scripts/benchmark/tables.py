@@ -41,7 +41,7 @@ def coverage(race: Race) -> str:
     rows, gains = [], []
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         for name, entrants in race.items():
-            curves = [[Curve(t.job.target, t.job.folder, t.result().saved) for t in trials] for trials in entrants]
+            curves = [[Curve(t.setup.target, t.setup.folder, t.result().saved) for t in trials] for trials in entrants]
             finals = [list(pool.map(Curve.final, group)) for group in curves]
             best = max(range(len(entrants) - 1), key=lambda index: median(finals[index]))
             goal = median(finals[best])
@@ -68,7 +68,7 @@ def coverage(race: Race) -> str:
 
 def bugs(race: Race) -> str:
     def cell(trials: list[Trial]) -> str:
-        seconds = [trial.fuzzer.seconds_to_crash(trial.job) for trial in trials]
+        seconds = [trial.fuzzer.seconds_to_crash(trial.setup) for trial in trials]
         return f"{sum(trial.result().crashed for trial in trials)} of {len(trials)}: {spread(seconds, 2)}"
 
     header = ["Bug", *(f"{trials[0].fuzzer.name}: found, seconds" for trials in next(iter(race.values())))]

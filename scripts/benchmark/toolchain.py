@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
-from .targets import CLANG, WORK, Target
+from .targets import CLANG, ROOT, WORK, Target
 
 HERE = Path(__file__).parent
 
@@ -61,3 +61,12 @@ def digest(text: str) -> str:
 
 def clang(compile: list[str], link: list[str], support: list[Path]) -> Toolchain:
     return Toolchain([CLANG], [CLANG.replace("clang", "clang++")], compile, link, support)
+
+
+def build_revision(wanted: str | None) -> str:
+    """The path of Squall's binary for a git revision, by default the last release. A binary's path is also accepted."""
+    command = [str(ROOT / "scripts/build-revision"), *([wanted] if wanted else [])]
+    result = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=False)
+    if result.returncode:
+        raise SystemExit(2)
+    return result.stdout.strip()

@@ -11,7 +11,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass
 
-from .fuzzers import Fuzzer, Job
+from .fuzzers import Fuzzer, TrialSetup
 
 
 @dataclass
@@ -26,39 +26,39 @@ class Result:
 @dataclass(frozen=True)
 class Trial:
     fuzzer: Fuzzer
-    job: Job
+    setup: TrialSetup
     seconds: int
     cores: int = 1
 
     def done(self) -> bool:
-        return (self.job.folder / "result.json").exists()
+        return (self.setup.folder / "result.json").exists()
 
     def result(self) -> Result:
-        return Result(**json.loads((self.job.folder / "result.json").read_text()))
+        return Result(**json.loads((self.setup.folder / "result.json").read_text()))
 
     def run(self, cores: str) -> None:
-        job = self.job
-        shutil.rmtree(job.folder, ignore_errors=True)
-        job.target.write_seeds(job.folder / "seeds")
-        if job.max_len:
-            (job.folder / "seeds/full").write_bytes(random.Random(job.seed).randbytes(job.max_len))
+        setup = self.setup
+        shutil.rmtree(setup.folder, ignore_errors=True)
+        setup.target.write_seeds(setup.folder / "seeds")
+        if setup.max_len:
+            (setup.folder / "seeds/full").write_bytes(random.Random(setup.seed).randbytes(setup.max_len))
         start, peak = time.time(), 0
         # A fuzzer that stops at a crash is started again on its corpus, for the time that is left.
         while (left := round(start + self.seconds - time.time())) > 0:
-            with (job.folder / "log").open("ab") as log:
-                command = ["taskset", "-c", cores, *self.fuzzer.command(job, left)]
-                process = subprocess.Popen(command, cwd=job.folder, stdout=log, stderr=log)
+            with (setup.folder / "log").open("ab") as log:
+                command = ["taskset", "-c", cores, *self.fuzzer.command(setup, left)]
+                process = subprocess.Popen(command, cwd=setup.folder, stdout=log, stderr=log)
                 _, status, usage = os.wait4(process.pid, 0)
             process.returncode = os.waitstatus_to_exitcode(status)
             if process.returncode == 2:
-                raise SystemExit(f"{self.fuzzer.name} failed: see {job.folder}/log")
+                raise SystemExit(f"{self.fuzzer.name} failed: see {setup.folder}/log")
             peak = max(peak, usage.ru_maxrss)
             seconds = time.time() - start
-            if job.until_crash and any(self.fuzzer.crashes(job)):
+            if setup.until_crash and any(self.fuzzer.crashes(setup)):
                 break
-        saved = [(found, str(path)) for found, path in self.fuzzer.saved(job, start) if found <= self.seconds]
-        result = Result(seconds, any(self.fuzzer.crashes(job)), peak / 1024, self.fuzzer.statistics(job), saved)
-        (job.folder / "result.json").write_text(json.dumps(asdict(result)))
+        saved = [(found, str(path)) for found, path in self.fuzzer.saved(setup, start) if found <= self.seconds]
+        result = Result(seconds, any(self.fuzzer.crashes(setup)), peak / 1024, self.fuzzer.statistics(setup), saved)
+        (setup.folder / "result.json").write_text(json.dumps(asdict(result)))
 
 
 def run_all(trials: list[Trial], lanes: int) -> None:
@@ -70,7 +70,7 @@ def run_all(trials: list[Trial], lanes: int) -> None:
 
     def run(trial: Trial) -> None:
         lane = free.get()
-        print(trial.job.folder, file=sys.stderr)
+        print(trial.setup.folder, file=sys.stderr)
         try:
             trial.run(",".join(map(str, cores[lane : lane + trial.cores])))
         finally:
