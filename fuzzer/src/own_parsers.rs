@@ -12,9 +12,9 @@ use std::path::Path;
 
 /// The files of a campaign in which the input replaces one.
 const SAMPLE: [(&str, &[u8]); 3] = [
-    ("target.json", include_bytes!("../tests/formats/1/target/target.json")),
-    ("findings.log", include_bytes!("../tests/formats/1/target/findings.log")),
-    ("progress.log", include_bytes!("../tests/formats/1/target/progress.log")),
+    ("target.json", include_bytes!("../tests/formats/1/minimal/target/target.json")),
+    ("findings.log", include_bytes!("../tests/formats/1/minimal/target/findings.log")),
+    ("progress.log", include_bytes!("../tests/formats/1/minimal/target/progress.log")),
 ];
 
 #[cfg(fuzzing)]

@@ -145,7 +145,7 @@ fn ctrl_c_stops_it_in_the_middle_of_a_run() {
 #[test]
 fn the_first_format_still_opens() {
     let project = Project::new();
-    project.shell(&format!("cp -r {ROOT}/fuzzer/tests/formats/1 squall-out")).exits(0);
+    project.shell(&format!("cp -r {ROOT}/fuzzer/tests/formats/1/minimal squall-out")).exits(0);
     let finding = project.finding();
     assert_eq!((text(&finding["title"]), input_of(&finding)), ("abort in LLVMFuzzerTestOneInput", b"second".to_vec()));
     assert_eq!(finding["earlier_inputs"].as_array().unwrap().len(), 1);
