@@ -73,7 +73,7 @@ fn in_campaign(change: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
     change(path)?;
     campaign.repair(&mut Vec::new())?;
     campaign.target("target".as_ref()).fault_cases()?;
-    crate::dashboard::draw_unseen(campaign)?;
+    crate::dashboard::draw_offscreen(campaign)?;
     let listed = campaign::listing::list(&Campaign::open(path)?.targets()?)?;
     let shown = listed.iter().take(2).map(|listed| format!("show {}", listed.finding.id));
     let reports = ["html", "sarif"].map(|ending| format!("report --to {}/report.{ending}", path.display()));

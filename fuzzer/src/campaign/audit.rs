@@ -15,7 +15,7 @@ use std::time::Duration;
 /// Bounds what is held in memory, and still lets state build up from run to run.
 const ENTRIES_PER_PROCESS: usize = 512;
 /// New processes that have to agree before the reused one is blamed for a difference.
-const WITNESSES: usize = 8;
+const CONFIRMING_RUNS: usize = 8;
 
 #[derive(Default, Serialize)]
 pub struct Audit {
@@ -98,7 +98,7 @@ pub fn audit(folder: &TargetFolder, sandbox: Sandbox, stop: &Stop, on_entry: &dy
             if first == reused {
                 continue;
             }
-            match (0..WITNESSES).map(|_| Ok(fresh()? == first)).collect::<Result<Vec<_>>>()?.contains(&false) {
+            match (0..CONFIRMING_RUNS).map(|_| Ok(fresh()? == first)).collect::<Result<Vec<_>>>()?.contains(&false) {
                 true => audit.varying += 1,
                 false => audit
                     .differences

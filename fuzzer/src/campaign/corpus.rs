@@ -6,7 +6,7 @@ use crate::abi::Hit;
 use crate::engine::count_class;
 use crate::exec::{Batch, Launch, MAX_BATCH_BYTES, Options, Results, Target};
 use crate::model::content_name;
-use crate::store::{Campaign, Request, TargetFolder};
+use crate::store::{Campaign, InboxRequest, TargetFolder};
 use crate::sys::Stop;
 use anyhow::{Context, Result, ensure};
 use std::cmp::Reverse;
@@ -155,7 +155,7 @@ pub fn keep(campaign: &Campaign, folder: &TargetFolder, inputs: &[Vec<u8>]) -> R
         corpus.add(input)?;
     }
     corpus.sync(|| true)?;
-    submit(campaign, folder, &Request::Imported(names)).map(drop)
+    submit(campaign, folder, &InboxRequest::Imported(names)).map(drop)
 }
 
 /// Returns how many of the inputs were new to the corpus, and how many it had.
@@ -179,7 +179,7 @@ pub fn import(
     }
     corpus.sync(|| true)?;
     let count = names.len();
-    submit(campaign, folder, &Request::Imported(names))?;
+    submit(campaign, folder, &InboxRequest::Imported(names))?;
     Ok((count, total - count))
 }
 

@@ -82,9 +82,9 @@ pub(super) fn debug(launch: &Launch, case: &Case, sites: Vec<[u64; 2]>, diagnosi
         .env("SHELL", "/bin/sh")
         .spawn()
         .and_then(|mut gdb| {
-            let peer = meet(&mut gdb, launch, &case.input);
+            let peer = connect_peer(&mut gdb, launch, &case.input);
             file.as_file().unlock()?;
-            attend(gdb, terminal, peer.map_err(io::Error::other)?, &launch.build.program(variant))
+            drive_until_exit(gdb, terminal, peer.map_err(io::Error::other)?, &launch.build.program(variant))
         });
     if launch.sandbox != Sandbox::Namespaces {
         sandbox::remove(&debuggee.scratch);
@@ -93,7 +93,7 @@ pub(super) fn debug(launch: &Launch, case: &Case, sites: Vec<[u64; 2]>, diagnosi
 }
 
 /// For a target that talks, once the debuggee has its own network.
-fn meet(gdb: &mut Child, launch: &Launch, input: &[u8]) -> Result<Option<Peer>> {
+fn connect_peer(gdb: &mut Child, launch: &Launch, input: &[u8]) -> Result<Option<Peer>> {
     while let Some(endpoint) = launch.spec.feed.endpoint.as_ref().filter(|_| matches!(gdb.try_wait(), Ok(None))) {
         if let Some(pid) = process::children(gdb.id() as i32).into_iter().find(|&pid| socket::has_own_network(pid)) {
             let mut peer = Peer::new(endpoint, pid, launch.sandbox.scratch_folder()?.join(sandbox::WORK))?;
@@ -106,7 +106,7 @@ fn meet(gdb: &mut Child, launch: &Launch, input: &[u8]) -> Result<Option<Peer>> 
 }
 
 /// Waits for gdb, and gives the program its keys or its messages.
-fn attend(
+fn drive_until_exit(
     mut gdb: Child,
     mut terminal: Option<Terminal>,
     mut peer: Option<Peer>,

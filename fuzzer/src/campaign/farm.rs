@@ -3,7 +3,7 @@
 use crate::model::{NodeProgress, NodeState, Progress};
 use crate::store::{Campaign, TargetFolder, write_durably};
 use crate::sync::bundle::{Manifest, stays_inside};
-use crate::sync::{Heartbeat, Listed, Pack, PackName, Remote};
+use crate::sync::{Heartbeat, Pack, PackName, Remote, RemoteObject};
 use anyhow::{Context, Result, bail, ensure};
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
@@ -86,7 +86,7 @@ pub struct Mirror {
     pub store: Remote,
     with_builds: bool,
     /// Each heartbeat that has been read, by its target, folder and name.
-    heartbeats: BTreeMap<(String, &'static str, String), (Listed, Heartbeat)>,
+    heartbeats: BTreeMap<(String, &'static str, String), (RemoteObject, Heartbeat)>,
     pub notes: Vec<String>,
 }
 
@@ -137,8 +137,8 @@ impl Mirror {
         let (mut nodes, now) = (BTreeMap::new(), SystemTime::now());
         for folder in ["nodes", "ended"] {
             let (listed, key) =
-                (remote.list(folder)?, |object: &Listed| (target.to_string(), folder, object.name.clone()));
-            let is_new = |object: &&Listed| {
+                (remote.list(folder)?, |object: &RemoteObject| (target.to_string(), folder, object.name.clone()));
+            let is_new = |object: &&RemoteObject| {
                 self.heartbeats.get(&key(object)).is_none_or(|(old, _)| old.modified != object.modified)
             };
             for (object, heartbeat) in

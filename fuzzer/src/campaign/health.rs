@@ -45,7 +45,7 @@ pub fn warnings(progress: &Progress) -> Vec<String> {
     let judged = checks
         .into_iter()
         .filter(|(applies, _)| *applies && progress.elapsed_seconds >= SETTLING_SECONDS && progress.workers > 0);
-    let full = crate::store::room::is_full().then(|| crate::store::room::PAUSED.into());
+    let full = crate::store::full_disk::is_full().then(|| crate::store::full_disk::PAUSED.into());
     let cut_off = progress
         .nodes
         .iter()

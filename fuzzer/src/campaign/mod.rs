@@ -1,26 +1,26 @@
 //! What commands do with a campaign: fuzz its targets, sort files into findings, replay those, and tend the corpus.
 
 mod afl_sync;
-mod announcing;
 mod audit;
+mod auxiliary;
 pub mod captures;
+mod core_allocator;
 pub mod corpus;
 mod debug;
 pub mod farm;
+mod finding_hook;
+pub mod forecast;
 mod fuzzing;
 pub mod health;
 pub mod inputs;
 pub mod listing;
 mod metrics;
-mod others;
-pub mod outlook;
 mod replay;
 mod requests;
 mod run;
 mod saving;
 mod seeds;
 mod setup;
-mod shares;
 mod sharing;
 mod sidecars;
 pub mod stress;
@@ -29,8 +29,8 @@ pub mod triage;
 mod watcher;
 
 pub use audit::audit;
-pub use others::Others;
+pub use auxiliary::AuxiliaryPrograms;
 pub use replay::{Replay, Subject, debug_form};
 pub use requests::submit;
-pub use run::{Event, Extras, Plan, run};
-pub use setup::{Bounds, Request, Requested, is_only_stressed, named, saved_spec};
+pub use run::{Event, Extras, RunOptions, run};
+pub use setup::{LimitOverrides, TargetChoice, TargetRequest, is_only_stressed, named, saved_spec};

@@ -1,6 +1,6 @@
 //! Runs findings and files again, and changes nothing that the campaign remembers.
 
-use super::Bounds;
+use super::LimitOverrides;
 use crate::exec::{self, Build, Detail, Launch, Options, Sandbox, Target};
 use crate::model::{BuildKind, Case, Evidence, Feed, Finding, Variant};
 use crate::store::TargetFolder;
@@ -27,7 +27,7 @@ pub struct Subject {
 }
 
 impl Replay {
-    pub fn of_saved(folder: &TargetFolder, bounds: Bounds, sandbox: Sandbox, stop: &Stop) -> Result<Self> {
+    pub fn of_saved(folder: &TargetFolder, bounds: LimitOverrides, sandbox: Sandbox, stop: &Stop) -> Result<Self> {
         let mut spec = folder.spec()?;
         spec.limits = bounds.over(spec.limits);
         Self::start(Launch::new(spec, &folder.builds(), sandbox), None, stop)
@@ -39,7 +39,7 @@ impl Replay {
         program: &Path,
         arguments: &[OsString],
         like: Option<&Launch>,
-        (bounds, feed): (Bounds, &Feed),
+        (bounds, feed): (LimitOverrides, &Feed),
         sandbox: Sandbox,
         stop: &Stop,
     ) -> Result<Self> {

@@ -1,9 +1,9 @@
 //! One `squall run`: its threads, from their start to their end.
 
+use super::core_allocator::{CoreAllocator, SLICE};
 use super::fuzzing::{Fuzzing, TICK};
 use super::metrics;
-use super::setup::{Prepared, Request};
-use super::shares::{SLICE, Shares};
+use super::setup::{Prepared, TargetRequest};
 use super::watcher::Watcher;
 use crate::engine::Budget;
 use crate::exec::Sandbox;
@@ -26,8 +26,8 @@ const METRICS_INTERVAL: Duration = Duration::from_secs(2);
 /// Whether a finding that has been seen in this run ends it, given whether it is new.
 type Counts = dyn Fn(&Finding, bool) -> bool;
 
-pub struct Plan {
-    pub requests: Vec<Request>,
+pub struct RunOptions {
+    pub requests: Vec<TargetRequest>,
     pub extras: Extras,
     pub sandbox: Sandbox,
     pub workers: usize,
@@ -44,7 +44,7 @@ pub struct Extras {
     /// An older build of the one target.
     pub baseline: Option<PathBuf>,
     /// The output folder of AFL++ instances that fuzz the one target too.
-    pub neighbours: Option<PathBuf>,
+    pub afl_sync: Option<PathBuf>,
     pub until_plateau: Option<Duration>,
     /// For the shell.
     pub on_finding: Option<String>,
@@ -71,7 +71,7 @@ pub enum Event<'a> {
 /// Calls `tell` with each event, and the name of its target. Returns the folders of the targets that ran.
 pub fn run(
     campaign: &Campaign,
-    plan: &Plan,
+    plan: &RunOptions,
     stop: &Stop,
     tell: &mut dyn FnMut(&str, Event),
 ) -> Result<Vec<TargetFolder>> {
@@ -87,7 +87,7 @@ pub fn run(
             "two targets have programs of the same name. Rename one, or run them apart with -C"
         );
         ensure!(
-            plan.extras.baseline.is_none() && plan.extras.neighbours.is_none() || prepared.len() == 1,
+            plan.extras.baseline.is_none() && plan.extras.afl_sync.is_none() || prepared.len() == 1,
             "--baseline and --sync are for one target, so name that one"
         );
         notes.iter().for_each(|note| tell("", Event::Note(note)));
@@ -101,17 +101,17 @@ pub fn run(
 fn fuzz(
     campaign: &Campaign,
     prepared: Vec<Prepared>,
-    plan: &Plan,
+    plan: &RunOptions,
     stop: &Stop,
     tell: &mut dyn FnMut(&str, Event),
 ) -> Result<()> {
     let (count, extras, rng_seed) = (prepared.len(), &plan.extras, plan.rng_seed);
     // A number of runs has to be repeatable, so there each target keeps an even share.
-    let mut shares = (count > 1 && plan.runs.is_none()).then(|| Shares::new(plan.workers, count));
+    let mut allocator = (count > 1 && plan.runs.is_none()).then(|| CoreAllocator::new(plan.workers, count));
     let (mut targets, mut channels) = (Vec::new(), Vec::new());
     for (index, prepared) in prepared.into_iter().enumerate() {
         let even = ((plan.workers + count - 1 - index) / count).max(1);
-        let (fuzzing, news, finds) = Fuzzing::new(prepared, if shares.is_some() { plan.workers } else { even })?;
+        let (fuzzing, news, finds) = Fuzzing::new(prepared, if allocator.is_some() { plan.workers } else { even })?;
         fuzzing.exchange.cores.store(even, Relaxed);
         targets.push(fuzzing);
         channels.push((news, finds));
@@ -122,7 +122,7 @@ fn fuzz(
     // With a core for each worker, staying on it keeps the caches warm and harms nobody.
     let all_workers: usize = targets.iter().map(|target| target.workers).sum();
     let mut cores = Some(process::allowed_cores())
-        .filter(|cores| cores.len() == all_workers && shares.is_none())
+        .filter(|cores| cores.len() == all_workers && allocator.is_none())
         .into_iter()
         .flatten();
     // These follow each other: the workers have ended, their finds are saved, and their news has been told.
@@ -138,10 +138,10 @@ fn fuzz(
     };
 
     thread::scope(|scope| {
-        let (mut savers, mut syncers, mut announcers, mut results) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+        let (mut savers, mut syncers, mut hooks, mut results) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
         for (target, finds) in targets.iter().zip(finds) {
             let (to_farm, items) = mpsc::channel();
-            let save = move || target.save_finds(&finds, extras.neighbours.as_deref(), &to_farm, [searched, stop]);
+            let save = move || target.save_finds(&finds, extras.afl_sync.as_deref(), &to_farm, [searched, stop]);
             savers.push(scope.spawn(move || stopping_on_error(stop, save)));
             savers.extend(
                 plan.runs.is_none().then(|| scope.spawn(move || stopping_on_error(stop, || target.prune(searched)))),
@@ -149,16 +149,19 @@ fn fuzz(
             let sync =
                 |remote| move || stopping_on_error(stop, || target.sync(remote, &items, saved, extras.must_deliver));
             syncers.extend(extras.store.as_ref().map(|remote| scope.spawn(sync(remote))));
-            let announce = |command| {
-                move || stopping_on_error(stop, || target.announce(command, extras.store.as_ref(), [told, stop]))
+            let hook = |command| {
+                move || {
+                    stopping_on_error(stop, || target.run_finding_hook(command, extras.store.as_ref(), [told, stop]))
+                }
             };
-            announcers.extend(extras.on_finding.as_deref().map(|command| scope.spawn(announce(command))));
+            hooks.extend(extras.on_finding.as_deref().map(|command| scope.spawn(hook(command))));
         }
         let mut workers = BTreeMap::<(usize, usize), ScopedJoinHandle<Result<()>>>::new();
         let watched = stopping_on_error(stop, || {
-            let (mut stopping, mut dealt, mut measured, mut is_first) = (None, Instant::now(), Instant::now(), true);
+            let (mut stopping, mut allocated, mut measured, mut is_first) =
+                (None, Instant::now(), Instant::now(), true);
             while is_first || !workers.is_empty() {
-                let may_start = std::mem::take(&mut is_first) || shares.is_some() && !stop.is_requested();
+                let may_start = std::mem::take(&mut is_first) || allocator.is_some() && !stop.is_requested();
                 for (number, target) in targets.iter().enumerate().filter(|_| may_start) {
                     for index in 0..target.exchange.cores.load(Relaxed) {
                         workers.entry((number, index)).or_insert_with(|| {
@@ -179,10 +182,10 @@ fn fuzz(
                 );
                 watchers.iter_mut().try_for_each(|watcher| watcher.update(plan, stop, false, tell))?;
                 let have_started = targets.iter().all(|target| target.started.get().is_some());
-                if let Some(shares) = shares.as_mut().filter(|_| have_started && dealt.elapsed() >= SLICE) {
-                    let cores = shares.deal(targets.iter().map(|target| target.progress.lock().unwrap().edges));
+                if let Some(allocator) = allocator.as_mut().filter(|_| have_started && allocated.elapsed() >= SLICE) {
+                    let cores = allocator.allocate(targets.iter().map(|target| target.progress.lock().unwrap().edges));
                     targets.iter().zip(cores).for_each(|(target, cores)| target.exchange.cores.store(cores, Relaxed));
-                    dealt = Instant::now();
+                    allocated = Instant::now();
                 }
                 if measured.elapsed() >= METRICS_INTERVAL {
                     measured = Instant::now();
@@ -219,7 +222,7 @@ fn fuzz(
         results.extend(syncers.into_iter().map(join));
         results.extend(watchers.iter_mut().map(|watcher| watcher.update(plan, stop, true, tell)));
         told.now();
-        results.extend(announcers.into_iter().map(join));
+        results.extend(hooks.into_iter().map(join));
         watchers.iter().for_each(|watcher| watcher.tell_last_notes(tell));
         results.into_iter().chain([watched, write_metrics()]).collect()
     })

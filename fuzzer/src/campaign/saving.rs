@@ -25,7 +25,7 @@ impl Fuzzing {
     pub fn save_finds(
         &self,
         finds: &Receiver<Find>,
-        neighbours: Option<&Path>,
+        afl_sync: Option<&Path>,
         farm: &Sender<Item>,
         [done, stop]: [&Stop; 2],
     ) -> Result<()> {
@@ -33,19 +33,16 @@ impl Fuzzing {
             return Ok(());
         }
         let (mut corpus, mut faulted, mut synced) = (self.folder.corpus()?, None::<FaultCorpus>, None::<Instant>);
-        let mut neighbours = neighbours.map(AflSync::join).transpose()?;
-        if let Some(neighbours) = &mut neighbours {
-            self.folder.corpus_files()?.iter().flat_map(std::fs::read).try_for_each(|input| neighbours.give(&input))?;
+        let mut afl_sync = afl_sync.map(AflSync::join).transpose()?;
+        if let Some(afl_sync) = &mut afl_sync {
+            self.folder.corpus_files()?.iter().flat_map(std::fs::read).try_for_each(|input| afl_sync.give(&input))?;
         }
         loop {
             let is_last = done.is_requested();
             for Find(input, faults) in
                 finds.recv_timeout(if is_last { Duration::ZERO } else { TICK }).into_iter().chain(finds.try_iter())
             {
-                neighbours
-                    .iter_mut()
-                    .filter(|_| faults.is_empty())
-                    .try_for_each(|neighbours| neighbours.give(&input))?;
+                afl_sync.iter_mut().filter(|_| faults.is_empty()).try_for_each(|afl_sync| afl_sync.give(&input))?;
                 match &mut faulted {
                     _ if faults.is_empty() => corpus.add(&input)?,
                     Some(faulted) => faulted.add(&input, faults.clone())?,
@@ -62,8 +59,7 @@ impl Fuzzing {
                 if self.is_pruned.swap(false, Relaxed) {
                     corpus = self.folder.corpus()?;
                 }
-                let theirs =
-                    neighbours.iter_mut().flat_map(|neighbours| neighbours.take(self.launch.spec.limits.max_len));
+                let theirs = afl_sync.iter_mut().flat_map(|afl_sync| afl_sync.take(self.launch.spec.limits.max_len));
                 theirs.for_each(|input| self.exchange.arrivals.add(Arrival::Suggested(input, Vec::new())));
                 synced = Some(Instant::now());
             }

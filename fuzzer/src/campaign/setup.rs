@@ -11,7 +11,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-pub enum Requested {
+pub enum TargetChoice {
     /// A program and its arguments, new to the campaign or rebuilt.
     Command(PathBuf, Vec<OsString>),
     /// Targets that the campaign has. None means all.
@@ -19,15 +19,15 @@ pub enum Requested {
 }
 
 /// What is not given stays as the campaign remembers it.
-pub struct Request {
-    pub targets: Requested,
+pub struct TargetRequest {
+    pub targets: TargetChoice,
     pub seeds: Vec<PathBuf>,
     pub dictionaries: Vec<PathBuf>,
     pub grammar: Option<PathBuf>,
-    pub bounds: Bounds,
+    pub bounds: LimitOverrides,
     /// Like the faults, these are kept only by a target that is resumed by its name.
     pub feed: Feed,
-    pub others: super::Others,
+    pub auxiliary: super::AuxiliaryPrograms,
     pub mode: Option<Mode>,
     /// Without any, only a target that is resumed by its name keeps its own.
     pub faults: Option<FaultSettings>,
@@ -39,13 +39,13 @@ pub struct Request {
 
 /// The limits that the user has given.
 #[derive(Clone, Copy, Default)]
-pub struct Bounds {
+pub struct LimitOverrides {
     pub timeout_ms: Option<u64>,
     pub memory: Option<u64>,
     pub max_len: Option<usize>,
 }
 
-impl Bounds {
+impl LimitOverrides {
     pub fn or(self, other: Self) -> Self {
         Self {
             timeout_ms: self.timeout_ms.or(other.timeout_ms),
@@ -77,16 +77,16 @@ pub(super) struct Prepared {
     pub words: Vec<Vec<u8>>,
 }
 
-impl Request {
-    pub fn of(targets: Requested) -> Self {
+impl TargetRequest {
+    pub fn of(targets: TargetChoice) -> Self {
         Self {
             targets,
             seeds: Vec::new(),
             dictionaries: Vec::new(),
             grammar: None,
-            bounds: Bounds::default(),
+            bounds: LimitOverrides::default(),
             feed: Feed::default(),
-            others: Default::default(),
+            auxiliary: Default::default(),
             mode: None,
             faults: None,
             is_for_triage: false,
@@ -104,8 +104,8 @@ impl Request {
         let tokens = seeds::read_dictionaries(&self.dictionaries, notes)?;
         let grammar = self.grammar.as_deref().map(engine::grammar::read).transpose()?;
         let folders = match &self.targets {
-            Requested::Command(program, _) => vec![folder_for(campaign, program)?],
-            Requested::Names(names) => {
+            TargetChoice::Command(program, _) => vec![folder_for(campaign, program)?],
+            TargetChoice::Names(names) => {
                 let mut folders = named(campaign, names)?;
                 folders.retain(|folder| !is_only_stressed(folder));
                 ensure!(
@@ -122,7 +122,7 @@ impl Request {
                 folders
             }
         };
-        let is_given = matches!(self.targets, Requested::Command(..));
+        let is_given = matches!(self.targets, TargetChoice::Command(..));
         let prepare = |folder: TargetFolder| {
             let old = (folder.exists() && !is_only_stressed(&folder)).then(|| folder.spec()).transpose()?;
             // From now on it is the user's own, and not the store's.
@@ -135,7 +135,7 @@ impl Request {
             }
             let mut spec = match (&self.targets, &old) {
                 // The same command resumes even if the build folder has gone.
-                (Requested::Command(program, _), Some(old))
+                (TargetChoice::Command(program, _), Some(old))
                     if !program.exists() && *old.origin == *std::path::absolute(program)? =>
                 {
                     notes.push(format!(
@@ -144,10 +144,10 @@ impl Request {
                     ));
                     TargetSpec { limits, ..old.clone() }
                 }
-                (Requested::Command(program, arguments), _) => {
+                (TargetChoice::Command(program, arguments), _) => {
                     exec::install(program, arguments, limits, &folder.builds(), true)?
                 }
-                (Requested::Names(_), _) => TargetSpec { limits, ..folder.spec()? },
+                (TargetChoice::Names(_), _) => TargetSpec { limits, ..folder.spec()? },
             };
             let remembered = old.as_ref().map(|old| old.faults.clone()).unwrap_or_default();
             let keeps_faults = !is_given || self.is_for_triage;
@@ -158,7 +158,7 @@ impl Request {
             }
             spec.feed = self.feed.over(spec.feed);
             spec.grammar = grammar.clone().or(old.as_ref().map(|old| old.grammar.clone())).unwrap_or_default();
-            self.others.add_to(&mut spec, &folder.builds())?;
+            self.auxiliary.add_to(&mut spec, &folder.builds())?;
             if spec.kind != BuildKind::Squall && !self.is_for_triage {
                 ensure!(
                     !spec.faults.is_on(),

@@ -1,6 +1,6 @@
 //! The files that OSS-Fuzz keeps beside a target: `NAME.dict`, `NAME.options` and `NAME_seed_corpus.zip`.
 
-use super::{Bounds, Request, Requested};
+use super::{LimitOverrides, TargetChoice, TargetRequest};
 use crate::abi::MAX_INPUT;
 use anyhow::{Context, Result, ensure};
 use std::ffi::OsString;
@@ -11,9 +11,9 @@ use tempfile::TempDir;
 
 const MAX_UNPACKED: u64 = 4 << 30;
 
-impl Bounds {
+impl LimitOverrides {
     /// Takes one of libFuzzer's options for a limit, unless that has been given. Returns whether it is one.
-    pub fn take_libfuzzers(&mut self, name: &str, value: &str) -> Result<bool> {
+    pub fn take_libfuzzer_option(&mut self, name: &str, value: &str) -> Result<bool> {
         let number = || value.parse::<u32>().with_context(|| format!("{name} has to be a number, and is {value}"));
         let positive = || number().map(|number| Some(u64::from(number)).filter(|&number| number > 0));
         match name {
@@ -26,10 +26,10 @@ impl Bounds {
     }
 }
 
-impl Request {
+impl TargetRequest {
     /// What the user has given comes first.
     pub fn add_sidecars(&mut self, notes: &mut Vec<String>) -> Result<()> {
-        let Requested::Command(program, _) = &self.targets else { return Ok(()) };
+        let TargetChoice::Command(program, _) = &self.targets else { return Ok(()) };
         let beside = |end: &str| {
             Some(PathBuf::from(OsString::from_iter([program.as_os_str(), end.as_ref()]))).filter(|path| path.is_file())
         };
@@ -50,7 +50,7 @@ impl Request {
                     Some((name, value)) => {
                         _ = self
                             .bounds
-                            .take_libfuzzers(&name, value)
+                            .take_libfuzzer_option(&name, value)
                             .with_context(|| format!("in {}", path.display()))?
                     }
                     None => {}

@@ -2,7 +2,7 @@
 
 use super::inputs::Input;
 use super::requests::carry_out;
-use super::setup::{Prepared, Request};
+use super::setup::{Prepared, TargetRequest};
 use crate::exec::{Capability, Ending, Sandbox, Target};
 use crate::model::{BuildKind, Case, Finding, Mode, Progress, name_of};
 use crate::store::{Campaign, TargetFolder};
@@ -17,7 +17,7 @@ use std::sync::{Mutex, mpsc};
 const QUOTED_LINES: usize = 4;
 
 pub struct Plan {
-    pub request: Request,
+    pub request: TargetRequest,
     pub files: Vec<Input>,
     pub sandbox: Sandbox,
     pub workers: usize,

@@ -1,9 +1,9 @@
 //! The main thread's view of one target: its figures, its news and the requests for it.
 
-use super::announcing;
+use super::finding_hook;
 use super::fuzzing::Fuzzing;
 use super::requests::carry_out;
-use super::run::{Event, Plan};
+use super::run::{Event, RunOptions};
 use super::suppressions::Suppressions;
 use crate::model::{FaultProgress, NodeProgress, Progress, name_of};
 use crate::sys::Stop;
@@ -33,7 +33,7 @@ pub(super) struct Watcher<'a> {
 }
 
 impl<'a> Watcher<'a> {
-    pub fn new(fuzzing: &'a Fuzzing, news: Receiver<News>, plan: &'a Plan) -> Result<Self> {
+    pub fn new(fuzzing: &'a Fuzzing, news: Receiver<News>, plan: &'a RunOptions) -> Result<Self> {
         Ok(Self {
             now: Progress { sandbox: name_of(plan.sandbox), ..Progress::default() },
             remarks: fuzzing.folder.remarks().read()?.into_iter().map(|remark| remark.key).collect(),
@@ -67,7 +67,13 @@ impl<'a> Watcher<'a> {
     }
 
     /// Takes in the workers' figures and news, and acts on them.
-    pub fn update(&mut self, plan: &Plan, stop: &Stop, is_last: bool, tell: &mut dyn FnMut(&str, Event)) -> Result<()> {
+    pub fn update(
+        &mut self,
+        plan: &RunOptions,
+        stop: &Stop,
+        is_last: bool,
+        tell: &mut dyn FnMut(&str, Event),
+    ) -> Result<()> {
         let (name, tallies) = (self.fuzzing.folder.name(), self.fuzzing.exchange.tallies());
         let slowest = tallies
             .iter()
@@ -170,7 +176,7 @@ impl<'a> Watcher<'a> {
                 .get(id)
                 .is_some_and(|finding| finding.is_open() && self.suppressions.has_none_for(finding))
             {
-                announcing::queue(folder, id)?;
+                finding_hook::queue(folder, id)?;
             }
         }
         let mut findings = desk.findings();

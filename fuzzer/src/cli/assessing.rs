@@ -1,7 +1,7 @@
 //! What `coverage` and `mutants` have in common.
 
-use super::corpus::Which;
-use super::options::Confinement;
+use super::corpus::OneTarget;
+use super::options::SandboxOptions;
 use crate::assess::Job;
 use crate::report::text;
 use crate::store::Campaign;
@@ -11,7 +11,7 @@ use anyhow::Result;
 #[derive(clap::Args)]
 pub struct Assessing {
     #[command(flatten)]
-    which: Which,
+    one_target: OneTarget,
     /// Only the source files with this text in their paths. May be repeated
     #[arg(long, value_name = "TEXT")]
     pub only: Vec<String>,
@@ -25,7 +25,7 @@ pub struct Assessing {
     #[arg(short = 'j', long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
     jobs: Option<u16>,
     #[command(flatten)]
-    confinement: Confinement,
+    sandbox: SandboxOptions,
 }
 
 fn percent(text: &str) -> Result<f64, String> {
@@ -39,7 +39,7 @@ fn percent(text: &str) -> Result<f64, String> {
 impl Assessing {
     /// With a progress bar, which has gone when this returns.
     pub fn with_job<T>(&self, work: impl FnOnce(&Campaign, &Job) -> Result<T>) -> Result<T> {
-        let ((campaign, folder), bar) = (self.which.open()?, text::bar("Reading", 0));
+        let ((campaign, folder), bar) = (self.one_target.open()?, text::bar("Reading", 0));
         let tell = |what: &'static str, done: usize, total: usize| {
             if done == 0 {
                 bar.reset();
@@ -52,7 +52,7 @@ impl Assessing {
         let (workers, stop) = (self.jobs.map_or_else(process::usable_cores, usize::from), &Stop::on_signals()?);
         let result = work(
             &campaign,
-            &Job { folder: &folder, only: &self.only, sandbox: self.confinement.choose()?, workers, stop, tell: &tell },
+            &Job { folder: &folder, only: &self.only, sandbox: self.sandbox.choose()?, workers, stop, tell: &tell },
         );
         bar.finish_and_clear();
         result

@@ -1,7 +1,7 @@
 //! `squall corpus`
 
 use super::Exit;
-use super::options::{Confinement, Existing, Limits};
+use super::options::{ExistingCampaign, LimitOptions, SandboxOptions};
 use crate::campaign::inputs::{self, Want};
 use crate::campaign::{self, corpus};
 use crate::exec::{self, Launch};
@@ -30,9 +30,9 @@ pub enum Corpus {
 
 /// One target of a campaign.
 #[derive(clap::Args)]
-pub struct Which {
+pub struct OneTarget {
     #[command(flatten)]
-    campaign: Existing,
+    campaign: ExistingCampaign,
     /// The target, if the campaign has several
     #[arg(long, value_name = "NAME")]
     target: Option<OsString>,
@@ -53,11 +53,11 @@ pub struct Minimize {
     #[arg(long, value_name = "DIR")]
     to: Option<PathBuf>,
     #[command(flatten)]
-    which: Which,
+    one_target: OneTarget,
     #[command(flatten)]
-    limits: Limits,
+    limits: LimitOptions,
     #[command(flatten)]
-    confinement: Confinement,
+    sandbox: SandboxOptions,
     /// A build to count edges with, and its arguments [default: the campaign's]
     #[arg(last = true, value_name = "TARGET")]
     command: Vec<OsString>,
@@ -70,7 +70,7 @@ pub struct Import {
     #[arg(required = true, value_name = "FILE|FOLDER")]
     paths: Vec<PathBuf>,
     #[command(flatten)]
-    which: Which,
+    one_target: OneTarget,
 }
 
 #[derive(clap::Args)]
@@ -80,7 +80,7 @@ pub struct Export {
     #[arg(long, value_name = "DIR")]
     to: PathBuf,
     #[command(flatten)]
-    which: Which,
+    one_target: OneTarget,
 }
 
 #[derive(clap::Args)]
@@ -90,12 +90,12 @@ pub struct Audit {
     #[arg(value_name = "NAME")]
     names: Vec<OsString>,
     #[command(flatten)]
-    campaign: Existing,
+    campaign: ExistingCampaign,
     /// Print JSON
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    confinement: Confinement,
+    sandbox: SandboxOptions,
 }
 
 impl Corpus {
@@ -109,7 +109,7 @@ impl Corpus {
     }
 }
 
-impl Which {
+impl OneTarget {
     pub fn open(&self) -> Result<(Campaign, TargetFolder)> {
         let campaign = self.campaign.open()?;
         match &campaign::named(&campaign, self.target.as_slice())?[..] {
@@ -129,8 +129,8 @@ fn list(paths: &[PathBuf]) -> Result<Vec<inputs::Input>> {
 
 impl Minimize {
     fn run(self) -> Result<Exit> {
-        let (stop, sandbox, bounds) = (Stop::on_signals()?, self.confinement.choose()?, self.limits.bounds());
-        let own = (self.paths.is_empty() || self.command.is_empty()).then(|| self.which.open()).transpose()?;
+        let (stop, sandbox, bounds) = (Stop::on_signals()?, self.sandbox.choose()?, self.limits.bounds());
+        let own = (self.paths.is_empty() || self.command.is_empty()).then(|| self.one_target.open()).transpose()?;
         let _lock = own
             .as_ref()
             .filter(|_| self.to.is_none())
@@ -190,7 +190,7 @@ impl Minimize {
 
 impl Import {
     fn run(self) -> Result<Exit> {
-        let ((campaign, folder), files) = (self.which.open()?, list(&self.paths)?);
+        let ((campaign, folder), files) = (self.one_target.open()?, list(&self.paths)?);
         let bar = text::bar("Importing", files.len());
         let (added, had) = corpus::import(&campaign, &folder, &files, &|| bar.inc(1))?;
         bar.finish_and_clear();
@@ -206,7 +206,7 @@ impl Import {
 
 impl Export {
     fn run(self) -> Result<Exit> {
-        let files = list(&[self.which.open()?.1.corpus_folder()])?;
+        let files = list(&[self.one_target.open()?.1.corpus_folder()])?;
         corpus::copy(text::bar("Copying", files.len()).wrap_iter(files.iter()), &self.to)?;
         text::print(&format!("Copied {} to {}.", count(files.len(), "input"), self.to.display()))?;
         Ok(Exit::Clean)
@@ -215,7 +215,7 @@ impl Export {
 
 impl Audit {
     fn run(self) -> Result<Exit> {
-        let (stop, sandbox) = (Stop::on_signals()?, self.confinement.choose()?);
+        let (stop, sandbox) = (Stop::on_signals()?, self.sandbox.choose()?);
         let (mut all, mut exit) = (Vec::new(), Exit::Clean);
         for folder in campaign::named(&self.campaign.open()?, &self.names)? {
             let bar = text::bar("Comparing", folder.corpus_size()?);

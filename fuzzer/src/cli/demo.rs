@@ -1,8 +1,8 @@
 //! `squall demo`
 
 use super::Exit;
-use super::run::Session;
-use crate::campaign::{Bounds, Request, Requested};
+use super::run::FuzzOptions;
+use crate::campaign::{LimitOverrides, TargetChoice, TargetRequest};
 use crate::model::{FaultKind, FaultSettings};
 use crate::report::text;
 use crate::toolchain::{self, Language};
@@ -19,7 +19,7 @@ const DEFAULT_TIME: Duration = Duration::from_secs(15);
     Without --time or --runs it fuzzes for 15 seconds. It is meant to find bugs, so it exits with 1.")]
 pub struct Demo {
     #[command(flatten)]
-    session: Session,
+    fuzzing: FuzzOptions,
 }
 
 impl Demo {
@@ -35,13 +35,17 @@ impl Demo {
         text::say(&format!("Building a parser for weather logs, with bugs planted in it: {}", source.display()));
         let flags = ["-O1", "-fsanitize=fuzzer", "-o"].map(Into::into);
         toolchain::drive(Language::C, [&flags[..], &[program.clone().into(), source.into()]].concat())?;
-        if self.session.runs.is_none() {
-            self.session.time.get_or_insert(DEFAULT_TIME);
+        if self.fuzzing.runs.is_none() {
+            self.fuzzing.time.get_or_insert(DEFAULT_TIME);
         }
-        let bounds = Bounds { timeout_ms: Some(250), memory: Some(256 << 20), max_len: None };
+        let bounds = LimitOverrides { timeout_ms: Some(250), memory: Some(256 << 20), max_len: None };
         let faults = Some(FaultSettings { kinds: [FaultKind::Memory].into(), ..FaultSettings::default() });
-        let request =
-            Request { seeds: vec![seed], bounds, faults, ..Request::of(Requested::Command(program, Vec::new())) };
-        self.session.fuzz(vec![request], Default::default())
+        let request = TargetRequest {
+            seeds: vec![seed],
+            bounds,
+            faults,
+            ..TargetRequest::of(TargetChoice::Command(program, Vec::new()))
+        };
+        self.fuzzing.fuzz(vec![request], Default::default())
     }
 }

@@ -1,7 +1,7 @@
 //! `squall export`
 
 use super::Exit;
-use super::options::Existing;
+use super::options::ExistingCampaign;
 use crate::campaign::listing;
 use crate::report::{self, text};
 use anyhow::Result;
@@ -17,7 +17,7 @@ pub struct Export {
     #[arg(long, value_name = "DIR")]
     to: PathBuf,
     #[command(flatten)]
-    campaign: Existing,
+    campaign: ExistingCampaign,
 }
 
 impl Export {

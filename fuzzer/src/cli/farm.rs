@@ -1,13 +1,13 @@
 //! `squall farm`
 
 use super::Exit;
-use super::options::{DEFAULT_CAMPAIGN, Existing};
+use super::options::{DEFAULT_CAMPAIGN, ExistingCampaign};
 use super::run::Run;
 use super::settings::Settings;
 use crate::campaign::farm::Mirror;
-use crate::campaign::{self, Event, Extras, Plan, Requested};
+use crate::campaign::{self, Event, Extras, RunOptions, TargetChoice};
 use crate::model::{Placed, content_name, name_of};
-use crate::report::jobs::Job;
+use crate::report::jobs::FarmJob;
 use crate::report::text;
 use crate::store::Campaign;
 use crate::sync::Remote;
@@ -132,7 +132,10 @@ impl Farm {
                         text::count(findings, "finding")
                     ))?;
                 }
-                text::print(&format!("See them with: squall findings{}", Existing { campaign: path }.as_option()))?;
+                text::print(&format!(
+                    "See them with: squall findings{}",
+                    ExistingCampaign { campaign: path }.as_option()
+                ))?;
             }
         }
         Ok(Exit::Clean)
@@ -160,21 +163,21 @@ impl Submit {
         for (is_given, flag) in [
             (run.baseline.is_some(), "--baseline"),
             (run.sync.is_some(), "--sync"),
-            (run.session.rng_seed.is_some(), "--rng-seed"),
+            (run.fuzzing.rng_seed.is_some(), "--rng-seed"),
         ] {
             ensure!(!is_given, "{flag} is for one machine, and does not go with a farm");
         }
         let store = (!self.dry_run).then(|| Remote::open(&url)).transpose()?;
         store.iter().try_for_each(Remote::check_access)?;
         let names = self.ship(&settings, store.as_ref())?;
-        let cores = self.run.session.destination.jobs.unwrap_or(1);
+        let cores = self.run.fuzzing.destination.jobs.unwrap_or(1);
         let arguments = self.arguments(&url).into_iter().chain(names).collect();
-        let job = Job {
+        let job = FarmJob {
             name: job_name(&url),
             nodes: self.nodes,
             cores,
             memory: u64::from(cores) * MEMORY_PER_CORE,
-            time: self.run.session.time,
+            time: self.run.fuzzing.time,
             arguments,
         };
         let (program, arguments, text): (_, &[_], _) = match self.on {
@@ -201,12 +204,20 @@ impl Submit {
     /// Runs the seeds here, which shows that the targets start, and puts those and the corpus into the store. Returns their names.
     fn ship(&self, settings: &Settings, store: Option<&Remote>) -> Result<Vec<String>> {
         let (requests, scratch) = (self.run.requests(settings)?, tempfile::tempdir()?);
-        let resumes = requests.iter().any(|request| matches!(request.targets, Requested::Names(_)));
-        let campaign = Campaign::take(if resumes { &self.run.session.destination.campaign } else { scratch.path() })?;
+        let resumes = requests.iter().any(|request| matches!(request.targets, TargetChoice::Names(_)));
+        let campaign = Campaign::take(if resumes { &self.run.fuzzing.destination.campaign } else { scratch.path() })?;
         let extras = Extras { store: store.cloned(), must_deliver: true, ..Extras::default() };
-        let sandbox = self.run.session.confinement.choose()?;
-        let plan =
-            Plan { requests, extras, sandbox, workers: 1, time: None, runs: Some(0), until_finding: None, rng_seed: 0 };
+        let sandbox = self.run.fuzzing.sandbox.choose()?;
+        let plan = RunOptions {
+            requests,
+            extras,
+            sandbox,
+            workers: 1,
+            time: None,
+            runs: Some(0),
+            until_finding: None,
+            rng_seed: 0,
+        };
         let (stop, mut notes) = (Stop::on_signals()?, Vec::new());
         let folders = campaign::run(&campaign, &plan, &stop, &mut |_, event| {
             notes.extend(if let Event::Note(note) = event { Some(note.into()) } else { None })
@@ -228,13 +239,13 @@ impl Submit {
 
     /// What the store does not remember.
     fn arguments(&self, url: &str) -> Vec<String> {
-        let (Run { session, .. }, time) = (&self.run, |time: Duration| humantime::format_duration(time).to_string());
+        let (Run { fuzzing, .. }, time) = (&self.run, |time: Duration| humantime::format_duration(time).to_string());
         let values = [
             ("--store", Some(url.into())),
             // To a scheduler, any other status would be a reason to try again.
             ("--fail-on", Some("none".into())),
-            ("--time", session.time.map(time)),
-            ("--runs", session.runs.map(|runs| runs.to_string())),
+            ("--time", fuzzing.time.map(time)),
+            ("--runs", fuzzing.runs.map(|runs| runs.to_string())),
             ("--until-plateau", self.run.until_plateau.map(time)),
             ("--on-finding", self.run.on_finding.clone()),
             ("--metrics", self.run.metrics.as_ref().map(|path| path.display().to_string())),
@@ -242,11 +253,11 @@ impl Submit {
         ];
         let flags = ["run", "--as-job", "--no-dashboard"]
             .into_iter()
-            .chain(session.until_finding.then_some("--until-finding"))
+            .chain(fuzzing.until_finding.then_some("--until-finding"))
             .map(String::from);
         flags
             .chain(values.into_iter().filter_map(|(flag, value)| Some(format!("{flag}={}", value?))))
-            .chain(session.confinement.flag())
+            .chain(fuzzing.sandbox.flag())
             .collect()
     }
 }

@@ -1,7 +1,7 @@
 //! `squall findings`
 
 use super::Exit;
-use super::options::{self, Existing, FailOn};
+use super::options::{self, ExistingCampaign, FailOn};
 use crate::campaign::listing::{self, Listed};
 use crate::report::{finding, text};
 use anyhow::Result;
@@ -38,7 +38,7 @@ impl Findings {
 }
 
 /// How `run` and `triage` end.
-pub fn summary(listed: &[Listed], campaign: &Existing) -> String {
+pub fn summary(listed: &[Listed], campaign: &ExistingCampaign) -> String {
     let Some(first) = listed.first() else { return "No findings.".into() };
     format!("{}\n\nSee one with: squall show{} {}", finding::table(listed), campaign.as_option(), first.finding.id)
 }

@@ -1,10 +1,10 @@
 //! What a harness does when it is started as libFuzzer would be. Its runtime hands over to this.
 
-use super::options::Confinement;
+use super::options::SandboxOptions;
 use super::progress::Display;
 use crate::campaign::inputs::{self, Input, Want};
 use crate::campaign::listing::{self, Listed};
-use crate::campaign::{self, Bounds, Plan, Request, Requested, corpus};
+use crate::campaign::{self, LimitOverrides, RunOptions, TargetChoice, TargetRequest, corpus};
 use crate::exec::{self, Launch, Sandbox};
 use crate::model::{Finding, Kind, Limits, Recipe, content_name};
 use crate::report::{finding, text};
@@ -34,7 +34,7 @@ Squall built this harness. Given files, it replays them. Given folders, it is fu
 #[derive(Default)]
 struct Flags {
     values: HashMap<String, OsString>,
-    bounds: Bounds,
+    bounds: LimitOverrides,
     folders: Vec<PathBuf>,
     /// As in libFuzzer, those with two dashes are the harness's own.
     arguments: Vec<OsString>,
@@ -50,7 +50,9 @@ impl Flags {
                     let (name, value) = flag.split_at(memchr::memchr(b'=', flag).unwrap_or(flag.len()));
                     let (name, value) =
                         (String::from_utf8_lossy(name), OsStr::from_bytes(value.get(1..).unwrap_or_default()));
-                    if !flags.bounds.take_libfuzzers(&name, &value.to_string_lossy())? && !HARMLESS.contains(&&*name) {
+                    if !flags.bounds.take_libfuzzer_option(&name, &value.to_string_lossy())?
+                        && !HARMLESS.contains(&&*name)
+                    {
                         flags.values.insert(name.into(), value.into());
                     }
                 }
@@ -83,7 +85,7 @@ fn halts_on_undefined_behaviour(harness: &Path) -> Result<bool> {
 /// Returns the exit status that libFuzzer would give.
 pub(super) fn main(harness: &Path, words: &[OsString]) -> Result<u8> {
     let (mut flags, stop, sandbox) =
-        (Flags::parse(words)?, Stop::on_signals()?, Confinement::from_environment()?.choose()?);
+        (Flags::parse(words)?, Stop::on_signals()?, SandboxOptions::from_environment()?.choose()?);
     if flags.take_positive("help")?.is_some() {
         text::say(HELP);
         return Ok(0);
@@ -100,7 +102,7 @@ pub(super) fn main(harness: &Path, words: &[OsString]) -> Result<u8> {
         kind => kind != Kind::Leak || reports_leaks,
     };
     let workers = [flags.take_positive("fork")?, flags.take_positive("workers")?, flags.take_positive("jobs")?];
-    let plan = Plan {
+    let plan = RunOptions {
         sandbox,
         workers: workers.into_iter().flatten().next().map_or(1, |count| count.min(1024) as usize),
         time: flags.take_positive("max_total_time")?.map(Duration::from_secs),
@@ -108,11 +110,11 @@ pub(super) fn main(harness: &Path, words: &[OsString]) -> Result<u8> {
         until_finding: (!goes_on).then(|| Box::new(move |finding: &Finding, _| counts(finding)) as _),
         rng_seed: flags.take_positive("seed")?.unwrap_or_else(|| rand::random::<u32>().into()),
         extras: Default::default(),
-        requests: vec![Request {
+        requests: vec![TargetRequest {
             seeds: flags.folders.clone(),
             dictionaries: flags.values.remove("dict").into_iter().map(Into::into).collect(),
             bounds: flags.bounds,
-            ..Request::of(Requested::Command(harness.into(), flags.arguments.clone()))
+            ..TargetRequest::of(TargetChoice::Command(harness.into(), flags.arguments.clone()))
         }],
     };
     let (prefix, exact) =

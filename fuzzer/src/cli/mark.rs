@@ -1,10 +1,10 @@
 //! `squall mark`
 
 use super::Exit;
-use super::options::Existing;
+use super::options::ExistingCampaign;
 use crate::campaign::{self, listing};
 use crate::report::text;
-use crate::store::Request;
+use crate::store::InboxRequest;
 use anyhow::{Result, ensure};
 
 #[derive(clap::Args)]
@@ -19,7 +19,7 @@ pub struct Mark {
     #[arg(long, value_name = "TEXT")]
     note: Option<String>,
     #[command(flatten)]
-    campaign: Existing,
+    campaign: ExistingCampaign,
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -36,8 +36,11 @@ impl Mark {
         let listing::Listed { folder, finding, .. } = listing::get(&all, &self.id)?;
         ensure!(finding.is_live(), "{} is fixed. It comes back by itself if it fails again", finding.id);
         let is_known = self.state == State::Known;
-        let is_done =
-            campaign::submit(&campaign, folder, &Request::Mark { id: finding.id.clone(), is_known, note: self.note })?;
+        let is_done = campaign::submit(
+            &campaign,
+            folder,
+            &InboxRequest::Mark { id: finding.id.clone(), is_known, note: self.note },
+        )?;
         let when = if is_done { "is now" } else { "will, once the running squall gets to it, be" };
         text::print(&format!(
             "{} {when} {}: {}",

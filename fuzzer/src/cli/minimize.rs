@@ -2,11 +2,11 @@
 
 use super::Exit;
 use super::options;
-use super::subjects::{Against, Item, Stage};
+use super::replayer::{Item, ReplayOptions, Replayer};
 use crate::campaign::submit;
 use crate::model::content_name;
 use crate::report::{finding, text};
-use crate::store::{Request, write_durably};
+use crate::store::{InboxRequest, write_durably};
 use anyhow::{Context, Result, bail, ensure};
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -22,7 +22,7 @@ Examples:
 pub struct Minimize {
     /// A finding, or a file that fails
     #[arg(value_name = "ID|FILE")]
-    subject: OsString,
+    name: OsString,
     /// Where to write the result [default: for a file, FILE.min]
     #[arg(long, value_name = "FILE")]
     to: Option<PathBuf>,
@@ -30,30 +30,30 @@ pub struct Minimize {
     #[arg(long, value_name = "T", value_parser = options::duration, default_value = "10m")]
     time: Duration,
     #[command(flatten)]
-    against: Against,
+    options: ReplayOptions,
 }
 
 impl Minimize {
     pub(super) fn run(self) -> Result<Exit> {
         ensure!(
-            !Path::new(&self.subject).is_dir(),
+            !Path::new(&self.name).is_dir(),
             "{} is a folder. `squall triage` minimises each bug in one",
-            self.subject.display()
+            self.name.display()
         );
-        let mut stage = Stage::new(&self.against, false)?;
-        let item = stage.items(std::slice::from_ref(&self.subject))?.pop().context("there is nothing to minimise")?;
+        let mut replayer = Replayer::new(&self.options, false)?;
+        let item = replayer.items(std::slice::from_ref(&self.name))?.pop().context("there is nothing to minimise")?;
         // What another build shows is not remembered.
-        let folder = stage.folder(&item)?.filter(|_| self.against.command.is_empty());
+        let folder = replayer.folder(&item)?.filter(|_| self.options.command.is_empty());
         let to = match (&self.to, &item) {
             (Some(to), _) => Some(std::path::absolute(to)?),
             (None, Item::Finding(_)) if folder.is_some() => None,
             (None, _) => {
-                let to = std::path::absolute(&self.subject)?.with_added_extension("min");
+                let to = std::path::absolute(&self.name)?.with_added_extension("min");
                 ensure!(!to.exists(), "{} exists already. Name the file to write with --to", to.display());
                 Some(to)
             }
         };
-        let (subject, replay) = (item.load()?, stage.replay_for(&item)?);
+        let (subject, replay) = (item.load()?, replayer.replay_for(&item)?);
         let spinner = text::spinner("Minimising");
         let replayed = replay.run(&subject)?;
         let Some(bug) = replayed.same.or(replayed.others.into_iter().next().filter(|_| subject.finding.is_none()))
@@ -79,15 +79,15 @@ impl Minimize {
             };
             lines.push(format!("Written to {}{without}", to.display()));
         }
-        let campaign = folder.as_ref().map(|_| self.against.campaign.open()).transpose()?;
+        let campaign = folder.as_ref().map(|_| self.options.campaign.open()).transpose()?;
         let campaign = campaign.as_ref().zip(folder.as_ref());
         if let Some(((campaign, folder), finding)) = campaign.zip(subject.finding) {
-            submit(campaign, folder, &Request::Minimized { id: finding.id, evidence: Box::new(smallest) })?;
+            submit(campaign, folder, &InboxRequest::Minimized { id: finding.id, evidence: Box::new(smallest) })?;
         }
         for other in minimized.others {
             let met = format!("On the way it met {}", finding::headline(&other.diagnosis));
             if let Some((campaign, folder)) = campaign {
-                submit(campaign, folder, &Request::Found(Box::new(other)))?;
+                submit(campaign, folder, &InboxRequest::Found(Box::new(other)))?;
                 lines.push(format!("{met}, which `squall findings` lists"));
             } else if let Some(to) = to.as_ref().filter(|to| !to.starts_with("/dev")) {
                 let path = to.with_added_extension(format!("other-{:.8}", content_name(&other.case.input)));

@@ -18,6 +18,7 @@ mod mutants;
 mod options;
 mod progress;
 mod replay;
+mod replayer;
 mod report;
 mod run;
 mod settings;
@@ -26,7 +27,6 @@ mod show;
 mod source;
 mod status;
 mod stress;
-mod subjects;
 mod targets;
 #[cfg(test)]
 mod tests;

@@ -1,7 +1,7 @@
 //! Options that several commands share, and the values that they take.
 
 use crate::abi::MAX_INPUT;
-use crate::campaign::Bounds;
+use crate::campaign::LimitOverrides;
 use crate::exec::Sandbox;
 use crate::model::{Address, CargoOptions, Endpoint, Kind, State};
 use crate::store::Campaign;
@@ -14,13 +14,13 @@ use std::time::Duration;
 pub const DEFAULT_CAMPAIGN: &str = "squall-out";
 
 #[derive(Args)]
-pub struct Existing {
+pub struct ExistingCampaign {
     /// The campaign folder
     #[arg(short = 'C', long, value_name = "DIR", default_value = DEFAULT_CAMPAIGN)]
     pub campaign: PathBuf,
 }
 
-impl Existing {
+impl ExistingCampaign {
     pub fn open(&self) -> Result<Campaign> {
         Campaign::open(&self.campaign)
     }
@@ -36,7 +36,7 @@ impl Existing {
 }
 
 #[derive(Args)]
-pub struct Confinement {
+pub struct SandboxOptions {
     /// Use this tier of the sandbox, and not the best that works here
     #[arg(long, value_name = "TIER", env = "SQUALL_SANDBOX")]
     sandbox: Option<Sandbox>,
@@ -45,7 +45,7 @@ pub struct Confinement {
     no_sandbox: bool,
 }
 
-impl Confinement {
+impl SandboxOptions {
     /// For where there is no command line of Squall's.
     pub fn from_environment() -> Result<Self> {
         let words = Self::augment_args(clap::Command::new("squall")).try_get_matches_from(["squall"])?;
@@ -82,7 +82,7 @@ impl Destination {
 }
 
 #[derive(Args)]
-pub struct Limits {
+pub struct LimitOptions {
     /// The time that one input may take [default: 1s]
     #[arg(long, value_name = "T", value_parser = duration)]
     timeout: Option<Duration>,
@@ -91,9 +91,9 @@ pub struct Limits {
     memory: Option<u64>,
 }
 
-impl Limits {
-    pub fn bounds(&self) -> Bounds {
-        Bounds {
+impl LimitOptions {
+    pub fn bounds(&self) -> LimitOverrides {
+        LimitOverrides {
             timeout_ms: self.timeout.map(|timeout| timeout.as_millis() as u64),
             memory: self.memory,
             max_len: None,
@@ -102,7 +102,7 @@ impl Limits {
 }
 
 #[derive(Args)]
-pub struct Feed {
+pub struct FeedOptions {
     /// A variable that gets its value from a line of the input. May be repeated
     #[arg(long, value_name = "NAME")]
     pub env: Vec<String>,
@@ -117,7 +117,7 @@ pub struct Feed {
     pub connect: Option<Address>,
 }
 
-impl Feed {
+impl FeedOptions {
     pub fn settings(&self) -> Result<crate::model::Feed> {
         use crate::abi::parts::MAX_VARIABLES;
         anyhow::ensure!(self.env.len() <= MAX_VARIABLES, "an input can hold at most {MAX_VARIABLES} variables");

@@ -2,7 +2,7 @@
 
 use super::faults;
 use crate::campaign::Event;
-use crate::dashboard::{self, Feed, Role};
+use crate::dashboard::{self, Monitor, Role};
 use crate::model::{Finding, Progress, State, name_of};
 use crate::report::finding::headline;
 use crate::report::text::{self, count, number};
@@ -26,14 +26,14 @@ pub struct Display {
     old: BTreeSet<String>,
     remarks: usize,
     /// The dashboard opens once a target has started, so that a failure to start is told plainly.
-    feed: Option<Feed>,
+    monitor: Option<Monitor>,
     dashboard: Option<(JoinHandle<Result<()>>, Stop)>,
     /// Lines that wait for the dashboard to close.
     held: Vec<String>,
 }
 
 impl Display {
-    pub fn new(rng_seed: u64, feed: Option<Feed>, stop: Stop) -> Self {
+    pub fn new(rng_seed: u64, monitor: Option<Monitor>, stop: Stop) -> Self {
         Self {
             rng_seed,
             stop,
@@ -42,7 +42,7 @@ impl Display {
             new: BTreeSet::new(),
             old: BTreeSet::new(),
             remarks: 0,
-            feed,
+            monitor,
             dashboard: None,
             held: Vec::new(),
         }
@@ -101,11 +101,11 @@ impl Display {
     }
 
     fn open_dashboard(&mut self) {
-        let Some(feed) = self.feed.take() else { return };
+        let Some(monitor) = self.monitor.take() else { return };
         let (close, stop) = (Stop::default(), self.stop.clone());
         let closing = close.clone();
         let thread =
-            std::thread::spawn(move || dashboard::show(feed, Role::Running, &closing).inspect(|()| stop.now()));
+            std::thread::spawn(move || dashboard::show(monitor, Role::Running, &closing).inspect(|()| stop.now()));
         self.dashboard = Some((thread, close));
     }
 

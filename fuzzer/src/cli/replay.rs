@@ -2,7 +2,7 @@
 
 use super::Exit;
 use super::options::FailOn;
-use super::subjects::{Against, Stage};
+use super::replayer::{ReplayOptions, Replayer};
 use crate::campaign::Subject;
 use crate::campaign::listing::Listed;
 use crate::exec::Ending;
@@ -26,7 +26,7 @@ Examples:
 pub struct Replay {
     /// Findings, files or folders [default: every finding]
     #[arg(value_name = "ID|FILE|FOLDER")]
-    subjects: Vec<OsString>,
+    names: Vec<OsString>,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -40,25 +40,25 @@ pub struct Replay {
     #[arg(long, value_name = "WHICH", default_value = "open")]
     fail_on: FailOn,
     #[command(flatten)]
-    against: Against,
+    options: ReplayOptions,
 }
 
 impl Replay {
     pub(super) fn run(self) -> Result<Exit> {
-        let mut stage = Stage::new(&self.against, self.subjects.is_empty())?;
-        let items = stage.items(&self.subjects)?;
+        let mut replayer = Replayer::new(&self.options, self.names.is_empty())?;
+        let items = replayer.items(&self.names)?;
         ensure!(!items.is_empty(), "there is nothing to replay");
         if self.gdb {
             ensure!(items.len() == 1, "--gdb takes one finding or file, and this would be {}", items.len());
-            return stage.replay_for(&items[0])?.debug(&items[0].load()?).map(|()| Exit::Clean);
+            return replayer.replay_for(&items[0])?.debug(&items[0].load()?).map(|()| Exit::Clean);
         }
         let (mut results, mut exit, bar) = (Vec::new(), Exit::Clean, text::bar("Replaying", items.len()));
         for item in &items {
             let subject = item.load()?;
             let mut state = None;
             let mut make = || Ok(state.insert(self.state_folder()?).clone());
-            let replayed = stage.replay(item, &subject, if items.len() == 1 { Some(&mut make) } else { None })?;
-            if self.fails(&subject, &replayed, &stage.listed) {
+            let replayed = replayer.replay(item, &subject, if items.len() == 1 { Some(&mut make) } else { None })?;
+            if self.fails(&subject, &replayed, &replayer.listed) {
                 exit = Exit::Findings;
             }
             if self.json {
@@ -100,7 +100,7 @@ impl Replay {
                 .find(|listed| listed.finding.diagnosis.key == bug.diagnosis.key)
                 .map(|listed| listed.finding.state)
         };
-        let is_named = !self.subjects.is_empty() && !matches!(self.fail_on, FailOn::None | FailOn::New);
+        let is_named = !self.names.is_empty() && !matches!(self.fail_on, FailOn::None | FailOn::New);
         replayed
             .same
             .as_ref()

@@ -1,7 +1,7 @@
 //! `squall report`
 
 use super::Exit;
-use super::options::Existing;
+use super::options::ExistingCampaign;
 use crate::report::overview::{self, Format};
 use crate::store::write_whole;
 use anyhow::Result;
@@ -20,7 +20,7 @@ pub struct Report {
     #[arg(long, value_name = "FILE")]
     to: Option<PathBuf>,
     #[command(flatten)]
-    campaign: Existing,
+    campaign: ExistingCampaign,
 }
 
 impl Report {

@@ -1,16 +1,16 @@
 //! `squall run`
 
 use super::faults::Faults;
-use super::options::{self, Cargo, Confinement, Destination, Existing, FailOn, Feed, Limits};
+use super::options::{self, Cargo, Destination, ExistingCampaign, FailOn, FeedOptions, LimitOptions, SandboxOptions};
 use super::progress::Display;
 use super::settings::Settings;
 use super::{Exit, findings};
-use crate::campaign::{self, Extras, Plan, Request, listing};
+use crate::campaign::{self, Extras, RunOptions, TargetRequest, listing};
 use crate::dashboard;
 use crate::model::Finding;
 use crate::report::text;
 use crate::store::Campaign;
-use crate::store::room::{self, Patience};
+use crate::store::full_disk::{self, WaitPolicy};
 use crate::sync::Remote;
 use crate::sys::{Stop, process};
 use anyhow::Result;
@@ -43,7 +43,7 @@ pub struct Run {
     #[arg(long, value_name = "FILE")]
     pub grammar: Option<PathBuf>,
     #[command(flatten)]
-    pub feed: Feed,
+    pub feed: FeedOptions,
     /// A program that should give the same output and exit status, such as './other @@'
     #[arg(long, value_name = "COMMAND")]
     pub against: Option<String>,
@@ -51,7 +51,7 @@ pub struct Run {
     #[arg(long, value_name = "BINARY")]
     pub also: Vec<PathBuf>,
     #[command(flatten)]
-    pub limits: Limits,
+    pub limits: LimitOptions,
     /// The longest input, at most 64M [default: 1M]
     #[arg(long, value_name = "SIZE", value_parser = options::max_len)]
     pub max_len: Option<usize>,
@@ -80,7 +80,7 @@ pub struct Run {
     #[arg(long, requires = "store")]
     pub as_job: bool,
     #[command(flatten)]
-    pub session: Session,
+    pub fuzzing: FuzzOptions,
     /// Targets of squall.toml, a Cargo project or the campaign [default: all of squall.toml's, or else the campaign's]
     #[arg(value_name = "NAME", conflicts_with = "command")]
     pub names: Vec<OsString>,
@@ -96,7 +96,7 @@ pub struct Run {
 
 /// What `run` and `demo` have in common.
 #[derive(clap::Args)]
-pub struct Session {
+pub struct FuzzOptions {
     #[command(flatten)]
     pub destination: Destination,
     /// Stop after this long, such as 30s or 8h
@@ -118,16 +118,16 @@ pub struct Session {
     #[arg(long)]
     pub no_dashboard: bool,
     #[command(flatten)]
-    pub confinement: Confinement,
+    pub sandbox: SandboxOptions,
 }
 
 impl Run {
     /// Fills in what the flags leave open.
     pub(super) fn apply(&mut self, settings: &Settings) {
-        let session = &mut self.session;
-        session.time = session.time.or(settings.time.filter(|_| session.runs.is_none()));
-        session.destination.jobs = session.destination.jobs.or(settings.jobs.map(Into::into));
-        session.fail_on = session.fail_on.or(settings.fail_on.map(|which| which.0));
+        let fuzzing = &mut self.fuzzing;
+        fuzzing.time = fuzzing.time.or(settings.time.filter(|_| fuzzing.runs.is_none()));
+        fuzzing.destination.jobs = fuzzing.destination.jobs.or(settings.jobs.map(Into::into));
+        fuzzing.fail_on = fuzzing.fail_on.or(settings.fail_on.map(|which| which.0));
         self.until_plateau = self.until_plateau.or(settings.until_plateau);
         self.on_finding = self.on_finding.take().or(settings.on_finding.clone());
     }
@@ -141,7 +141,7 @@ impl Run {
         self.apply(&settings);
         anyhow::ensure!(!self.metrics.as_deref().is_some_and(Path::is_dir), "--metrics takes a file, and not a folder");
         let (path, has_own) =
-            (&self.session.destination.campaign, !self.command.is_empty() || !settings.targets.is_empty());
+            (&self.fuzzing.destination.campaign, !self.command.is_empty() || !settings.targets.is_empty());
         if let Some(store) = store
             .as_ref()
             .filter(|_| !has_own && (self.as_job || self.names.is_empty() || !Path::new("Cargo.toml").exists()))
@@ -153,26 +153,26 @@ impl Run {
         let extras = Extras {
             known: settings.known,
             baseline,
-            neighbours: self.sync,
+            afl_sync: self.sync,
             until_plateau,
             on_finding,
             metrics,
             store,
             must_deliver: self.as_job,
         };
-        self.session.fuzz(requests, extras)
+        self.fuzzing.fuzz(requests, extras)
     }
 }
 
-impl Session {
-    pub(super) fn fuzz(self, requests: Vec<Request>, extras: Extras) -> Result<Exit> {
+impl FuzzOptions {
+    pub(super) fn fuzz(self, requests: Vec<TargetRequest>, extras: Extras) -> Result<Exit> {
         let (stop, fail_on) = (Stop::on_signals()?, self.fail_on.unwrap_or(FailOn::Open));
         process::allow_many_files();
         let stops_for = if let FailOn::None = fail_on { FailOn::Open } else { fail_on };
-        let plan = Plan {
+        let plan = RunOptions {
             requests,
             extras,
-            sandbox: self.confinement.choose()?,
+            sandbox: self.sandbox.choose()?,
             workers: self.destination.workers(),
             time: self.time,
             runs: self.runs,
@@ -183,17 +183,17 @@ impl Session {
             }),
             rng_seed: self.rng_seed.unwrap_or_else(|| rand::random::<u32>().into()),
         };
-        let existing = Existing { campaign: self.destination.campaign };
+        let existing = ExistingCampaign { campaign: self.destination.campaign };
         let (folder_existed, campaign) = (existing.campaign.exists(), Campaign::take(&existing.campaign)?);
-        let feed = (!self.no_dashboard && dashboard::has_terminal()).then(|| existing.open()).transpose()?;
-        let feed = feed.map(|campaign| dashboard::Feed::new(campaign, existing.as_option()));
-        let tell = if feed.is_some() { |_: &str| {} } else { |note: &str| text::say_notes(&[note.into()]) };
-        room::wait_with(Patience {
+        let monitor = (!self.no_dashboard && dashboard::has_terminal()).then(|| existing.open()).transpose()?;
+        let monitor = monitor.map(|campaign| dashboard::Monitor::new(campaign, existing.as_option()));
+        let tell = if monitor.is_some() { |_: &str| {} } else { |note: &str| text::say_notes(&[note.into()]) };
+        full_disk::wait_when_full(WaitPolicy {
             stop: stop.clone(),
             until: self.time.map(|time| std::time::Instant::now() + time),
             tell,
         });
-        let mut display = Display::new(plan.rng_seed, feed, stop.clone());
+        let mut display = Display::new(plan.rng_seed, monitor, stop.clone());
         let result = campaign::run(&campaign, &plan, &stop, &mut |target, event| display.show(target, event));
         let (new, old) = display.finish();
         campaign.remove_if_empty(folder_existed);

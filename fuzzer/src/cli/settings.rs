@@ -2,7 +2,7 @@
 
 use super::faults::{Choice, Faults};
 use super::options::{self, FailOn};
-use crate::campaign::Bounds;
+use crate::campaign::LimitOverrides;
 use crate::model::{Address, Mode};
 use anyhow::{Context, Result, anyhow};
 use clap::ValueEnum;
@@ -102,8 +102,8 @@ as_on_the_command_line! {
 }
 
 impl Target {
-    pub fn bounds(&self) -> Bounds {
-        Bounds {
+    pub fn bounds(&self) -> LimitOverrides {
+        LimitOverrides {
             timeout_ms: self.timeout.map(|timeout| timeout.as_millis() as u64),
             memory: self.memory,
             max_len: self.max_len,

@@ -1,7 +1,7 @@
 //! `squall show`
 
 use super::Exit;
-use super::options::Existing;
+use super::options::ExistingCampaign;
 use crate::campaign::listing;
 use crate::report::{finding, text};
 use anyhow::Result;
@@ -12,7 +12,7 @@ pub struct Show {
     /// The finding's id, or its start
     id: String,
     #[command(flatten)]
-    campaign: Existing,
+    campaign: ExistingCampaign,
     /// Print JSON
     #[arg(long)]
     json: bool,

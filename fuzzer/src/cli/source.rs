@@ -1,6 +1,6 @@
 //! What `status`, `findings` and `watch` look at: a campaign, or a farm by way of a copy in the user's cache.
 
-use super::options::Existing;
+use super::options::ExistingCampaign;
 use crate::campaign::farm::Mirror;
 use crate::model::content_name;
 use crate::report::text;
@@ -12,7 +12,7 @@ use anyhow::Result;
 #[derive(clap::Args)]
 pub struct Source {
     #[command(flatten)]
-    pub campaign: Existing,
+    pub campaign: ExistingCampaign,
     /// Show the whole farm that has this store
     #[arg(long, value_name = "URL", conflicts_with = "campaign")]
     pub store: Option<String>,

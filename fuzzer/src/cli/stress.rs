@@ -1,6 +1,6 @@
 //! `squall stress`
 
-use super::options::{self, Destination, Existing, FailOn};
+use super::options::{self, Destination, ExistingCampaign, FailOn};
 use super::{Exit, findings, progress};
 use crate::campaign::listing;
 use crate::campaign::stress::{self, Event, Plan};
@@ -297,7 +297,10 @@ impl Stress {
             true => text::print_json(&report::stress::json(&summary, &listed, configurations)),
             false => {
                 let table = report::stress::table(&summary, &kinds, configurations);
-                text::print(&format!("{table}\n\n{}", findings::summary(&listed, &Existing { campaign: path.clone() })))
+                text::print(&format!(
+                    "{table}\n\n{}",
+                    findings::summary(&listed, &ExistingCampaign { campaign: path.clone() })
+                ))
             }
         };
         Ok(findings::exit(&listed, &summary.new, self.fail_on))

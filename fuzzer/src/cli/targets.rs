@@ -1,9 +1,9 @@
 //! Works out what `squall run` is to fuzz, from its flags, `squall.toml`, a Cargo project and the campaign, and builds it.
 
-use super::options::{self, Feed};
+use super::options::{self, FeedOptions};
 use super::run::Run;
 use super::settings::{self, Settings};
-use crate::campaign::{self, Bounds, Others, Request, Requested};
+use crate::campaign::{self, AuxiliaryPrograms, LimitOverrides, TargetChoice, TargetRequest};
 use crate::report::text;
 use crate::store::Campaign;
 use crate::toolchain::{self, CargoProject};
@@ -12,8 +12,8 @@ use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
 impl Run {
-    pub(super) fn requests(&self, settings: &Settings) -> Result<Vec<Request>> {
-        let (campaign, none) = (&self.session.destination.campaign, settings::Target::default());
+    pub(super) fn requests(&self, settings: &Settings) -> Result<Vec<TargetRequest>> {
+        let (campaign, none) = (&self.fuzzing.destination.campaign, settings::Target::default());
         if let Some(program) = self.command.first() {
             let runs_it = |target: &&settings::Target| {
                 target.command.first().is_some_and(|own| Path::new(own).file_name() == Path::new(program).file_name())
@@ -48,7 +48,7 @@ impl Run {
         }
         if names.is_empty() || !resumed.is_empty() {
             match resumed.first().filter(|name| Path::new(name).exists()) {
-                _ if Campaign::is_in(campaign) => requests.push(self.request(Requested::Names(resumed), &none)?),
+                _ if Campaign::is_in(campaign) => requests.push(self.request(TargetChoice::Names(resumed), &none)?),
                 Some(name) => bail!("a target goes after `--`: squall run -- {}", text::quoted(name)),
                 None => bail!(
                     "{} holds no campaign to resume. Name a target: squall run -- TARGET [ARGS]",
@@ -60,8 +60,8 @@ impl Run {
     }
 
     /// None if no Cargo project here has such a target. A campaign's own from elsewhere is not one.
-    fn cargo_request(&self, name: &OsStr, target: &settings::Target) -> Result<Option<Request>> {
-        let saved = campaign::saved_spec(&self.session.destination.campaign, name);
+    fn cargo_request(&self, name: &OsStr, target: &settings::Target) -> Result<Option<TargetRequest>> {
+        let saved = campaign::saved_spec(&self.fuzzing.destination.campaign, name);
         if saved.as_ref().is_some_and(|spec| !spec.origin.parent().is_some_and(|folder| folder.ends_with("squall"))) {
             return Ok(None);
         }
@@ -70,27 +70,27 @@ impl Run {
         options.features = own_or(&options.features, &target.features);
         let program = project.build(Some(name), &options)?.pop().context("cargo built no program")?.path;
         let arguments = saved.iter().flat_map(|spec| &spec.arguments).map(|word| word.0.clone()).collect();
-        let mut request = self.request(Requested::Command(program, arguments), target)?;
+        let mut request = self.request(TargetChoice::Command(program, arguments), target)?;
         request.seeds.extend(project.corpus(name));
         request.faults = request.faults.or(saved.map(|spec| spec.faults));
         Ok(Some(request))
     }
 
     /// Flags come before the settings, and those before the files beside the program.
-    fn request(&self, targets: Requested, target: &settings::Target) -> Result<Request> {
-        let bounds = Bounds { max_len: self.max_len, ..self.limits.bounds() };
-        let mut request = Request {
+    fn request(&self, targets: TargetChoice, target: &settings::Target) -> Result<TargetRequest> {
+        let bounds = LimitOverrides { max_len: self.max_len, ..self.limits.bounds() };
+        let mut request = TargetRequest {
             seeds: own_or(&self.seeds, &target.seeds),
             dictionaries: own_or(&self.dictionaries, &target.dictionaries),
             grammar: self.grammar.clone().or(target.grammar.clone()),
-            feed: Feed {
+            feed: FeedOptions {
                 env: own_or(&self.feed.env, &target.env),
                 terminal: self.feed.terminal || target.terminal,
                 serve: self.feed.serve.clone().or(target.serve.clone()),
                 connect: self.feed.connect.clone().or(target.connect.clone()),
             }
             .settings()?,
-            others: Others {
+            auxiliary: AuxiliaryPrograms {
                 reference: self
                     .against
                     .as_ref()
@@ -102,7 +102,7 @@ impl Run {
             bounds: bounds.or(target.bounds()),
             mode: self.mode.or(target.mode.map(|mode| mode.0)),
             faults: self.faults.or(target.faults()).settings()?,
-            ..Request::of(targets)
+            ..TargetRequest::of(targets)
         };
         let mut notes = Vec::new();
         request.add_sidecars(&mut notes)?;
@@ -111,8 +111,8 @@ impl Run {
     }
 }
 
-fn command(words: &[OsString]) -> Requested {
-    Requested::Command(PathBuf::from(&words[0]), words[1..].into())
+fn command(words: &[OsString]) -> TargetChoice {
+    TargetChoice::Command(PathBuf::from(&words[0]), words[1..].into())
 }
 
 pub(super) fn own_or<T: Clone>(own: &[T], other: &[T]) -> Vec<T> {

@@ -1,10 +1,10 @@
 //! `squall triage`
 
-use super::options::{Confinement, Destination, Existing, FailOn, Feed, Limits};
+use super::options::{Destination, ExistingCampaign, FailOn, FeedOptions, LimitOptions, SandboxOptions};
 use super::{Exit, findings, progress};
 use crate::campaign::inputs::{self, Want};
 use crate::campaign::triage::{self, Event, Plan};
-use crate::campaign::{Request, Requested, listing};
+use crate::campaign::{TargetChoice, TargetRequest, listing};
 use crate::report::text::{self, count, number};
 use crate::store::Campaign;
 use crate::sys::{Stop, process};
@@ -33,14 +33,14 @@ pub struct Triage {
     #[command(flatten)]
     destination: Destination,
     #[command(flatten)]
-    limits: Limits,
+    limits: LimitOptions,
     #[command(flatten)]
-    feed: Feed,
+    feed: FeedOptions,
     /// Which of the files' findings make the exit status 1
     #[arg(long, value_name = "WHICH", default_value = "open")]
     fail_on: FailOn,
     #[command(flatten)]
-    confinement: Confinement,
+    sandbox: SandboxOptions,
     /// The target and its arguments. @@ stands for the input file; without it the input is standard input
     #[arg(last = true, required = true, value_name = "TARGET")]
     command: Vec<OsString>,
@@ -59,14 +59,14 @@ impl Triage {
         text::say_notes(&notes);
         ensure!(!files.is_empty(), "there are no files to triage in {}", self.paths[0].display());
         process::allow_many_files();
-        let targets = Requested::Command(self.command[0].clone().into(), self.command[1..].into());
-        let request = Request {
+        let targets = TargetChoice::Command(self.command[0].clone().into(), self.command[1..].into());
+        let request = TargetRequest {
             bounds: self.limits.bounds(),
             feed: self.feed.settings()?,
             is_for_triage: true,
-            ..Request::of(targets)
+            ..TargetRequest::of(targets)
         };
-        let plan = Plan { request, files, sandbox: self.confinement.choose()?, workers: self.destination.workers() };
+        let plan = Plan { request, files, sandbox: self.sandbox.choose()?, workers: self.destination.workers() };
 
         let (folder_existed, campaign, bar) = (path.exists(), Campaign::take(path)?, text::bar("Starting", 0));
         let sorted = triage::triage(&campaign, &plan, &stop, &|event| match event {
@@ -109,7 +109,7 @@ impl Triage {
             };
             text::print_json(&files.iter().map(entry).collect::<Vec<_>>())
         } else {
-            text::print(&findings::summary(&listed, &Existing { campaign: path.clone() }))
+            text::print(&findings::summary(&listed, &ExistingCampaign { campaign: path.clone() }))
         };
         let exit = findings::exit(&listed, &sorted.new, self.fail_on);
         anyhow::ensure!(

@@ -1,7 +1,7 @@
 //! `squall watch`
 
 use super::{Exit, progress};
-use crate::dashboard::{self, Feed, Role};
+use crate::dashboard::{self, Monitor, Role};
 use crate::report::text;
 use crate::sys::Stop;
 use anyhow::Result;
@@ -23,19 +23,19 @@ pub struct Watch {
 impl Watch {
     pub(super) fn run(mut self) -> Result<Exit> {
         let stop = Stop::on_signals()?;
-        let mut feed = Feed::new(self.source.follow(&stop)?, self.source.campaign.as_option());
-        feed.is_copy = self.source.store.is_some();
+        let mut monitor = Monitor::new(self.source.follow(&stop)?, self.source.campaign.as_option());
+        monitor.is_copy = self.source.store.is_some();
         if dashboard::has_terminal() {
-            return dashboard::show(feed, Role::Watching, &stop).map(|()| Exit::Clean);
+            return dashboard::show(monitor, Role::Watching, &stop).map(|()| Exit::Clean);
         }
         let mut told = HashSet::new();
         for tick in 0.. {
-            feed.refresh()?;
-            for finding in feed.findings().filter(|finding| finding.is_live() && told.insert(finding.id.clone())) {
+            monitor.refresh()?;
+            for finding in monitor.findings().filter(|finding| finding.is_live() && told.insert(finding.id.clone())) {
                 text::print(&progress::about(finding))?;
             }
-            let is_last = !feed.snapshot.is_running || stop.is_requested();
-            for target in feed.snapshot.targets.iter().filter(|_| is_last || tick % TICKS_PER_LINE == 0) {
+            let is_last = !monitor.snapshot.is_running || stop.is_requested();
+            for target in monitor.snapshot.targets.iter().filter(|_| is_last || tick % TICKS_PER_LINE == 0) {
                 text::print(&format!("{}: {}", target.name, progress::line(&target.progress)))?;
             }
             if is_last {

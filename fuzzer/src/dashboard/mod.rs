@@ -1,15 +1,15 @@
 //! The live view of a campaign. It reads only the campaign folder, so it is the same in `run` and in `watch`.
 //!
-//! [`Feed`] follows the folder, `view` holds what the keys change, and each of the `panels` is a function of those two.
+//! [`Monitor`] follows the folder, `view` holds what the keys change, and each of the `panels` is a function of those two.
 
-mod feed;
+mod monitor;
 mod panels;
 mod screen;
 #[cfg(test)]
 mod tests;
 mod view;
 
-pub use feed::Feed;
+pub use monitor::Monitor;
 pub use screen::has_terminal;
 pub use view::Role;
 
@@ -24,40 +24,40 @@ const REFRESH: Duration = Duration::from_millis(500);
 const TICK: Duration = Duration::from_millis(100);
 
 /// Returns when the user leaves, the terminal goes, or `close` is requested.
-pub fn show(mut feed: Feed, role: Role, close: &Stop) -> Result<()> {
+pub fn show(mut monitor: Monitor, role: Role, close: &Stop) -> Result<()> {
     let has_colour = std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
     let (mut view, mut screen, mut refreshed) = (View::new(role, has_colour), Screen::enter()?, None::<Instant>);
     let mut is_stale = true;
     while !close.is_requested() {
         if refreshed.is_none_or(|refreshed| refreshed.elapsed() >= REFRESH) {
-            if feed.refresh()? {
-                view.arrange(&feed.snapshot);
+            if monitor.refresh()? {
+                view.arrange(&monitor.snapshot);
             }
             (refreshed, is_stale) = (Some(Instant::now()), true);
         }
         if std::mem::take(&mut is_stale) {
-            screen.draw(|frame| panels::draw(frame, &feed.snapshot, &mut view))?;
+            screen.draw(|frame| panels::draw(frame, &monitor.snapshot, &mut view))?;
         }
         for input in screen.inputs(TICK) {
             is_stale = true;
             let action = match input {
-                Input::Key(key) => view.press(key, &feed.snapshot),
+                Input::Key(key) => view.press(key, &monitor.snapshot),
                 Input::Resized => None,
                 Input::Gone => return Ok(()),
             };
             let done = match action {
                 None => continue,
                 Some(Action::Leave) => return Ok(()),
-                Some(Action::Show(id)) => feed.story(&id).map(|text| view.page = Page::Finding { text, scroll: 0 }),
-                Some(Action::Mark { id, is_known, note }) => feed.mark(&id, is_known, note).and_then(|()| {
-                    feed.refresh()?;
-                    view.arrange(&feed.snapshot);
+                Some(Action::Show(id)) => monitor.story(&id).map(|text| view.page = Page::Finding { text, scroll: 0 }),
+                Some(Action::Mark { id, is_known, note }) => monitor.mark(&id, is_known, note).and_then(|()| {
+                    monitor.refresh()?;
+                    view.arrange(&monitor.snapshot);
                     if let Page::Finding { text, .. } = &mut view.page {
-                        *text = feed.story(&id)?;
+                        *text = monitor.story(&id)?;
                     }
                     Ok(())
                 }),
-                Some(Action::Debug(id)) => feed.debugger(&id).and_then(|command| screen.lend(command)),
+                Some(Action::Debug(id)) => monitor.debugger(&id).and_then(|command| screen.lend(command)),
             };
             view.message = done.err().map(|error| format!("{error:#}"));
         }
@@ -67,11 +67,11 @@ pub fn show(mut feed: Feed, role: Role, close: &Stop) -> Result<()> {
 
 /// Draws a campaign once, on no terminal.
 #[cfg(any(test, fuzzing))]
-pub fn draw_unseen(campaign: crate::store::Campaign) -> Result<()> {
-    let (mut feed, mut view) = (Feed::new(campaign, String::new()), View::new(Role::Watching, true));
-    feed.refresh()?;
-    view.arrange(&feed.snapshot);
+pub fn draw_offscreen(campaign: crate::store::Campaign) -> Result<()> {
+    let (mut monitor, mut view) = (Monitor::new(campaign, String::new()), View::new(Role::Watching, true));
+    monitor.refresh()?;
+    view.arrange(&monitor.snapshot);
     let mut terminal = ratatui::Terminal::new(ratatui::backend::TestBackend::new(80, 24))?;
-    terminal.draw(|frame| panels::draw(frame, &feed.snapshot, &mut view))?;
+    terminal.draw(|frame| panels::draw(frame, &monitor.snapshot, &mut view))?;
     Ok(())
 }

@@ -1,6 +1,6 @@
 //! Draws the panels from a made-up campaign, and compares them with the pictures in `snapshots/`.
 
-use super::feed::{Row, Snapshot, Target};
+use super::monitor::{Row, Snapshot, Target};
 use super::panels;
 use super::view::{Action, Page, Role, View};
 use crate::model::{Kind, Mode, Progress, Severity, State};

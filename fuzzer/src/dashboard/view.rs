@@ -1,6 +1,6 @@
 //! What the user has chosen to look at, and what each key does to that.
 
-use super::feed::{Row, Snapshot};
+use super::monitor::{Row, Snapshot};
 use crate::model::{State, name_of};
 use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 use std::cmp::Reverse;

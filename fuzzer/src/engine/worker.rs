@@ -184,7 +184,7 @@ impl<'a> Worker<'a> {
         let (Assignment { index, exchange, stop, budget, .. }, mut rests) = (&self.assignment, 0);
         while !stop.is_requested() && !budget.is_spent() && (*index == 0 || rests < MAX_RESTS) {
             let has_core = *index < exchange.cores.load(std::sync::atomic::Ordering::Relaxed);
-            if has_core && !crate::store::room::is_full() {
+            if has_core && !crate::store::full_disk::is_full() {
                 return true;
             }
             rests += u32::from(!has_core);

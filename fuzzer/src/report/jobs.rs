@@ -10,7 +10,7 @@ const PASSED_ON: [&str; 4] = ["AWS_ENDPOINT_URL", "AWS_ENDPOINT", "AWS_REGION", 
 const MARGIN: Duration = Duration::from_secs(600);
 const CAMPAIGN: &str = "/campaign";
 
-pub struct Job {
+pub struct FarmJob {
     pub name: String,
     pub nodes: u32,
     /// For each node.
@@ -21,7 +21,7 @@ pub struct Job {
     pub arguments: Vec<String>,
 }
 
-impl Job {
+impl FarmJob {
     /// Tasks get the environment of `sbatch`, and the credentials with it.
     pub fn for_slurm(&self, squall: &std::path::Path) -> String {
         let Self { name, nodes, cores, .. } = self;

@@ -2,8 +2,8 @@
 
 use super::text::{self, count, number};
 use super::{coverage, finding, mutants, sarif, templates};
+use crate::campaign::forecast::{Advice, forecast};
 use crate::campaign::listing::{self, Listed};
-use crate::campaign::outlook::{Advice, outlook};
 use crate::campaign::{health, is_only_stressed};
 use crate::model::{Kind, Progress, TargetSpec, name_of};
 use crate::store::{Campaign, Findings, TargetFolder};
@@ -134,8 +134,8 @@ fn one_finding(listed: &Listed, findings: &Findings, option: &str) -> Value {
 
 /// What to do, and the evidence.
 fn advice(history: &[Progress]) -> [String; 2] {
-    let (outlook, last) = (outlook(history), &history[history.len() - 1]);
-    let verdict = match outlook.advice {
+    let (forecast, last) = (forecast(history), &history[history.len() - 1]);
+    let verdict = match forecast.advice {
         Advice::TooEarly => {
             return ["It is too early to say: go on.", "There has been less than a minute of fuzzing."].map(Into::into);
         }
@@ -150,10 +150,10 @@ fn advice(history: &[Progress]) -> [String; 2] {
     let evidence = format!(
         "The second half of the {} brought {} and {}. The last new edge was {} ago. As an estimate, as long again would bring about {}.",
         text::time(last.elapsed_seconds),
-        count(outlook.new_edges, "new edge"),
-        count(outlook.new_findings, "new finding"),
+        count(forecast.new_edges, "new edge"),
+        count(forecast.new_findings, "new finding"),
         text::time((last.elapsed_seconds - last.last_edge_seconds).max(0.0)),
-        count(outlook.estimate, "more edge"),
+        count(forecast.estimate, "more edge"),
     );
     [verdict.into(), evidence]
 }

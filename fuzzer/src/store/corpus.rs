@@ -17,7 +17,7 @@ pub struct Corpus {
 
 impl Corpus {
     pub(super) fn open(folder: PathBuf, partial: PathBuf) -> Result<Self> {
-        super::room::patiently(|| Ok(fs::create_dir_all(&folder)?))
+        super::full_disk::retrying(|| Ok(fs::create_dir_all(&folder)?))
             .with_context(|| format!("cannot make {}", folder.display()))?;
         Ok(Self { names: super::names(&folder)?.into_iter().collect(), folder, partial, unsynced: Vec::new() })
     }
@@ -31,7 +31,7 @@ impl Corpus {
         let path = self.folder.join(&name);
         // A file that power loss cut short has the name but not the length.
         if self.names.insert(name.into()) || !fs::metadata(&path).is_ok_and(|file| file.len() == input.len() as u64) {
-            super::room::patiently(|| {
+            super::full_disk::retrying(|| {
                 Ok(fs::write(&self.partial, input).and_then(|()| fs::rename(&self.partial, &path))?)
             })
             .with_context(|| format!("cannot write {}", path.display()))?;
@@ -48,7 +48,7 @@ impl Corpus {
         while let Some(path) = self.unsynced.pop_if(|_| go_on()) {
             // Someone may be pruning the folder.
             if let Ok(file) = File::open(&path) {
-                super::room::patiently(|| Ok(file.sync_data()?))
+                super::full_disk::retrying(|| Ok(file.sync_data()?))
                     .with_context(|| format!("cannot write {}", path.display()))?;
             }
         }

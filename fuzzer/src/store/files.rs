@@ -1,6 +1,6 @@
 //! Lists, reads and writes whole files, so that no crash leaves half of one.
 
-use super::room;
+use super::full_disk;
 use anyhow::{Context, Result};
 use serde::{Serialize, de::DeserializeOwned};
 use std::ffi::{OsStr, OsString};
@@ -55,5 +55,5 @@ pub fn write_whole(path: &Path, contents: &[u8], mode: u32, is_durable: bool) ->
         file.persist(path)?;
         Ok(File::open(folder)?.sync_all()?)
     };
-    room::patiently(write).with_context(|| format!("cannot write {}", path.display()))
+    full_disk::retrying(write).with_context(|| format!("cannot write {}", path.display()))
 }

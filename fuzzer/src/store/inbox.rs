@@ -9,7 +9,7 @@ use std::time::SystemTime;
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Request {
+pub enum InboxRequest {
     Mark {
         id: String,
         is_known: bool,
@@ -28,14 +28,14 @@ pub struct Inbox(pub(super) PathBuf);
 
 impl Inbox {
     /// Returns the request's file, which is there until it has been carried out.
-    pub fn post(&self, request: &Request) -> Result<PathBuf> {
+    pub fn post(&self, request: &InboxRequest) -> Result<PathBuf> {
         let time = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_nanos();
         let path = self.0.join(format!("{time:020}-{}.json", std::process::id()));
         write_json(&path, request).map(|()| path)
     }
 
     /// Oldest first. One that is damaged is set aside.
-    pub fn drain(&self, mut carry_out: impl FnMut(Request) -> Result<()>) -> Result<()> {
+    pub fn drain(&self, mut carry_out: impl FnMut(InboxRequest) -> Result<()>) -> Result<()> {
         let paths = names(&self.0)?.into_iter().map(|name| self.0.join(name));
         for path in paths.filter(|path| path.extension().is_some_and(|extension| extension == "json")) {
             match read_json(&path) {

@@ -75,7 +75,7 @@ impl<T: Serialize + DeserializeOwned> Log<T> {
             }
             Ok(())
         };
-        super::room::patiently(append).with_context(|| format!("cannot write {}", self.path.display()))
+        super::full_disk::retrying(append).with_context(|| format!("cannot write {}", self.path.display()))
     }
 
     pub fn exists(&self) -> bool {

@@ -5,18 +5,18 @@ mod corpus;
 mod faults;
 mod files;
 mod findings;
+pub mod full_disk;
 mod inbox;
 mod log;
 mod records;
 mod repair;
-pub mod room;
 mod target;
 
 pub use corpus::Corpus;
 pub use faults::FaultCorpus;
 pub use files::{names, write_durably, write_whole};
 pub use findings::{Findings, read_case, revision};
-pub use inbox::{Inbox, Request};
+pub use inbox::{Inbox, InboxRequest};
 pub use repair::set_aside;
 pub use target::TargetFolder;
 

@@ -1,6 +1,6 @@
 //! A node's figures, which also tell the others that it is there.
 
-use super::{Listed, Remote};
+use super::{Remote, RemoteObject};
 use crate::model::{Progress, content_name};
 use anyhow::Result;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
@@ -38,12 +38,12 @@ pub(super) fn unseal<T: DeserializeOwned>(bytes: &[u8]) -> Option<T> {
 
 impl Heartbeat {
     /// `now` is by the store's clock, and `nodes` is how many are thought to be alive.
-    pub fn is_recent(listed: &Listed, now: SystemTime, nodes: usize) -> bool {
+    pub fn is_recent(listed: &RemoteObject, now: SystemTime, nodes: usize) -> bool {
         now.duration_since(listed.modified).unwrap_or_default() <= interval(nodes) * ROUNDS as u32 * MISSED
     }
 
     /// Those of `listed`, which are in `folder`, that check.
-    pub fn read(remote: &Remote, folder: &str, listed: &[Listed]) -> Result<Vec<(Listed, Self)>> {
+    pub fn read(remote: &Remote, folder: &str, listed: &[RemoteObject]) -> Result<Vec<(RemoteObject, Self)>> {
         let all = remote.get_all(&Vec::from_iter(listed.iter().map(|object| format!("{folder}/{}", object.name))))?;
         Ok(listed.iter().zip(all).filter_map(|(listed, bytes)| Some((listed.clone(), unseal(&bytes?)?))).collect())
     }

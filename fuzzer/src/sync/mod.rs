@@ -14,4 +14,4 @@ mod simulation;
 pub use heartbeat::{Heartbeat, interval};
 pub use node::{Host, Item, Node};
 pub use pack::{Pack, PackName, SharedFinding};
-pub use remote::{Listed, Remote};
+pub use remote::{Remote, RemoteObject};

@@ -15,11 +15,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::hash::BuildHasher;
 
 /// Of the packs that are not a leader's, a node reads this many in a round.
-const FEW: usize = 8;
+const PEER_PACKS_PER_ROUND: usize = 8;
 const MAX_ROUND_BYTES: u64 = 256 << 20;
 const ITEMS_PER_PACK: usize = 16_384;
 /// When a leader has this many packs, it writes a base, and leaves only the last few for nodes that lag.
-const LONG_RUN: usize = 32;
+const PACKS_PER_BASE: usize = 32;
 const MAX_KNOWN: usize = 1 << 22;
 
 /// Something to publish, by the name under which the host has it.
@@ -115,7 +115,7 @@ impl Node {
         self.seen.retain(|name, _| listed.binary_search_by(|(other, _)| other.cmp(name)).is_ok());
         // A new node's figures change quickly.
         if self.rounds.is_multiple_of(heartbeat::ROUNDS) || self.rounds == 1 {
-            self.look_around(host, &listed)?;
+            self.elect_leader(host, &listed)?;
         }
         self.rounds += 1;
         let is_done = |(name, was_read): &(&PackName, &bool)| {
@@ -149,7 +149,7 @@ impl Node {
     }
 
     /// Of the living nodes of its build, the leader is one that has a base, and then the first by name.
-    fn look_around(&mut self, host: &mut impl Host, packs: &[(PackName, u64)]) -> Result<()> {
+    fn elect_leader(&mut self, host: &mut impl Host, packs: &[(PackName, u64)]) -> Result<()> {
         self.remote.put(&format!("nodes/{}", self.heartbeat_name()), heartbeat::seal(&host.heartbeat())?)?;
         let mut nodes = self.remote.list("nodes")?;
         let Some(now) = nodes.iter().find(|node| node.name == self.heartbeat_name()).map(|own| own.modified) else {
@@ -209,7 +209,7 @@ impl Node {
         // Those of another build may have no leader any more, and come in over time.
         others.sort_by_key(|(name, _)| name.build != self.build);
         let own_build = others.iter().filter(|(name, _)| name.build == self.build).count();
-        wanted.extend(others.into_iter().take(FEW + if self.is_leader { own_build } else { 0 }));
+        wanted.extend(others.into_iter().take(PEER_PACKS_PER_ROUND + if self.is_leader { own_build } else { 0 }));
         let mut bytes = 0;
         let fitting = wanted
             .iter()
@@ -285,7 +285,7 @@ impl Node {
     fn lead(&mut self, host: &mut impl Host, listed: &[(PackName, u64)], covered: BTreeSet<PackName>) -> Result<()> {
         let own = Vec::from_iter(listed.iter().map(|(name, _)| name).filter(|name| name.node == self.name));
         let mut spare = Vec::from_iter(covered.iter().filter(|name| self.seen.contains_key(name)));
-        if !self.has_base || own.len() >= LONG_RUN {
+        if !self.has_base || own.len() >= PACKS_PER_BASE {
             let mut all = host.everything()?;
             let pack = host.load(&mut all, super::remote::MAX_OBJECT / 2);
             if !all.is_empty() {
@@ -296,9 +296,9 @@ impl Node {
             let number = self.number + u64::from(!self.has_base);
             self.put(pack, number, true)?;
             self.has_base = true;
-            spare.extend(
-                own.iter().filter(|name| name.number < number && (name.is_base || name.number + FEW as u64 <= number)),
-            );
+            spare.extend(own.iter().filter(|name| {
+                name.number < number && (name.is_base || name.number + PEER_PACKS_PER_ROUND as u64 <= number)
+            }));
         }
         self.remote.delete_all(&Vec::from_iter(spare.iter().map(ToString::to_string)))
     }

@@ -38,7 +38,7 @@ pub struct Traffic {
 }
 
 #[derive(Clone)]
-pub struct Listed {
+pub struct RemoteObject {
     pub name: String,
     pub len: u64,
     /// By the store's own clock.
@@ -184,11 +184,11 @@ impl Remote {
         Ok(listing.common_prefixes.iter().filter_map(decoded).collect())
     }
 
-    pub fn list(&self, folder: &str) -> Result<Vec<Listed>> {
+    pub fn list(&self, folder: &str) -> Result<Vec<RemoteObject>> {
         let all: Vec<_> = self.request(1, self.store.list(Some(&self.path(folder))).try_collect())?;
         self.traffic.requests.fetch_add((all.len().saturating_sub(1) / PAGE) as u64, Relaxed);
         let listed = |object: object_store::ObjectMeta| {
-            Some(Listed {
+            Some(RemoteObject {
                 name: object.location.filename()?.into(),
                 len: object.size,
                 modified: object.last_modified.into(),

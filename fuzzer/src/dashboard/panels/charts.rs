@@ -1,7 +1,7 @@
 //! Coverage and speed over time.
 
 use super::{Colours, compact, panel, span_of};
-use crate::dashboard::feed::Target;
+use crate::dashboard::monitor::Target;
 use crate::report::text::number;
 use ratatui::Frame;
 use ratatui::layout::{Constraint, Layout, Rect};

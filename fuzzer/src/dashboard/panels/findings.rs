@@ -1,7 +1,7 @@
 //! The list of findings. Only the rows that are in sight are made.
 
 use super::{Colours, compact, on_one_line, panel, span_of};
-use crate::dashboard::feed::{self, Snapshot};
+use crate::dashboard::monitor::{self, Snapshot};
 use crate::dashboard::view::{Order, View};
 use crate::model::{Severity, State, name_of};
 use crate::report::text::number;
@@ -56,7 +56,7 @@ pub fn draw(frame: &mut Frame, area: Rect, snapshot: &Snapshot, view: &mut View)
     let taken: u16 = COLUMNS.iter().zip(fits).filter(|(_, fits)| *fits).map(|((_, width, _), _)| width + 1).sum();
     let room = usize::from(area.width.saturating_sub(taken + 1));
     let row = |(place, &index): (usize, &usize)| {
-        let feed::Row { id, target, kind, severity, state, count, first_seen, headline } = &snapshot.rows[index];
+        let monitor::Row { id, target, kind, severity, state, count, first_seen, headline } = &snapshot.rows[index];
         let age = snapshot.now.duration_since(*first_seen).unwrap_or_default().as_secs_f64();
         let is_new = *state == State::Open && age < NEW_FOR;
         let colours = Colours(view.has_colour);

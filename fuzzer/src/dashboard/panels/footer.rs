@@ -1,7 +1,7 @@
 //! The keys that work now, or what is being typed.
 
 use super::{Colours, on_one_line};
-use crate::dashboard::feed::Snapshot;
+use crate::dashboard::monitor::Snapshot;
 use crate::dashboard::view::{Page, Prompt, Role, View};
 use ratatui::Frame;
 use ratatui::layout::Rect;

@@ -1,7 +1,7 @@
 //! What is wrong, and what to do about it.
 
 use super::{Colours, on_one_line, panel};
-use crate::dashboard::feed::Target;
+use crate::dashboard::monitor::Target;
 use ratatui::Frame;
 use ratatui::layout::Rect;
 use ratatui::text::Line;

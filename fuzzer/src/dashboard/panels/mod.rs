@@ -8,7 +8,7 @@ mod health;
 mod page;
 mod workers;
 
-use super::feed::{Snapshot, Target};
+use super::monitor::{Snapshot, Target};
 use super::view::{Page, View};
 use crate::sys::printable;
 use ratatui::Frame;

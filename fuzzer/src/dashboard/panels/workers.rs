@@ -1,7 +1,7 @@
 //! Each worker's speed. Where they do not all fit, the slowest are shown.
 
 use super::{compact, on_one_line, panel};
-use crate::dashboard::feed::Target;
+use crate::dashboard::monitor::Target;
 use ratatui::Frame;
 use ratatui::layout::Rect;
 use ratatui::text::Line;

@@ -73,12 +73,12 @@ PLAIN static long perform(const char *call, long number, unsigned long detail, l
     return errno = saved, result;
 }
 
-/* stdio calls these inside libc, where no symbol of ours would reach. So each starts with a jump to its stand-in. */
-PLAIN static void replace(const char *name, long (*stand_in)(long, long, long, long, long, long)) {
+/* stdio calls these inside libc, where no symbol of ours would reach. So each starts with a jump to its replacement. */
+PLAIN static void replace(const char *name, long (*replacement)(long, long, long, long, long, long)) {
     unsigned char jump[12] = {0x48, 0xb8, [10] = 0xff, 0xe0}, *code = dlsym(dlopen("libc.so.6", RTLD_LAZY), name);
-    memcpy(jump + 2, &stand_in, 8);
+    memcpy(jump + 2, &replacement, 8);
     mprotect((void *)((uintptr_t)code & -4096), 8192, PROT_READ | PROT_WRITE | PROT_EXEC);
     memcpy(code, jump, sizeof jump);
 }
 
-#define STAND_IN(name, ...) PLAIN static long name##_instead(long a, long b, long c, long d, long e, long f) { __VA_ARGS__; }
+#define REPLACEMENT(name, ...) PLAIN static long name##_instead(long a, long b, long c, long d, long e, long f) { __VA_ARGS__; }

@@ -26,7 +26,7 @@ fn row(fault: &Fault) -> String {
 }
 
 /// Its details are those that the runtime puts in a fingerprint.
-fn stand_in(function: Function) -> String {
+fn replacement(function: Function) -> String {
     use Function::*;
     let name = function.name();
     let perform = |number: &str, detail: &str, arguments: &str| {
@@ -58,7 +58,7 @@ fn stand_in(function: Function) -> String {
     };
     let symbols = function.symbols().iter().map(|symbol| format!(" replace({symbol:?}, {name}_instead);"));
     format!(
-        "STAND_IN({name}, return {body})\n__attribute__((constructor)) static void replace_{name}(void) {{{} }}\n",
+        "REPLACEMENT({name}, return {body})\n__attribute__((constructor)) static void replace_{name}(void) {{{} }}\n",
         symbols.collect::<String>()
     )
 }
@@ -73,7 +73,7 @@ pub fn source(case: &Case, is_harness: bool) -> String {
                 .iter()
                 .any(|fault| function(fault) == wanted || fills_disk(fault) && wanted == Function::Write)
     };
-    let stand_ins: String = Function::ALL.iter().copied().filter(is_needed).map(stand_in).collect();
+    let replacements: String = Function::ALL.iter().copied().filter(is_needed).map(replacement).collect();
     let (usage, start) = match is_harness {
         true => (
             format!("Link it into the harness, with {HARNESS_FLAGS}."),
@@ -91,8 +91,8 @@ pub fn source(case: &Case, is_harness: bool) -> String {
         ),
         &include_str!("start.c").replace("PLAN", &case.faults.iter().map(row).collect::<String>()),
         if case.faults.iter().any(|fault| function(fault).allocates()) { include_str!("memory.c") } else { "" },
-        if stand_ins.contains("STAND_IN") { include_str!("calls.c") } else { "" },
-        &stand_ins,
+        if replacements.contains("REPLACEMENT") { include_str!("calls.c") } else { "" },
+        &replacements,
         &start,
     ];
     parts.concat()

@@ -10,18 +10,18 @@ use std::time::{Duration, Instant};
 pub const PAUSED: &str = "the campaign's disk is full, so fuzzing is paused. It goes on when there is room";
 const RETRY: Duration = Duration::from_millis(200);
 
-pub struct Patience {
+pub struct WaitPolicy {
     pub stop: Stop,
     pub until: Option<Instant>,
     /// Any thread may be the one that waits, so this cannot go through another.
     pub tell: fn(&str),
 }
 
-static PATIENCE: OnceLock<Patience> = OnceLock::new();
+static POLICY: OnceLock<WaitPolicy> = OnceLock::new();
 static WAITING: AtomicUsize = AtomicUsize::new(0);
 
-pub fn wait_with(patience: Patience) {
-    let _ = PATIENCE.set(patience);
+pub fn wait_when_full(policy: WaitPolicy) {
+    let _ = POLICY.set(policy);
 }
 
 pub fn is_full() -> bool {
@@ -29,19 +29,21 @@ pub fn is_full() -> bool {
 }
 
 /// `write` has to be safe to repeat.
-pub(super) fn patiently<T>(mut write: impl FnMut() -> Result<T>) -> Result<T> {
-    let lacks_room = |result: &Result<T>| {
+pub(super) fn retrying<T>(mut write: impl FnMut() -> Result<T>) -> Result<T> {
+    let is_out_of_space = |result: &Result<T>| {
         let causes = result.as_ref().err().into_iter().flat_map(anyhow::Error::chain);
         causes
             .filter_map(|cause| cause.downcast_ref::<std::io::Error>())
             .any(|error| matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded))
     };
     let mut result = write();
-    let Some(Patience { stop, until, tell }) = PATIENCE.get().filter(|_| lacks_room(&result)) else { return result };
+    let Some(WaitPolicy { stop, until, tell }) = POLICY.get().filter(|_| is_out_of_space(&result)) else {
+        return result;
+    };
     if WAITING.fetch_add(1, Relaxed) == 0 {
         tell(PAUSED);
     }
-    while lacks_room(&result) && stop.check().is_ok() && until.is_none_or(|until| Instant::now() < until) {
+    while is_out_of_space(&result) && stop.check().is_ok() && until.is_none_or(|until| Instant::now() < until) {
         std::thread::sleep(RETRY);
         result = write();
     }

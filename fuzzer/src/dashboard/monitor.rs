@@ -4,7 +4,7 @@ use crate::campaign::listing::{self, Listed};
 use crate::campaign::{self, health};
 use crate::model::{Finding, Kind, Progress, Severity, State};
 use crate::report::finding;
-use crate::store::{Campaign, Findings, Request, TargetFolder};
+use crate::store::{Campaign, Findings, InboxRequest, TargetFolder};
 use anyhow::{Context, Result};
 use std::process::Command;
 use std::time::SystemTime;
@@ -51,7 +51,7 @@ pub struct Row {
     pub headline: String,
 }
 
-pub struct Feed {
+pub struct Monitor {
     campaign: Campaign,
     /// What another command needs to find the same campaign.
     option: String,
@@ -91,7 +91,7 @@ impl Target {
     }
 }
 
-impl Feed {
+impl Monitor {
     pub fn new(campaign: Campaign, option: String) -> Self {
         let snapshot = Snapshot { targets: Vec::new(), rows: Vec::new(), is_running: false, now: SystemTime::now() };
         Self { campaign, option, followed: Vec::new(), snapshot, is_copy: false }
@@ -159,8 +159,12 @@ impl Feed {
 
     pub(super) fn mark(&self, id: &str, is_known: bool, note: Option<String>) -> Result<()> {
         anyhow::ensure!(!self.is_copy, "a store keeps no marks. `squall farm pull` makes a campaign that does");
-        campaign::submit(&self.campaign, &self.find(id)?.0.folder, &Request::Mark { id: id.into(), is_known, note })
-            .map(drop)
+        campaign::submit(
+            &self.campaign,
+            &self.find(id)?.0.folder,
+            &InboxRequest::Mark { id: id.into(), is_known, note },
+        )
+        .map(drop)
     }
 
     pub(super) fn debugger(&self, id: &str) -> Result<Command> {

@@ -14,7 +14,7 @@ pub enum Advice {
     Stop,
 }
 
-pub struct Outlook {
+pub struct Forecast {
     pub advice: Advice,
     /// In the second half of the time.
     pub new_edges: usize,
@@ -24,7 +24,7 @@ pub struct Outlook {
 }
 
 /// `history` is in order.
-pub fn outlook(history: &[Progress]) -> Outlook {
+pub fn forecast(history: &[Progress]) -> Forecast {
     let last = history.last().cloned().unwrap_or_default();
     let at = |share: f64| {
         history.iter().find(|record| record.elapsed_seconds >= last.elapsed_seconds * share).unwrap_or(&last)
@@ -37,7 +37,7 @@ pub fn outlook(history: &[Progress]) -> Outlook {
         0 => Advice::Stop,
         _ => Advice::Slowing,
     };
-    Outlook { advice, new_edges, new_findings, estimate: new_edges * new_edges / earlier.max(new_edges).max(1) }
+    Forecast { advice, new_edges, new_findings, estimate: new_edges * new_edges / earlier.max(new_edges).max(1) }
 }
 
 #[cfg(test)]
@@ -53,12 +53,12 @@ mod tests {
                 findings_so_far: index / 2 * findings,
                 ..Progress::default()
             };
-            let outlook = outlook(&[0, 1, 2].map(record));
-            (outlook.advice, outlook.estimate)
+            let forecast = forecast(&[0, 1, 2].map(record));
+            (forecast.advice, forecast.estimate)
         };
         assert_eq!(of([800, 1000, 1100], 0), (Advice::GoOn, 50));
         assert_eq!(of([800, 1000, 1002], 0), (Advice::Slowing, 0));
         assert_eq!([0, 1].map(|findings| of([800, 1000, 1000], findings).0), [Advice::Stop, Advice::GoOn]);
-        assert_eq!(outlook(&[]).advice, Advice::TooEarly);
+        assert_eq!(forecast(&[]).advice, Advice::TooEarly);
     }
 }

@@ -6,19 +6,19 @@ pub(super) const SLICE: Duration = Duration::from_millis(500);
 /// A target that has had a core for this many seconds since its last new edge gets half of what a lively one does.
 const HALF: f64 = 1.0;
 
-pub(super) struct Shares {
+pub(super) struct CoreAllocator {
     cores: usize,
     /// For each target: what it is owed, its edges, and its seconds on a core since those grew.
     accounts: Vec<(f64, usize, f64)>,
 }
 
-impl Shares {
+impl CoreAllocator {
     pub fn new(cores: usize, targets: usize) -> Self {
         Self { cores, accounts: vec![Default::default(); targets] }
     }
 
     /// How many cores each gets for the next slice, given the edges that each has. None is ever given up for good.
-    pub fn deal(&mut self, edges: impl Iterator<Item = usize>) -> Vec<usize> {
+    pub fn allocate(&mut self, edges: impl Iterator<Item = usize>) -> Vec<usize> {
         for ((_, known, quiet), edges) in
             self.accounts.iter_mut().zip(edges).filter(|((_, known, _), edges)| edges > known)
         {
@@ -27,15 +27,15 @@ impl Shares {
         let weight = |quiet: f64| 1.0 / (1.0 + quiet / HALF);
         let total: f64 = self.accounts.iter().map(|(.., quiet)| weight(*quiet)).sum();
         self.accounts.iter_mut().for_each(|(owed, _, quiet)| *owed += self.cores as f64 * weight(*quiet) / total);
-        let mut dealt = vec![0; self.accounts.len()];
+        let mut allocated = vec![0; self.accounts.len()];
         for _ in 0..self.cores {
             if let Some((index, (owed, _, quiet))) =
                 self.accounts.iter_mut().enumerate().max_by(|(_, a), (_, b)| a.0.total_cmp(&b.0))
             {
-                (*owed, *quiet, dealt[index]) = (*owed - 1.0, *quiet + SLICE.as_secs_f64(), dealt[index] + 1);
+                (*owed, *quiet, allocated[index]) = (*owed - 1.0, *quiet + SLICE.as_secs_f64(), allocated[index] + 1);
             }
         }
-        dealt
+        allocated
     }
 }
 
@@ -45,14 +45,14 @@ mod tests {
 
     #[test]
     fn cores_follow_progress_and_come_back() {
-        let mut shares = Shares::new(2, 3);
+        let mut allocator = CoreAllocator::new(2, 3);
         let mut play = |lively: usize, from: usize| {
-            let dealt = Vec::from_iter(
+            let allocated = Vec::from_iter(
                 (from..from + 400)
-                    .map(|slice| shares.deal((0..3).map(|target| if target == lively { slice } else { 0 }))),
+                    .map(|slice| allocator.allocate((0..3).map(|target| if target == lively { slice } else { 0 }))),
             );
-            assert!(dealt.iter().all(|cores| cores.iter().sum::<usize>() == 2));
-            [0, 1, 2].map(|target| dealt.iter().map(|cores| cores[target]).sum::<usize>())
+            assert!(allocated.iter().all(|cores| cores.iter().sum::<usize>() == 2));
+            [0, 1, 2].map(|target| allocated.iter().map(|cores| cores[target]).sum::<usize>())
         };
         assert!(matches!(play(0, 1), [(650..), (10..), (10..)]));
         assert!(matches!(play(2, 1), [(1..), (1..), (650..)]));

@@ -1,6 +1,6 @@
 //! What `replay` and `minimize` work on: findings or files, on the campaign's copy of a target or on another build.
 
-use super::options::{Confinement, Existing, Feed, Limits};
+use super::options::{ExistingCampaign, FeedOptions, LimitOptions, SandboxOptions};
 use crate::campaign::inputs::{self, Input, Want};
 use crate::campaign::listing::{self, Listed};
 use crate::campaign::{Replay, Subject};
@@ -15,15 +15,15 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 #[derive(clap::Args)]
-pub struct Against {
+pub struct ReplayOptions {
     #[command(flatten)]
-    pub campaign: Existing,
+    pub campaign: ExistingCampaign,
     #[command(flatten)]
-    limits: Limits,
+    limits: LimitOptions,
     #[command(flatten)]
-    feed: Feed,
+    feed: FeedOptions,
     #[command(flatten)]
-    confinement: Confinement,
+    sandbox: SandboxOptions,
     /// Another build to try, which need not be Squall's, and its arguments [default: the finding's]
     #[arg(last = true, value_name = "TARGET")]
     pub command: Vec<OsString>,
@@ -35,8 +35,8 @@ pub enum Item {
 }
 
 /// Starts each target when it is first needed.
-pub struct Stage<'a> {
-    against: &'a Against,
+pub struct Replayer<'a> {
+    options: &'a ReplayOptions,
     folders: Vec<TargetFolder>,
     pub listed: Vec<Listed>,
     sandbox: Sandbox,
@@ -44,18 +44,18 @@ pub struct Stage<'a> {
     running: Option<(Option<String>, Replay)>,
 }
 
-impl<'a> Stage<'a> {
-    pub fn new(against: &'a Against, needs_campaign: bool) -> Result<Self> {
+impl<'a> Replayer<'a> {
+    pub fn new(options: &'a ReplayOptions, needs_campaign: bool) -> Result<Self> {
         let needs_campaign =
-            needs_campaign || against.command.is_empty() || Campaign::is_in(&against.campaign.campaign);
-        let folders = if needs_campaign { against.campaign.open()?.targets()? } else { Vec::new() };
-        let (listed, sandbox, stop) = (listing::list(&folders)?, against.confinement.choose()?, Stop::on_signals()?);
-        Ok(Self { against, folders, listed, sandbox, stop, running: None })
+            needs_campaign || options.command.is_empty() || Campaign::is_in(&options.campaign.campaign);
+        let folders = if needs_campaign { options.campaign.open()?.targets()? } else { Vec::new() };
+        let (listed, sandbox, stop) = (listing::list(&folders)?, options.sandbox.choose()?, Stop::on_signals()?);
+        Ok(Self { options, folders, listed, sandbox, stop, running: None })
     }
 
     /// Another build stands for the target of the same name, or else for every target.
-    fn namesake(&self) -> Option<&TargetFolder> {
-        let name = Path::new(self.against.command.first()?).file_name()?;
+    fn target_of_same_name(&self) -> Option<&TargetFolder> {
+        let name = Path::new(self.options.command.first()?).file_name()?;
         self.folders.iter().find(|folder| folder.file_name() == name)
     }
 
@@ -63,8 +63,9 @@ impl<'a> Stage<'a> {
     pub fn items(&self, names: &[OsString]) -> Result<Vec<Item>> {
         let finding = |listed: &Listed| Item::Finding(Box::new(listed.clone()));
         if names.is_empty() {
-            let is_wanted =
-                |listed: &&Listed| self.namesake().is_none_or(|folder| folder.file_name() == listed.folder.file_name());
+            let is_wanted = |listed: &&Listed| {
+                self.target_of_same_name().is_none_or(|folder| folder.file_name() == listed.folder.file_name())
+            };
             let mut all: Vec<_> = self.listed.iter().filter(is_wanted).collect();
             let lost = all.extract_if(.., |listed| !listed.has_inputs());
             text::say_notes(&Vec::from_iter(
@@ -94,7 +95,7 @@ impl<'a> Stage<'a> {
     pub fn folder(&self, item: &Item) -> Result<Option<TargetFolder>> {
         Ok(match item {
             Item::Finding(listed) => Some(listed.folder.clone()),
-            Item::File(_) if !self.against.command.is_empty() => self.namesake().cloned(),
+            Item::File(_) if !self.options.command.is_empty() => self.target_of_same_name().cloned(),
             Item::File(_) if self.folders.len() == 1 => self.folders.first().cloned(),
             Item::File(_) => {
                 bail!("the campaign has {} targets: name the one for the files after `--`", self.folders.len())
@@ -116,7 +117,7 @@ impl<'a> Stage<'a> {
                 crate::campaign::stress::replay(
                     &listed.folder,
                     found,
-                    &self.against.command,
+                    &self.options.command,
                     (self.sandbox, &self.stop),
                     state,
                 )
@@ -133,9 +134,9 @@ impl<'a> Stage<'a> {
                 listed.finding.id
             );
         }
-        let (folder, bounds) = (self.folder(item)?, self.against.limits.bounds());
+        let (folder, bounds) = (self.folder(item)?, self.options.limits.bounds());
         let key = folder.as_ref().map(TargetFolder::name);
-        let replay = match (self.running.take(), self.against.command.split_first()) {
+        let replay = match (self.running.take(), self.options.command.split_first()) {
             (Some((running_for, replay)), _) if running_for == key => replay,
             (_, Some((program, arguments))) => {
                 let like = folder
@@ -146,7 +147,7 @@ impl<'a> Stage<'a> {
                 let remembered = like.as_ref().map(|like| like.spec.own_arguments()).unwrap_or_default();
                 let arguments =
                     if arguments.is_empty() && matches!(item, Item::Finding(_)) { &remembered } else { arguments };
-                let given = (bounds, &self.against.feed.settings()?);
+                let given = (bounds, &self.options.feed.settings()?);
                 Replay::of_command(program.as_ref(), arguments, like.as_ref(), given, self.sandbox, &self.stop)?
             }
             (_, None) => Replay::of_saved(

@@ -53,7 +53,7 @@ impl Fuzzing {
     }
 
     /// Until nothing more can be queued, which is when it is `done`.
-    pub fn announce(&self, command: &str, store: Option<&Remote>, [done, stop]: [&Stop; 2]) -> Result<()> {
+    pub fn run_finding_hook(&self, command: &str, store: Option<&Remote>, [done, stop]: [&Stop; 2]) -> Result<()> {
         let (folder, mut queued, mut failed) = (self.folder.unannounced_folder(), HashMap::new(), HashSet::new());
         loop {
             let is_last = !done.sleep(5 * TICK);

@@ -14,7 +14,7 @@ use std::path::{Path, PathBuf};
 const MEMORY_FACTOR: u64 = 4;
 
 #[derive(Default)]
-pub struct Others {
+pub struct AuxiliaryPrograms {
     /// A program and its arguments.
     pub reference: Option<Vec<OsString>>,
     pub also: Vec<PathBuf>,
@@ -36,7 +36,7 @@ fn with_interpreter(command: &[OsString]) -> Vec<OsString> {
     }
 }
 
-impl Others {
+impl AuxiliaryPrograms {
     /// Those that are not given stay as they are in `spec`.
     pub(super) fn add_to(&self, spec: &mut TargetSpec, builds: &Path) -> Result<()> {
         let limits = Limits {
