@@ -2,6 +2,7 @@
 //!
 //! [`Monitor`] follows the folder, `view` holds what the keys change, and each of the `panels` is a function of those two.
 
+mod event_loop;
 mod monitor;
 mod panels;
 mod screen;
@@ -9,69 +10,9 @@ mod screen;
 mod tests;
 mod view;
 
+#[cfg(any(test, fuzzing))]
+pub use event_loop::draw_offscreen;
+pub use event_loop::show;
 pub use monitor::Monitor;
 pub use screen::has_terminal;
 pub use view::Role;
-
-use crate::sys::Stop;
-use anyhow::Result;
-use screen::{Input, Screen};
-use std::time::{Duration, Instant};
-use view::{Action, Page, View};
-
-const REFRESH: Duration = Duration::from_millis(500);
-/// A stop or a change of size is noticed within this long.
-const TICK: Duration = Duration::from_millis(100);
-
-/// Returns when the user leaves, the terminal goes, or `close` is requested.
-pub fn show(mut monitor: Monitor, role: Role, close: &Stop) -> Result<()> {
-    let has_colour = std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
-    let (mut view, mut screen, mut refreshed) = (View::new(role, has_colour), Screen::enter()?, None::<Instant>);
-    let mut is_stale = true;
-    while !close.is_requested() {
-        if refreshed.is_none_or(|refreshed| refreshed.elapsed() >= REFRESH) {
-            if monitor.refresh()? {
-                view.arrange(&monitor.snapshot);
-            }
-            (refreshed, is_stale) = (Some(Instant::now()), true);
-        }
-        if std::mem::take(&mut is_stale) {
-            screen.draw(|frame| panels::draw(frame, &monitor.snapshot, &mut view))?;
-        }
-        for input in screen.inputs(TICK) {
-            is_stale = true;
-            let action = match input {
-                Input::Key(key) => view.press(key, &monitor.snapshot),
-                Input::Resized => None,
-                Input::Gone => return Ok(()),
-            };
-            let done = match action {
-                None => continue,
-                Some(Action::Leave) => return Ok(()),
-                Some(Action::Show(id)) => monitor.story(&id).map(|text| view.page = Page::Finding { text, scroll: 0 }),
-                Some(Action::Mark { id, is_known, note }) => monitor.mark(&id, is_known, note).and_then(|()| {
-                    monitor.refresh()?;
-                    view.arrange(&monitor.snapshot);
-                    if let Page::Finding { text, .. } = &mut view.page {
-                        *text = monitor.story(&id)?;
-                    }
-                    Ok(())
-                }),
-                Some(Action::Debug(id)) => monitor.debugger(&id).and_then(|command| screen.lend(command)),
-            };
-            view.message = done.err().map(|error| format!("{error:#}"));
-        }
-    }
-    Ok(())
-}
-
-/// Draws a campaign once, on no terminal.
-#[cfg(any(test, fuzzing))]
-pub fn draw_offscreen(campaign: crate::store::Campaign) -> Result<()> {
-    let (mut monitor, mut view) = (Monitor::new(campaign, String::new()), View::new(Role::Watching, true));
-    monitor.refresh()?;
-    view.arrange(&monitor.snapshot);
-    let mut terminal = ratatui::Terminal::new(ratatui::backend::TestBackend::new(80, 24))?;
-    terminal.draw(|frame| panels::draw(frame, &monitor.snapshot, &mut view))?;
-    Ok(())
-}

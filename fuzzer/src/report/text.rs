@@ -1,19 +1,53 @@
 //! Writing for people. Everything goes through [`printable`], so a target's text cannot draw on the terminal.
 
 use crate::sys::printable;
-use anyhow::Result;
+use anyhow::{Context, Result};
 use indicatif::{ProgressBar, ProgressStyle};
 use serde::Serialize;
 use std::ffi::OsStr;
-use std::io::{Write, stderr, stdout};
+use std::fs;
+use std::io::{self, Write, stderr, stdout};
+use std::os::unix::fs::FileTypeExt;
 
-/// A result, on standard output.
+/// Whether anything still reads standard output.
+#[derive(PartialEq)]
+pub enum Reader {
+    Present,
+    Gone,
+}
+
+/// Prints a command's result on standard output.
 pub fn print(text: &str) -> Result<()> {
-    Ok(writeln!(stdout(), "{}", printable(text))?)
+    print_to_reader(text).map(drop)
+}
+
+/// Prints a line, for a command that should end once nothing reads its output.
+pub fn print_to_reader(text: &str) -> Result<Reader> {
+    check_written(writeln!(stdout(), "{}", printable(text)))
 }
 
 pub fn print_json(value: &impl Serialize) -> Result<()> {
-    Ok(writeln!(stdout(), "{}", serde_json::to_string_pretty(value)?)?)
+    print_raw((serde_json::to_string_pretty(value)? + "\n").as_bytes())
+}
+
+/// Prints bytes that are already escaped for their format, such as a report or a script.
+pub fn print_raw(bytes: &[u8]) -> Result<()> {
+    check_written(stdout().write_all(bytes)).map(drop)
+}
+
+/// Flushes standard output after a write, and turns a failure of either step into an error.
+///
+/// A closed pipe or a terminal that has hung up is not an error, because a command's exit status must not depend on
+/// whether anyone read its output.
+pub fn check_written(written: io::Result<()>) -> Result<Reader> {
+    // `is_terminal` is false after a hang-up, so the file's type is used to tell a terminal from a failing disk.
+    let is_device = || fs::metadata("/proc/self/fd/1").is_ok_and(|file| file.file_type().is_char_device());
+    match written.and_then(|()| stdout().flush()) {
+        Ok(()) => Ok(Reader::Present),
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(Reader::Gone),
+        Err(error) if error.raw_os_error() == Some(libc::EIO) && is_device() => Ok(Reader::Gone),
+        Err(error) => Err(error).context("cannot write to standard output"),
+    }
 }
 
 /// Progress or an error, on standard error. A campaign goes on if nobody is listening.

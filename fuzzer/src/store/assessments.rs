@@ -1,7 +1,8 @@
 //! What `coverage` and `mutants` keep in a target's folder. Neither needs the campaign's lock.
 
+use super::TargetFolder;
+use super::files::{read_json, write_json};
 use super::log::Log;
-use super::{TargetFolder, read_json, write_json};
 use crate::model::{Coverage, Score};
 use anyhow::Result;
 use std::collections::BTreeSet;

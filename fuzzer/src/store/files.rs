@@ -26,6 +26,22 @@ pub fn names(folder: &Path) -> Result<Vec<OsString>> {
     Ok(names)
 }
 
+/// Reads a file that need not exist. A missing file reads as empty, and any other failure is an error.
+pub(super) fn read_or_empty(path: &Path) -> Result<Vec<u8>> {
+    match fs::read(path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(Vec::new()),
+        read => read.with_context(|| format!("cannot read {}", path.display())),
+    }
+}
+
+/// Removes a file that need not exist.
+pub fn remove_if_present(path: &Path) -> Result<()> {
+    match fs::remove_file(path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+        removed => removed.with_context(|| format!("cannot remove {}", path.display())),
+    }
+}
+
 pub(super) fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
     let text = fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
     serde_json::from_slice(crate::sys::without_bom(&text)).with_context(|| format!("{} is damaged", path.display()))

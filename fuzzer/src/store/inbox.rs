@@ -1,6 +1,6 @@
 //! Requests to change a target's findings or corpus, left for whichever process holds the campaign's lock.
 
-use super::{names, read_json, write_json};
+use super::files::{names, read_json, write_json};
 use crate::model::Evidence;
 use anyhow::Result;
 use serde::{Deserialize, Serialize};

@@ -1,7 +1,9 @@
 //! Sets aside what is damaged in a campaign folder, and clears away what a kill has left half written.
 
+use super::campaign::{FORMAT, MARKER, Marker};
+use super::files::{is_partial, names, read_json, write_json};
 use super::target::{SPEC, SPEC_COPY};
-use super::{Campaign, FORMAT, MARKER, Marker, TargetFolder, is_partial, log, names, read_json, write_json};
+use super::{Campaign, TargetFolder, log};
 use crate::model::{TargetSpec, content_name};
 use anyhow::{Context, Result};
 use std::fs;
@@ -26,12 +28,12 @@ fn is_damaged<T: serde::de::DeserializeOwned>(path: &Path) -> bool {
 impl Campaign {
     /// For the process that holds the lock.
     pub fn repair(&self, notes: &mut Vec<String>) -> Result<()> {
-        let marker = self.path.join(MARKER);
+        let marker = self.path().join(MARKER);
         if is_damaged::<Marker>(&marker) {
             notes.push(set_aside(&marker, "A new one is written")?);
             write_json(&marker, &Marker { format: FORMAT })?;
         }
-        remove_partial_files(&self.path)?;
+        remove_partial_files(self.path())?;
         self.targets()?.iter().try_for_each(|folder| folder.repair(notes))
     }
 }
@@ -40,6 +42,7 @@ fn remove_partial_files(folder: &Path) -> Result<()> {
     // `corpus import` writes beside a running campaign, and names its file after its process.
     let is_in_use = |name: &str| name.rsplit_once('-').is_some_and(|(_, pid)| Path::new("/proc").join(pid).exists());
     let partial = names(folder)?.into_iter().filter(|name| is_partial(name) && !is_in_use(&name.to_string_lossy()));
+    // A leftover that cannot be removed is never read, so it does not stop the campaign.
     partial.for_each(|name| _ = fs::remove_file(folder.join(name)));
     Ok(())
 }

@@ -1,6 +1,6 @@
 //! Coverage and speed over time.
 
-use super::{Colours, compact, panel, span_of};
+use super::style::{Colours, compact, panel, span_of};
 use crate::dashboard::monitor::Target;
 use crate::report::text::number;
 use ratatui::Frame;

@@ -1,6 +1,6 @@
 //! The list of findings. Only the rows that are in sight are made.
 
-use super::{Colours, compact, on_one_line, panel, span_of};
+use super::style::{Colours, compact, on_one_line, panel, span_of};
 use crate::dashboard::monitor::{self, Snapshot};
 use crate::dashboard::view::{Order, View};
 use crate::model::{Severity, State, name_of};

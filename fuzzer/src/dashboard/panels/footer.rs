@@ -1,6 +1,6 @@
 //! The keys that work now, or what is being typed.
 
-use super::{Colours, on_one_line};
+use super::style::{Colours, on_one_line};
 use crate::dashboard::monitor::Snapshot;
 use crate::dashboard::view::{Page, Prompt, Role, View};
 use ratatui::Frame;

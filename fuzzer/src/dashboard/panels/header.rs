@@ -1,6 +1,6 @@
 //! What is being fuzzed, and how far it has come.
 
-use super::{Colours, compact, on_one_line, span_of};
+use super::style::{Colours, compact, on_one_line, span_of};
 use crate::dashboard::monitor::{Snapshot, Target};
 use crate::dashboard::view::View;
 use crate::model::name_of;

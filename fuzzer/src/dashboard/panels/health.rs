@@ -1,6 +1,6 @@
 //! What is wrong, and what to do about it.
 
-use super::{Colours, on_one_line, panel};
+use super::style::{Colours, on_one_line, panel};
 use crate::dashboard::monitor::Target;
 use ratatui::Frame;
 use ratatui::layout::Rect;

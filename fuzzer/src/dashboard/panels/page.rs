@@ -1,6 +1,6 @@
 //! A page of text that takes the place of the overview.
 
-use super::panel;
+use super::style::panel;
 use crate::dashboard::view::Role;
 use crate::sys::printable;
 use ratatui::Frame;

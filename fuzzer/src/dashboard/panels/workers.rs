@@ -1,6 +1,6 @@
 //! Each worker's speed. Where they do not all fit, the slowest are shown.
 
-use super::{compact, on_one_line, panel};
+use super::style::{compact, on_one_line, panel};
 use crate::dashboard::monitor::Target;
 use ratatui::Frame;
 use ratatui::layout::Rect;
