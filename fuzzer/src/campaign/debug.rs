@@ -43,7 +43,8 @@ pub(super) fn debug(launch: &Launch, case: &Case, sites: Vec<[u64; 2]>, diagnosi
             .then(|| launch.spec.limits.timeout_ms.div_ceil(1000) as u32),
     };
     let file = tempfile::NamedTempFile::new()?;
-    serde_json::to_writer(std::io::BufWriter::new(&file), &debuggee)?;
+    std::fs::write(&file, serde_json::to_vec(&debuggee)?)
+        .with_context(|| format!("cannot write {}", file.path().display()))?;
 
     // The paths go through the environment, where neither gdb nor its shell can misread them.
     let wrapper = format!("set exec-wrapper \"$SQUALL_PROGRAM\" {} \"$SQUALL_DEBUGGEE\"", debuggee::COMMAND);

@@ -103,7 +103,7 @@ impl Fuzzing {
                     self.folder.save_tokens(&self.dictionary)?;
                 }
                 self.folder.save_spec(&self.launch.spec)?;
-                let _ = std::fs::remove_file(self.folder.unchecked_mark());
+                crate::store::remove_if_present(&self.folder.unchecked_mark())?;
                 let _ = self.started.set(Instant::now());
             }
             Ok(())

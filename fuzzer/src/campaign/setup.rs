@@ -127,7 +127,7 @@ impl TargetRequest {
             let old = (folder.exists() && !is_only_stressed(&folder)).then(|| folder.spec()).transpose()?;
             // From now on it is the user's own, and not the store's.
             if is_given && !self.is_for_triage {
-                folder.pulled_log().remove();
+                folder.pulled_log().remove()?;
             }
             let limits = self.bounds.over(old.as_ref().map(|spec| spec.limits).unwrap_or_default());
             if let Some(old) = old.as_ref().filter(|old| !Build::at(&folder.builds(), old).is_whole()) {
@@ -195,11 +195,7 @@ impl TargetRequest {
                     arguments.join(" ")
                 );
             }
-            // A finding with no CWE was grouped by older rules, and gets its present key from being replayed.
-            let has_old_keys = findings.all().any(|finding| finding.is_live() && finding.diagnosis.cwe.is_none());
-            let is_rebuilt = has_old_keys
-                || folder.unchecked_mark().exists()
-                || old.is_some_and(|old| old.builds() != spec.builds());
+            let is_rebuilt = folder.unchecked_mark().exists() || old.is_some_and(|old| old.builds() != spec.builds());
             let launch = Launch { mode: self.mode, ..Launch::new(spec, &folder.builds(), sandbox) };
             if launch.is_blind() && !self.is_for_triage {
                 notes.push(format!(

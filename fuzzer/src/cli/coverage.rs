@@ -86,11 +86,10 @@ impl Coverage {
         if let Some(path) = &self.lcov {
             write_whole(&std::path::absolute(path)?, measured.lcov.as_bytes(), 0o666, false)?;
         }
-        // The exit status must not depend on whether anyone read this.
-        let _ = match self.assessing.json {
+        match self.assessing.json {
             true => text::print_json(&coverage::json(&name, &measured, other.as_ref())),
             false => text::print(&coverage::table(&measured, other.as_ref())),
-        };
+        }?;
         Ok(self.assessing.exit("Line coverage", measured.summary.totals.lines.percent()))
     }
 }

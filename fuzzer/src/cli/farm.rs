@@ -191,7 +191,7 @@ impl Submit {
             let words =
                 [program].into_iter().chain(arguments.iter().copied()).chain(self.pass.iter().map(String::as_str));
             text::say(&format!("This would go to: {}", Vec::from_iter(words.map(text::quoted)).join(" ")));
-            return Ok(writeln!(std::io::stdout(), "{}", text.trim_end())?);
+            return text::print_raw(format!("{}\n", text.trim_end()).as_bytes());
         };
         store.put("scheduler", name_of(self.on).into())?;
         call(program, arguments, &self.pass, &text)?;

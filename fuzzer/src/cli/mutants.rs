@@ -71,11 +71,10 @@ impl Mutants {
             }
             Ok(tested)
         })?;
-        // The exit status must not depend on whether anyone read this.
-        let _ = match self.assessing.json {
+        match self.assessing.json {
             true => text::print_json(&report::mutants::json(&tested)),
             false => text::print(&report::mutants::text(&tested, self.all)),
-        };
+        }?;
         Ok(self.assessing.exit("The score", tested.score.share().percent()))
     }
 }

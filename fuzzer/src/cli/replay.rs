@@ -67,13 +67,13 @@ impl Replay {
                 let state = state
                     .map(|path| format!("\nThe data, as the power loss left it, is in {}", path.display()))
                     .unwrap_or_default();
-                let _ = bar.suspend(|| text::print(&(describe(&subject, &replayed, items.len() == 1) + &state)));
+                bar.suspend(|| text::print(&(describe(&subject, &replayed, items.len() == 1) + &state)))?;
             }
             bar.inc(1);
         }
         bar.finish_and_clear();
         if self.json {
-            let _ = text::print_json(&results);
+            text::print_json(&results)?;
         }
         Ok(exit)
     }

@@ -3,9 +3,9 @@
 use super::Exit;
 use super::options::ExistingCampaign;
 use crate::report::overview::{self, Format};
+use crate::report::text::print_raw;
 use crate::store::write_whole;
 use anyhow::Result;
-use std::io::Write;
 use std::path::PathBuf;
 
 #[derive(clap::Args)]
@@ -38,7 +38,7 @@ impl Report {
         let text = overview::write(&self.campaign.open()?, self.format.unwrap_or(by_name), &self.campaign.as_option())?;
         match self.to {
             Some(path) => write_whole(&std::path::absolute(path)?, text.as_bytes(), 0o666, false)?,
-            None => std::io::stdout().write_all(text.as_bytes())?,
+            None => print_raw(text.as_bytes())?,
         }
         Ok(Exit::Clean)
     }

@@ -201,14 +201,13 @@ impl FuzzOptions {
         let mut listed = listing::list(&result?)?;
         anyhow::ensure!(!plan.extras.must_deliver || !stop.is_signalled(), "a signal ended the job before its time");
         listed.retain(|listed| listed.finding.is_live());
-        // The exit status must not depend on whether anyone read this.
         listed.sort_by_key(|listed| old.contains(&listed.finding.id));
-        let _ = text::print(&findings::summary(&listed, &existing));
+        text::print(&findings::summary(&listed, &existing))?;
         if !old.is_empty() {
-            let _ = text::print(&format!(
+            text::print(&format!(
                 "The baseline has these too, so they do not count: {}",
                 Vec::from_iter(old.iter().cloned()).join(", ")
-            ));
+            ))?;
         }
         listed.retain(|listed| !old.contains(&listed.finding.id) || matches!(fail_on, FailOn::All));
         Ok(findings::exit(&listed, &new, fail_on))

@@ -6,7 +6,6 @@ use crate::toolchain;
 use anyhow::{Context, Result};
 use clap::CommandFactory;
 use clap_complete::Shell;
-use std::io::Write;
 use std::path::{Path, PathBuf};
 
 /// Where each shell looks, under `share/`.
@@ -76,7 +75,7 @@ pub struct Completions {
 
 impl Completions {
     pub(super) fn run(self) -> Result<Exit> {
-        std::io::stdout().write_all(&completions(self.shell))?;
+        text::print_raw(&completions(self.shell))?;
         Ok(Exit::Clean)
     }
 }

@@ -292,8 +292,7 @@ impl Stress {
         let (folder, summary) = result?;
         let mut listed = listing::list(&[folder])?;
         listed.retain(|listed| summary.seen.contains(&listed.finding.id));
-        // The exit status must not depend on whether anyone read this.
-        let _ = match self.json {
+        match self.json {
             true => text::print_json(&report::stress::json(&summary, &listed, configurations)),
             false => {
                 let table = report::stress::table(&summary, &kinds, configurations);
@@ -302,7 +301,7 @@ impl Stress {
                     findings::summary(&listed, &ExistingCampaign { campaign: path.clone() })
                 ))
             }
-        };
+        }?;
         Ok(findings::exit(&listed, &summary.new, self.fail_on))
     }
 }

@@ -97,8 +97,7 @@ impl Triage {
         if !sorted.advice.is_empty() {
             text::say(&format!("Most did not fail. Why that may be:\n  - {}", sorted.advice.join("\n  - ")));
         }
-        // The exit status must not depend on whether anyone read this.
-        let _ = if self.json {
+        if self.json {
             let titles: HashMap<_, _> =
                 listed.iter().map(|listed| (&listed.finding.id, &listed.finding.diagnosis.title)).collect();
             let mut files: Vec<_> = plan.files.iter().map(|file| &file.path).zip(&sorted.findings).collect();
@@ -110,7 +109,7 @@ impl Triage {
             text::print_json(&files.iter().map(entry).collect::<Vec<_>>())
         } else {
             text::print(&findings::summary(&listed, &ExistingCampaign { campaign: path.clone() }))
-        };
+        }?;
         let exit = findings::exit(&listed, &sorted.new, self.fail_on);
         anyhow::ensure!(
             exit != Exit::Clean || sorted.skipped == 0,

@@ -2,7 +2,7 @@
 
 use super::{Exit, progress};
 use crate::dashboard::{self, Monitor, Role};
-use crate::report::text;
+use crate::report::text::{self, Reader};
 use crate::sys::Stop;
 use anyhow::Result;
 use std::collections::HashSet;
@@ -36,7 +36,11 @@ impl Watch {
             }
             let is_last = !monitor.snapshot.is_running || stop.is_requested();
             for target in monitor.snapshot.targets.iter().filter(|_| is_last || tick % TICKS_PER_LINE == 0) {
-                text::print(&format!("{}: {}", target.name, progress::line(&target.progress)))?;
+                if text::print_to_reader(&format!("{}: {}", target.name, progress::line(&target.progress)))?
+                    == Reader::Gone
+                {
+                    return Ok(Exit::Clean);
+                }
             }
             if is_last {
                 break;

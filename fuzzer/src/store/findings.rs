@@ -1,8 +1,8 @@
 //! One target's findings: a log of what happened to them, and a folder of files for each.
 
+use super::files::{read_or_empty, remove_if_present, write_durably};
 use super::log::Log;
 use super::records::{Entry, Record, StoredCase};
-use super::write_durably;
 use crate::model::{Case, Diagnosis, Evidence, Fault, Finding, Reproduction, State, Stress, content_name};
 use anyhow::{Context, Result};
 use std::collections::{BTreeMap, BTreeSet, HashMap};
@@ -185,14 +185,14 @@ impl Findings {
 
     pub fn evidence(&self, id: &str) -> Result<Evidence> {
         let finding = self.get(id).with_context(|| format!("there is no finding {id}"))?;
-        let read = |name| fs::read(self.folder.join(id).join(name)).unwrap_or_default();
+        let read = |name| read_or_empty(&self.folder.join(id).join(name));
         let unmeasured = Reproduction { tries: 1, failures: finding.reproducible.into() };
         Ok(Evidence {
             diagnosis: finding.diagnosis.clone(),
             case: self.case(id)?,
-            output: read(OUTPUT),
-            log: String::from_utf8_lossy(&read(LOG)).into(),
-            conversation: String::from_utf8_lossy(&read(CONVERSATION)).into(),
+            output: read(OUTPUT)?,
+            log: String::from_utf8_lossy(&read(LOG)?).into(),
+            conversation: String::from_utf8_lossy(&read(CONVERSATION)?).into(),
             reproduction: Some(finding.reproduction).filter(|measured| measured.tries > 0).unwrap_or(unmeasured),
         })
     }
@@ -310,10 +310,7 @@ impl Findings {
         // A fixed finding's case may be all that is left of an earlier bug, so only a live finding's is replaced.
         let replaces = self.get(&finding.id).is_some_and(Finding::is_live);
         self.commit(Entry { finding, case })?;
-        for file in superseded.iter().filter(|file| replaces && !kept.contains(*file)) {
-            let _ = fs::remove_file(file);
-        }
-        Ok(())
+        superseded.iter().filter(|file| replaces && !kept.contains(*file)).try_for_each(|file| remove_if_present(file))
     }
 
     /// Saves an input that crashed once and never again, unless enough have been.

@@ -1,5 +1,6 @@
 //! An append-only file of records. Each line is a CRC-32 in hex, a space, and the JSON that it covers.
 
+use super::files::read_or_empty;
 use anyhow::{Context, Result};
 use serde::{Serialize, de::DeserializeOwned};
 use std::fs::File;
@@ -82,8 +83,8 @@ impl<T: Serialize + DeserializeOwned> Log<T> {
         self.path.exists()
     }
 
-    pub fn remove(&self) {
-        let _ = std::fs::remove_file(&self.path);
+    pub fn remove(&self) -> Result<()> {
+        super::remove_if_present(&self.path)
     }
 
     pub fn len(&self) -> u64 {
@@ -115,12 +116,12 @@ fn decode<T: DeserializeOwned>(line: &[u8]) -> Option<T> {
 
 /// Moves the lines that do not check to a file beside the log. Returns how many there were.
 pub(super) fn set_aside_damage(path: &Path) -> Result<usize> {
-    let bytes = Log::<()>::at(path.into()).bytes(|_| 0)?;
+    let bytes = read_or_empty(path)?;
     let lines = bytes.split_inclusive(|&byte| byte == b'\n').filter(|line| !line.trim_ascii().is_empty());
     let (good, bad): (Vec<_>, Vec<_>) = lines.partition(|line| checked(line).is_some());
     if !bad.is_empty() {
         let aside = path.with_added_extension("damaged");
-        super::write_durably(&aside, &[std::fs::read(&aside).unwrap_or_default(), bad.concat()].concat(), 0o666)?;
+        super::write_durably(&aside, &[read_or_empty(&aside)?, bad.concat()].concat(), 0o666)?;
         super::write_durably(path, &good.concat(), 0o666)?;
     }
     Ok(bad.len())

@@ -21,6 +21,7 @@ mod layers;
 mod mutants;
 mod oss_fuzz;
 mod others;
+mod output;
 mod overnight;
 mod power;
 mod reports;
