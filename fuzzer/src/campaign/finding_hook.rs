@@ -58,7 +58,8 @@ impl Fuzzing {
         loop {
             let is_last = !done.sleep(5 * TICK);
             for id in store::names(&folder)?.into_iter().take_while(|_| !stop.is_signalled()) {
-                let (findings, since) = (self.desk.findings(), *queued.entry(id.clone()).or_insert_with(Instant::now));
+                let (findings, since) =
+                    (self.recorder.findings(), *queued.entry(id.clone()).or_insert_with(Instant::now));
                 let Some(listed) =
                     findings.get(&id.to_string_lossy()).map(|finding| Listed::new(&self.folder, &findings, finding))
                 else {
@@ -72,7 +73,7 @@ impl Fuzzing {
                 match if is_mine { run(command, &listed, stop) } else { Ok(()) } {
                     Err(_) if stop.is_signalled() => break,
                     Err(error) => {
-                        self.desk.note(format!(
+                        self.recorder.note(format!(
                             "--on-finding failed for {}, which the next run tries again: {error:#}",
                             listed.finding.id
                         ));

@@ -6,7 +6,7 @@ use crate::exec::Launch;
 use crate::model::{NodeProgress, Progress};
 use crate::store::TargetFolder;
 use crate::sys::Stop;
-use crate::triage::{Desk, Diagnoser, News};
+use crate::triage::{News, Recorder};
 use anyhow::Result;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::mpsc::{self, Receiver};
@@ -22,7 +22,7 @@ pub(super) struct Fuzzing {
     pub is_given: bool,
     pub dictionary: Vec<Vec<u8>>,
     words: Vec<Vec<u8>>,
-    pub desk: Arc<Desk>,
+    pub recorder: Arc<Recorder>,
     pub exchange: Exchange,
     /// The most that it may have.
     pub workers: usize,
@@ -41,11 +41,11 @@ pub(super) struct Fuzzing {
 }
 
 impl Fuzzing {
-    /// With what comes from its desk, and from its workers.
+    /// With what comes from its recorder, and from its workers.
     pub fn new(prepared: Prepared, workers: usize) -> Result<(Self, Receiver<News>, Receiver<Find>)> {
         let Prepared { folder, launch, is_rebuilt, is_given, seeds, backlog, dictionary, words } = prepared;
-        let ((to_desk, news), (to_store, finds)) = (mpsc::channel(), mpsc::channel());
-        let desk = Arc::new(Desk::new(Diagnoser::new(launch.build.clone()), folder.findings()?, to_desk));
+        let ((to_main, news), (to_store, finds)) = (mpsc::channel(), mpsc::channel());
+        let recorder = Arc::new(Recorder::new(folder.findings()?, to_main));
         let corpus_size = AtomicUsize::new(seeds.iter().filter(|seed| seed.is_saved).count() + backlog.len());
         let exchange = match launch.spec.faults.is_on() {
             true => Exchange::new(seeds, folder.fault_cases()?, 2 * workers, to_store),
@@ -53,7 +53,7 @@ impl Fuzzing {
         };
         backlog.into_iter().for_each(|path| exchange.arrivals.add(Arrival::Backlog(path)));
         let (started, starting, is_pruned, progress, node) = Default::default();
-        let counts_at_start = desk.findings().all().map(|finding| (finding.id.clone(), finding.count)).collect();
+        let counts_at_start = recorder.findings().all().map(|finding| (finding.id.clone(), finding.count)).collect();
         let fuzzing = Self {
             before: folder.progress()?,
             counts_at_start,
@@ -63,7 +63,7 @@ impl Fuzzing {
             is_given,
             dictionary,
             words,
-            desk,
+            recorder,
             exchange,
             workers,
             started,
@@ -88,7 +88,7 @@ impl Fuzzing {
             partner: self.launch.spec.faults.is_on().then_some(self.workers + index),
             rng_seed: rng_seed.wrapping_add((index as u64) << 32),
             launch: self.launch.clone(),
-            desk: &self.desk,
+            recorder: &self.recorder,
             exchange: &self.exchange,
             budget,
             stop,

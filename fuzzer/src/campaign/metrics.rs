@@ -44,7 +44,7 @@ pub(super) fn text(targets: &[Fuzzing]) -> String {
     text += &head("findings", "Findings in each state");
     for target in targets {
         for state in [State::Open, State::Known, State::Fixed, State::Regressed] {
-            let count = target.desk.findings().all().filter(|finding| finding.state == state).count();
+            let count = target.recorder.findings().all().filter(|finding| finding.state == state).count();
             text += &format!("squall_findings{{{},state=\"{}\"}} {count}\n", label(target), name_of(state));
         }
     }

@@ -5,7 +5,7 @@ use crate::exec::{self, Build, Detail, Launch, Options, Sandbox, Target};
 use crate::model::{BuildKind, Case, Evidence, Feed, Finding, Variant};
 use crate::store::TargetFolder;
 use crate::sys::{Stop, elf};
-use crate::triage::{Diagnoser, Examiner, Minimized, Replayed, TRIES, minimize};
+use crate::triage::{Confirmer, Minimized, Replayed, TRIES, minimize};
 use anyhow::Result;
 use std::ffi::OsString;
 use std::path::Path;
@@ -14,7 +14,7 @@ use std::time::Duration;
 
 pub struct Replay {
     target: Target,
-    examiner: Examiner,
+    confirmer: Confirmer,
     /// Holds the copy of a build that is not the campaign's.
     _builds: Option<tempfile::TempDir>,
 }
@@ -58,17 +58,17 @@ impl Replay {
     }
 
     fn start(launch: Launch, builds: Option<tempfile::TempDir>, stop: &Stop) -> Result<Self> {
-        let examiner = Examiner::new(Arc::new(Diagnoser::new(launch.build.clone())));
-        Ok(Self { target: Target::start(Arc::new(launch), stop)?, examiner, _builds: builds })
+        let target = Target::start(Arc::new(launch), stop)?;
+        Ok(Self { confirmer: Confirmer::new(&target), target, _builds: builds })
     }
 
     pub fn run(&mut self, subject: &Subject) -> Result<Replayed> {
-        self.examiner.replay(&mut self.target, &subject.case, subject.finding.as_ref())
+        self.confirmer.replay(&mut self.target, &subject.case, subject.finding.as_ref())
     }
 
     /// Only for a finding is it worth measuring how often the result fails.
     pub fn minimize(&mut self, bug: &Evidence, time: Duration, is_finding: bool) -> Result<Minimized> {
-        minimize(&mut self.target, &mut self.examiner, bug, time, if is_finding { TRIES } else { 2 })
+        minimize(&mut self.target, &mut self.confirmer, bug, time, if is_finding { TRIES } else { 2 })
     }
 
     /// Returns when the user leaves gdb.

@@ -91,7 +91,7 @@ impl Fuzzing {
             let _ = std::fs::remove_dir_all(&to);
             let spare = (0..all.len()).filter(is_spare).map(|index| &all[index]).take_while(|_| !done.is_requested());
             if let Ok(count @ 1..) = move_out(&self.folder, spare, &to) {
-                self.desk.note(format!(
+                self.recorder.note(format!(
                     "the corpus was pruned of {count} inputs that others supersede. They are in {} until the next time",
                     to.display()
                 ));

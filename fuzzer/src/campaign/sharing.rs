@@ -20,7 +20,7 @@ struct Member<'a> {
 
 impl Member<'_> {
     fn findings(&self) -> Vec<Item> {
-        let findings = self.target.desk.findings();
+        let findings = self.target.recorder.findings();
         // After a rebuild, only what has shown on this build is that build's.
         let is_confirmed = |id: &str| !self.target.is_rebuilt || findings.is_confirmed(id);
         findings
@@ -52,7 +52,7 @@ impl Host for Member<'_> {
 
     /// What has gone since it was named is left out.
     fn load(&mut self, items: &mut Vec<Item>, bytes: u64) -> Pack {
-        let (Fuzzing { folder, desk, .. }, mut pack, mut held) = (self.target, Pack::default(), 0);
+        let (Fuzzing { folder, recorder, .. }, mut pack, mut held) = (self.target, Pack::default(), 0);
         while let Some(item) = items.pop_if(|_| held < bytes) {
             match item {
                 Item::Case(name, faults) => {
@@ -63,7 +63,7 @@ impl Host for Member<'_> {
                     pack.cases.push((input, faults));
                 }
                 Item::Finding(id, _) => {
-                    let findings = desk.findings();
+                    let findings = recorder.findings();
                     let (Some(finding), Ok(evidence)) = (findings.get(&id), findings.evidence(&id)) else { continue };
                     // In JSON, a byte takes up to four.
                     held += 4 * (evidence.case.inputs().map(<[u8]>::len).sum::<usize>() + evidence.output.len()) as u64;
@@ -80,10 +80,10 @@ impl Host for Member<'_> {
 
     /// Another build's finding has to show here too, so it is only one more case to run.
     fn take_in(&mut self, Pack { mut cases, findings: shared }: Pack, is_same_build: bool) -> Result<Vec<Item>> {
-        let (Fuzzing { folder, desk, exchange, launch, .. }, mut adopted) = (self.target, Vec::new());
+        let (Fuzzing { folder, recorder, exchange, launch, .. }, mut adopted) = (self.target, Vec::new());
         for SharedFinding { evidence, minimized, first_seen } in shared {
             if is_same_build {
-                let mut findings = desk.findings();
+                let mut findings = recorder.findings();
                 let theirs = (content_name(&evidence.case.input), minimized);
                 let id = findings.adopt(evidence, minimized, &first_seen)?;
                 adopted.push(Item::Finding(id.clone(), crate::store::revision(&id, &theirs.0, theirs.1)));
@@ -116,7 +116,7 @@ impl Host for Member<'_> {
             last_edge_seconds: (now.last_edge_seconds - self.target.before.elapsed_seconds).max(0.0),
             ..now
         };
-        let findings = self.target.desk.findings();
+        let findings = self.target.recorder.findings();
         let counts = findings.all().map(|finding| {
             (
                 finding.id.clone(),
@@ -127,7 +127,7 @@ impl Host for Member<'_> {
     }
 
     fn complain(&mut self, note: String) {
-        self.target.desk.note(note);
+        self.target.recorder.note(note);
     }
 }
 
@@ -158,7 +158,7 @@ impl Fuzzing {
                 if !is_shipped {
                     let target = (&self.launch.spec, &self.dictionary[..]);
                     if !bundle::ship(&node.remote, &self.folder, target, self.is_given || must_deliver)? {
-                        self.desk.note(
+                        self.recorder.note(
                             "the store has another build, which stays there. A new folder (-C) would fuzz that one",
                         );
                     }
@@ -182,20 +182,20 @@ impl Fuzzing {
             *self.node.lock().unwrap() = Some((figures, synced));
             match (result, std::mem::take(&mut was_down)) {
                 (Ok(()), _) if has_left => return Ok(()),
-                (Ok(()), true) => self.desk.note("the store can be reached again"),
+                (Ok(()), true) => self.recorder.note("the store can be reached again"),
                 (Ok(()), false) => {}
                 (Err(error), _) if is_last && must_deliver => {
                     return Err(error).with_context(|| format!("cannot write to the store {}", store.url));
                 }
                 (Err(error), _) if is_last => {
-                    self.desk
+                    self.recorder
                         .note(format!("the store may lack the latest finds, which the next run will send: {error:#}"));
                     return Ok(());
                 }
                 (Err(error), was) => {
                     was_down = true;
                     if !was {
-                        self.desk.note(format!(
+                        self.recorder.note(format!(
                             "the store cannot be reached, so fuzzing goes on alone until it can: {error:#}"
                         ));
                     }

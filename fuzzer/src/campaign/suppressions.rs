@@ -4,7 +4,7 @@ use super::{Replay, Subject};
 use crate::exec::Launch;
 use crate::model::Finding;
 use crate::sys::Stop;
-use crate::triage::Desk;
+use crate::triage::Recorder;
 use anyhow::{Context, Result};
 use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
@@ -35,22 +35,22 @@ impl<'a> Suppressions<'a> {
     }
 
     /// Looks at the findings that are new to it, and returns those that the baseline has too.
-    pub fn update(&mut self, desk: &Desk) -> Result<Vec<Finding>> {
+    pub fn update(&mut self, recorder: &Recorder) -> Result<Vec<Finding>> {
         let is_new = |finding: &&Finding| finding.is_open() && !self.checked.contains_key(&finding.id);
-        let (new, mut old) = (Vec::from_iter(desk.findings().all().filter(is_new).cloned()), Vec::new());
+        let (new, mut old) = (Vec::from_iter(recorder.findings().all().filter(is_new).cloned()), Vec::new());
         for finding in new {
             let id = finding.id.clone();
             if let Some((_, note)) =
                 self.known.iter().find(|(start, _)| !start.is_empty() && id.starts_with(&start.to_ascii_lowercase()))
             {
-                desk.findings().mark(&id, true, Some(note.clone()))?;
-            } else if let Some(baseline) = self.baseline.as_mut().filter(|_| desk.findings().can_replay(&id)) {
-                let case = desk.findings().case(&id)?;
+                recorder.findings().mark(&id, true, Some(note.clone()))?;
+            } else if let Some(baseline) = self.baseline.as_mut().filter(|_| recorder.findings().can_replay(&id)) {
+                let case = recorder.findings().case(&id)?;
                 let replayed = baseline.run(&Subject { name: id.clone(), case, finding: Some(finding.clone()) })?;
                 if replayed.same.is_some() {
                     old.push(finding);
                 } else if !replayed.is_tested {
-                    desk.note(format!(
+                    recorder.note(format!(
                         "{id} counts as new: the baseline cannot be tested for it, because {}",
                         finding.diagnosis.why_untested()
                     ));

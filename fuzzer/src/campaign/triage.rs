@@ -7,7 +7,7 @@ use crate::exec::{Capability, Ending, Sandbox, Target};
 use crate::model::{BuildKind, Case, Finding, Mode, Progress, name_of};
 use crate::store::{Campaign, TargetFolder};
 use crate::sys::{Stop, share_out};
-use crate::triage::{Desk, Diagnoser, Examiner, HANG_MARGIN, MINIMIZING_TIME, News};
+use crate::triage::{Confirmer, HANG_MARGIN, MINIMIZING_TIME, News, Recorder};
 use anyhow::{Context, Result};
 use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -45,7 +45,7 @@ pub struct Sorted {
 
 struct Worker {
     target: Target,
-    examiner: Examiner,
+    confirmer: Confirmer,
 }
 
 type Tell<'a> = &'a (dyn Fn(Event) + Sync);
@@ -61,8 +61,8 @@ pub fn triage(campaign: &Campaign, plan: &Plan, stop: &Stop, tell: Tell) -> Resu
 }
 
 fn sort(Prepared { folder, launch, is_rebuilt, .. }: Prepared, plan: &Plan, stop: &Stop, tell: Tell) -> Result<Sorted> {
-    let (to_desk, news) = mpsc::channel();
-    let (desk, news) = (Desk::new(Diagnoser::new(launch.build.clone()), folder.findings()?, to_desk), Mutex::new(news));
+    let (to_main, news) = mpsc::channel();
+    let (recorder, news) = (Recorder::new(folder.findings()?, to_main), Mutex::new(news));
     let pass_on_news = || {
         for news in news.lock().unwrap().try_iter() {
             match news {
@@ -75,9 +75,10 @@ fn sort(Prepared { folder, launch, is_rebuilt, .. }: Prepared, plan: &Plan, stop
     };
     let count = plan.workers.min(plan.files.len());
     let mut workers = share_out(&mut vec![(); count], count, stop, |(), _| {
-        Ok(Some(Worker { target: Target::start(launch.clone(), stop)?, examiner: desk.examiner() }))
+        let target = Target::start(launch.clone(), stop)?;
+        Ok(Some(Worker { confirmer: Confirmer::new(&target), target }))
     })?;
-    let Worker { target, examiner } = workers.first_mut().context("there are no files")?;
+    let Worker { target, confirmer } = workers.first_mut().context("there are no files")?;
     folder.save_spec(&launch.spec)?;
     if folder.progress_log().last()?.is_none() {
         let progress =
@@ -85,23 +86,23 @@ fn sort(Prepared { folder, launch, is_rebuilt, .. }: Prepared, plan: &Plan, stop
         folder.progress_log().append(&[progress], false)?;
     }
     if is_rebuilt {
-        desk.recheck(target, examiner)?;
+        recorder.recheck(target, confirmer)?;
     }
 
     tell(Event::Begun("Running", plan.files.len()));
     let (passed, skipped) = (Mutex::new(None), AtomicUsize::new(0));
-    let ran = share_out(&mut workers, plan.files.len(), stop, |Worker { target, examiner }, index| {
+    let ran = share_out(&mut workers, plan.files.len(), stop, |Worker { target, confirmer }, index| {
         let ids = match plan.files[index].read() {
             Ok(input) => {
-                let replayed = examiner.replay(target, &Case::of(&input), None)?;
+                let replayed = confirmer.replay(target, &Case::of(&input), None)?;
                 if replayed.others.is_empty() {
                     *passed.lock().unwrap() = Some((replayed.ending, replayed.output));
                 }
-                replayed.others.into_iter().map(|bug| desk.file(target, examiner, bug)).collect::<Result<_>>()?
+                replayed.others.into_iter().map(|bug| recorder.file(target, confirmer, bug)).collect::<Result<_>>()?
             }
             Err(error) => {
                 skipped.fetch_add(1, Relaxed);
-                desk.note(format!("skipped a file: {error:#}"));
+                recorder.note(format!("skipped a file: {error:#}"));
                 Vec::new()
             }
         };
@@ -109,19 +110,19 @@ fn sort(Prepared { folder, launch, is_rebuilt, .. }: Prepared, plan: &Plan, stop
         tell(Event::Step);
         Ok(Some(ids))
     });
-    desk.findings().flush()?;
+    recorder.findings().flush()?;
     let findings: Vec<Vec<String>> = ran?;
 
-    tell(Event::Begun("Minimising", desk.waiting()));
+    tell(Event::Begun("Minimising", recorder.waiting()));
     // Minimising one finding may turn up others.
-    share_out(&mut workers, count, stop, |Worker { target, examiner }, _| {
-        while desk.polish(target, examiner, MINIMIZING_TIME)? {
+    share_out(&mut workers, count, stop, |Worker { target, confirmer }, _| {
+        while recorder.minimize_next(target, confirmer, MINIMIZING_TIME)? {
             pass_on_news();
             tell(Event::Step);
         }
         Ok(Some(()))
     })?;
-    let mut store = desk.findings();
+    let mut store = recorder.findings();
     carry_out(&folder, &mut store, |_| {})?;
     store.flush()?;
 

@@ -116,7 +116,7 @@ impl<'a> Watcher<'a> {
                 .endpoint
                 .as_ref()
                 .and(tallies.iter().map(|tally| tally.replies).max()),
-            findings_so_far: self.fuzzing.desk.findings().all().count(),
+            findings_so_far: self.fuzzing.recorder.findings().all().count(),
             corpus: self.fuzzing.corpus_size.load(Relaxed),
             edges: best.edges.max(known_edges),
             total_edges: best.total_edges,
@@ -141,7 +141,7 @@ impl<'a> Watcher<'a> {
         }
         if reached == 0 && !self.fuzzing.launch.spec.faults.kinds.is_empty() && (is_last || seconds > NO_SITES_SECONDS)
         {
-            self.fuzzing.desk.note(
+            self.fuzzing.recorder.note(
                 "no call was reached that could be made to fail. Check --faults and its patterns. A harness's own calls are \
                  left alone unless --faults-only names it",
             );
@@ -168,10 +168,10 @@ impl<'a> Watcher<'a> {
                 }
             }
         }
-        let Fuzzing { folder, desk, exchange, .. } = self.fuzzing;
-        self.suppressions.update(desk)?.iter().for_each(|finding| tell(&name, Event::Old(finding)));
+        let Fuzzing { folder, recorder, exchange, .. } = self.fuzzing;
+        self.suppressions.update(recorder)?.iter().for_each(|finding| tell(&name, Event::Old(finding)));
         for id in new.iter().filter(|_| plan.extras.on_finding.is_some()) {
-            if desk
+            if recorder
                 .findings()
                 .get(id)
                 .is_some_and(|finding| finding.is_open() && self.suppressions.has_none_for(finding))
@@ -179,7 +179,7 @@ impl<'a> Watcher<'a> {
                 finding_hook::queue(folder, id)?;
             }
         }
-        let mut findings = desk.findings();
+        let mut findings = recorder.findings();
         carry_out(folder, &mut findings, |name| {
             exchange.import(folder.corpus_folder().join(std::path::Path::new(name).file_name().unwrap_or_default()));
         })?;
@@ -193,7 +193,7 @@ impl<'a> Watcher<'a> {
         drop(findings);
         // The longer the campaign, the rarer its records.
         if is_first || is_last || self.logged.elapsed().as_secs_f64() > (seconds / 100.0).clamp(0.5, 5.0) {
-            self.fuzzing.desk.findings().flush()?;
+            self.fuzzing.recorder.findings().flush()?;
             folder.log_progress(&self.now, is_last)?;
             self.logged = Instant::now();
             crate::sys::release_free_memory();

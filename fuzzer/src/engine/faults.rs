@@ -127,7 +127,7 @@ impl Worker<'_> {
         batch.set_faults(0, plan, ARMED);
         let timeout = self.pace.timeout(std::time::Duration::ZERO, self.limits().timeout());
         self.target.fast.run(&mut batch, &Options::within(timeout), &mut results)?;
-        Ok(results.outcomes[0].ending == Ending::TimedOut && self.sifter.is_known_hang(results.report(0)))
+        Ok(results.outcomes[0].ending == Ending::TimedOut && self.triage.is_known_hang(results.report(0)))
     }
 
     pub fn has_unswept(&self) -> bool {
@@ -218,7 +218,7 @@ impl Worker<'_> {
         }
     }
 
-    /// Has the sifter look at runs that ended well, and yet may have leaked or lost something.
+    /// Has the triage look at runs that ended well, and yet may have leaked or lost something.
     pub fn check_quiet_runs(&mut self, batch: &Batch, results: &Results) -> Result<()> {
         let faulted = (0..results.outcomes.len())
             .filter(|&slot| results.outcomes[slot].uneventful && !results.fired(slot).is_empty());
@@ -247,11 +247,13 @@ impl Worker<'_> {
             suspects.retain(|&slot| plain.next().is_some_and(|plain| loss::may_differ(&results.trace(slot), &plain)));
         }
         suspects.into_iter().try_for_each(|slot| {
-            self.sifter.sift_quiet(
+            self.triage.check_suspect(
                 &mut self.target,
-                batch.input(slot),
-                results.fired(slot),
-                results.outcomes[slot].is_new(),
+                crate::triage::SuspectRun {
+                    input: batch.input(slot),
+                    faults: results.fired(slot),
+                    is_new: results.outcomes[slot].is_new(),
+                },
             )
         })
     }

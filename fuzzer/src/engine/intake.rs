@@ -104,7 +104,7 @@ impl Worker<'_> {
             }
             for Incident { slot, report, .. } in results.incidents.extract_if(.., timed_out).collect::<Vec<_>>() {
                 self.tally.cut_short += 1;
-                if !results.fired(slot).is_empty() && self.sifter.is_known_hang(&report) {
+                if !results.fired(slot).is_empty() && self.triage.is_known_hang(&report) {
                     continue;
                 }
                 self.pace.defer(

@@ -6,6 +6,7 @@ use super::random::Choices;
 use super::worker::Worker;
 use crate::exec::{Batch, Options, Results, Until};
 use crate::model::Variant;
+use crate::triage::FailedRun;
 use anyhow::Result;
 use libafl::state::HasRand;
 use rustc_hash::FxHashSet;
@@ -38,13 +39,15 @@ impl Worker<'_> {
             build.twin.run(&mut required, &options, &mut results)?;
             for incident in &results.incidents {
                 let (input, ending) = (required.input(incident.slot), results.outcomes[incident.slot].ending);
-                self.sifter.sift(build, Variant::Twin, (input, &[]), ending, incident, false)?;
+                let run =
+                    FailedRun { variant: Variant::Twin, input, faults: &[], ending, incident, has_new_edge: false };
+                self.triage.check_failure(build, run)?;
             }
         }
         let Some(reference) = &self.target.launch.reference else { return Ok(()) };
         let counted = if reference.is_foreign() || self.target.launch.is_foreign() { FORK } else { WAKING };
         for input in required.inputs().take_while(|_| !self.assignment.stop.is_requested()) {
-            self.sifter.sift_answers(&mut self.target, input)?;
+            self.triage.compare_with_reference(&mut self.target, input)?;
         }
         if self.faults.is_some() {
             return Ok(());
@@ -66,7 +69,7 @@ impl Worker<'_> {
             let (slot, start) =
                 (slot.unwrap_or_else(|| self.pool.state.rand_mut().under(results.outcomes.len())), Instant::now());
             if results.outcomes[slot].uneventful {
-                self.sifter.sift_answers(&mut self.target, batch.input(slot))?;
+                self.triage.compare_with_reference(&mut self.target, batch.input(slot))?;
                 self.opinions.credit -= if is_repeatable { counted as i64 } else { start.elapsed().as_nanos() as i64 };
             }
         }

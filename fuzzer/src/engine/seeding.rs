@@ -28,7 +28,7 @@ impl Worker<'_> {
             }) {
                 match seed.contents.clone().map_or_else(|| read_input(&seed.path, max_len), Ok) {
                     Ok(input) => self.batch.push(&input),
-                    Err(error) => self.assignment.desk.note(format!("skipped {}: {error}", seed.path.display())),
+                    Err(error) => self.assignment.recorder.note(format!("skipped {}: {error}", seed.path.display())),
                 }
                 next = exchange.seeds.get(exchange.next_seed.fetch_add(1, Relaxed));
             }
@@ -91,21 +91,22 @@ impl Worker<'_> {
         let output = String::from_utf8_lossy(&results.output);
         let quoted: String = output.lines().take(QUOTED_LINES).map(|line| format!("\n  | {line:.200}")).collect();
         self.assignment
-            .desk
+            .recorder
             .note(format!("the target rejects every seed ({how}). Check the seeds and its arguments.{quoted}"));
         Ok(())
     }
 
     fn note_misplaced_options(&self) {
-        let (launch, desk) = (&self.target.launch, self.assignment.desk);
+        let (launch, recorder) = (&self.target.launch, self.assignment.recorder);
         if self.target.mode() != Mode::Harness {
             return;
         }
         if launch.mode.is_some_and(|mode| mode != Mode::Exec) {
-            desk.note("--mode is for whole programs, and this is a harness");
+            recorder.note("--mode is for whole programs, and this is a harness");
         }
         if !launch.spec.arguments.is_empty() {
-            desk.note("a harness's arguments go only to LLVMFuzzerInitialize. Seeds (-i) and options go before `--`");
+            recorder
+                .note("a harness's arguments go only to LLVMFuzzerInitialize. Seeds (-i) and options go before `--`");
         }
     }
 
@@ -123,7 +124,7 @@ impl Worker<'_> {
         if !outcomes.is_empty()
             && outcomes.iter().all(|outcome| !outcome.read_input() && outcome.pattern == outcomes[0].pattern)
         {
-            self.assignment.desk.note(match self.target.launch.reads_standard_input() {
+            self.assignment.recorder.note(match self.target.launch.reads_standard_input() {
                 true => "the target never reads its input, which is on standard input. If it takes a file, put @@ in its arguments",
                 false => "the target never reads its input, which is the file @@. Check its arguments, or leave @@ out if it reads standard input",
             });

@@ -21,7 +21,7 @@ use crate::abi::request;
 use crate::exec::{Batch, Launch, MAX_BATCH_BYTES, Options, Probe, Results, Target, Until};
 use crate::model::{Limits, Variant};
 use crate::sys::Stop;
-use crate::triage::{Desk, MINIMIZING_TIME, Sifter, TWIN_SLOWDOWN};
+use crate::triage::{FailedRun, MINIMIZING_TIME, Recorder, TWIN_SLOWDOWN, Triage};
 use anyhow::Result;
 use libafl::HasMetadata;
 use libafl::mutators::Tokens;
@@ -44,7 +44,7 @@ pub struct Assignment<'a> {
     pub partner: Option<usize>,
     pub rng_seed: u64,
     pub launch: Arc<Launch>,
-    pub desk: &'a Arc<Desk>,
+    pub recorder: &'a Arc<Recorder>,
     pub exchange: &'a Exchange,
     pub budget: &'a Budget,
     pub stop: &'a Stop,
@@ -57,7 +57,7 @@ pub struct Assignment<'a> {
 pub(super) struct Worker<'a> {
     pub assignment: Assignment<'a>,
     pub target: Target,
-    pub sifter: Sifter,
+    pub triage: Triage,
     pub costs: Costs,
     pub pace: Pace,
 
@@ -112,7 +112,7 @@ pub fn work(assignment: Assignment, on_start: impl FnOnce() -> Result<()>) -> Re
     on_start()?;
     let mut worker = Worker::new(assignment, target, None)?;
     if worker.assignment.recheck {
-        worker.sifter.recheck(&mut worker.target)?;
+        worker.triage.recheck(&mut worker.target)?;
     }
     worker.run_seeds()?;
     worker.run_twin(true)?;
@@ -137,8 +137,8 @@ pub fn work(assignment: Assignment, on_start: impl FnOnce() -> Result<()>) -> Re
         while !stop.is_requested() && worker.retry(true)? {}
         worker.run_twin(true)?;
     }
-    let Worker { sifter, target, .. } = &mut workers[0];
-    while (stop.is_requested() || budget.is_spent()) && sifter.polish(target, MINIMIZING_TIME)? {}
+    let Worker { triage, target, .. } = &mut workers[0];
+    while (stop.is_requested() || budget.is_spent()) && triage.minimize_next(target, MINIMIZING_TIME)? {}
     Ok(())
 }
 
@@ -146,7 +146,7 @@ impl<'a> Worker<'a> {
     fn new(assignment: Assignment<'a>, target: Target, faults: Option<FaultSearch>) -> Result<Self> {
         let (tally, born) = assignment.exchange.legacy(assignment.index);
         let mut worker = Worker {
-            sifter: Sifter::new(assignment.desk.clone()),
+            triage: Triage::new(assignment.recorder.clone(), &target),
             costs: Costs::new(target.mode(), target.fast.edge_map().total),
             pace: Pace::new(assignment.budget.is_limited, target.launch.spec.limits.timeout()),
             pool: Pool::new(assignment.rng_seed.wrapping_add(tally.executions))?,
@@ -228,10 +228,10 @@ impl<'a> Worker<'a> {
     /// Minimises a finding, if there is time for it.
     fn polish(&mut self) -> Result<()> {
         if self.faults.is_none()
-            && self.assignment.desk.next_is_slow().is_some_and(|is_slow| self.pace.may_polish(is_slow))
+            && self.assignment.recorder.next_is_slow().is_some_and(|is_slow| self.pace.may_polish(is_slow))
         {
             let start = Instant::now();
-            self.sifter.polish(&mut self.target, self.pace.polishing_turn())?;
+            self.triage.minimize_next(&mut self.target, self.pace.polishing_turn())?;
             self.pace.note_polishing(start.elapsed());
         }
         Ok(())
@@ -267,7 +267,7 @@ impl<'a> Worker<'a> {
         let results = self.on_twin(&mut batch, Options::default())?;
         self.twin.settle(batch, &results.outcomes, self.costs);
         let start = Instant::now();
-        self.sifter.sift_leaks(&mut self.target, &self.twin.take_suspects(everything))?;
+        self.triage.check_leaks(&mut self.target, &self.twin.take_suspects(everything))?;
         self.tally.twin_seconds += start.elapsed().as_secs_f64();
         self.report();
         Ok(())
@@ -306,7 +306,8 @@ impl<'a> Worker<'a> {
             let has_new_edge = self.coverage.note_failure(results.hits(incident.slot));
             let fired =
                 if variant == Variant::Fast { results.fired(incident.slot) } else { batch.faults(incident.slot) };
-            self.sifter.sift(&mut self.target, variant, (input, fired), ending, incident, has_new_edge)
+            let run = FailedRun { variant, input, faults: fired, ending, incident, has_new_edge };
+            self.triage.check_failure(&mut self.target, run)
         })
     }
 }

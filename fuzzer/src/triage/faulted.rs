@@ -1,6 +1,6 @@
 //! Examines a case that has faults: finds its calls in both variants, and gives the verdict on what follows.
 
-use super::examine::{Examination, Examiner, TWIN_SLOWDOWN};
+use super::confirmer::{Confirmer, Examination, TWIN_SLOWDOWN};
 use super::report::{self, Source};
 use super::story;
 use crate::abi::faults::{self, trace};
@@ -98,7 +98,7 @@ pub fn is_deliberate(diagnosis: &Diagnosis) -> bool {
     }
 }
 
-impl Examiner {
+impl Confirmer {
     pub(super) fn examine_with_faults(&mut self, target: &mut Target, case: &Case) -> Result<Examination> {
         let plain = Case { faults: Vec::new(), ..case.clone() };
         let Some(bound) = bind(target, case)? else {

@@ -1,6 +1,6 @@
 //! Picks out of LeakSanitizer's reports those that an input, or a fault, is to blame for.
 
-use super::examine::{Examiner, TWIN_SLOWDOWN};
+use super::confirmer::{Confirmer, TWIN_SLOWDOWN};
 use super::report::{self, Report, Source};
 use crate::exec::{Capability, Options, Probe, Target};
 use crate::fault::Place;
@@ -14,7 +14,7 @@ pub fn can_leak(target: &Target) -> bool {
     !target.launch.is_further && target.twin.has(Capability::LeakCheck)
 }
 
-impl Examiner {
+impl Confirmer {
     /// The leaks that are left once a fresh twin has run these inputs.
     pub(super) fn leaks_after(&mut self, target: &mut Target, inputs: &[Vec<u8>]) -> Result<Vec<Diagnosis>> {
         let options = Options::within(target.launch.spec.limits.timeout() * TWIN_SLOWDOWN).fresh().probe(Probe::Leaks);

@@ -3,7 +3,7 @@
 //! Candidates run on the fast executor and are judged by their signatures. Only the result is examined, and if that
 //! turns out to be another bug the search is repeated, examining each step.
 
-use super::examine::{Examiner, TWIN_SLOWDOWN};
+use super::confirmer::{Confirmer, TWIN_SLOWDOWN};
 use super::report;
 use super::shrink::{Judge, shrink};
 use super::signature::signature;
@@ -34,7 +34,7 @@ pub struct Minimized {
 
 struct Search<'a> {
     target: &'a mut Target,
-    examiner: &'a mut Examiner,
+    confirmer: &'a mut Confirmer,
     wanted: &'a Evidence,
     /// Those of the smallest case so far.
     faults: Vec<Fault>,
@@ -64,14 +64,14 @@ fn is_quiet(kind: Kind) -> bool {
 /// Runs the evidence's case several times. None if it never shows the bug.
 pub fn measure(
     target: &mut Target,
-    examiner: &mut Examiner,
+    confirmer: &mut Confirmer,
     wanted: &Evidence,
     tries: u32,
 ) -> Result<Option<Evidence>> {
     let tries = if is_slow(wanted.diagnosis.kind) { 1 } else { tries };
     let mut shown = Vec::new();
     for _ in 0..tries {
-        let bugs = examiner.examine_for(target, &wanted.case, Some(&wanted.diagnosis))?.0.bugs;
+        let bugs = confirmer.examine_for(target, &wanted.case, Some(&wanted.diagnosis))?.0.bugs;
         shown.extend(bugs.into_iter().find(|bug| bug.diagnosis.key == wanted.diagnosis.key));
     }
     let reproduction = Reproduction { tries, failures: shown.len() as u32 };
@@ -80,7 +80,7 @@ pub fn measure(
 
 pub fn minimize(
     target: &mut Target,
-    examiner: &mut Examiner,
+    confirmer: &mut Confirmer,
     wanted: &Evidence,
     time: Duration,
     tries: u32,
@@ -91,13 +91,13 @@ pub fn minimize(
         let (Some(pair), start) = (target.pair()?, Instant::now()) else { return only(Some(wanted.clone()), false) };
         let case = Case::of(&super::mismatch::minimize(pair, &wanted.case.input, time)?);
         let (ran_out_of_time, smaller) = (start.elapsed() > time, Evidence { case, ..wanted.clone() });
-        return only(measure(target, examiner, &smaller, tries)?.or(Some(wanted.clone())), ran_out_of_time);
+        return only(measure(target, confirmer, &smaller, tries)?.or(Some(wanted.clone())), ran_out_of_time);
     }
     let (kind, limit, deadline) = (wanted.diagnosis.kind, target.launch.spec.limits.timeout(), Instant::now() + time);
     let (mut variant, mut timeout) = (Variant::Fast, (limit / SLOWDOWN).max(SHORTEST_TIMEOUT).min(limit));
     if !is_slow(kind) {
         let start = Instant::now();
-        let examination = examiner.examine(target, &wanted.case)?;
+        let examination = confirmer.examine(target, &wanted.case)?;
         timeout = (start.elapsed() * SLOWDOWN).max(SHORTEST_TIMEOUT).min(limit * TWIN_SLOWDOWN);
         variant = examination.cheapest;
     }
@@ -110,7 +110,7 @@ pub fn minimize(
     let verdicts = Some(FxHashMap::default());
     let mut search = Search {
         target,
-        examiner,
+        confirmer,
         wanted,
         faults: Vec::new(),
         variant,
@@ -135,7 +135,7 @@ pub fn minimize(
         let smaller = Evidence { case, ..wanted.clone() };
         // A smaller case that fails only now and then is no gain.
         if let Some(evidence) =
-            measure(search.target, search.examiner, &smaller, tries)?.filter(Evidence::is_reproducible)
+            measure(search.target, search.confirmer, &smaller, tries)?.filter(Evidence::is_reproducible)
         {
             return Ok(Minimized { evidence: Some(evidence), others: search.others, ran_out_of_time });
         }
@@ -143,7 +143,7 @@ pub fn minimize(
     }
     let evidence = match is_slow(kind) {
         true => Some(wanted.clone()),
-        false => measure(search.target, search.examiner, wanted, tries)?,
+        false => measure(search.target, search.confirmer, wanted, tries)?,
     };
     Ok(Minimized { evidence, others: search.others, ran_out_of_time })
 }
@@ -152,7 +152,7 @@ impl Search<'_> {
     fn shows_the_bug(&mut self, (input, faults): Candidate) -> Result<bool> {
         let case = Case { earlier: self.wanted.case.earlier.clone(), faults: faults.into(), ..Case::of(input) };
         let mut is_there = false;
-        for bug in self.examiner.examine(self.target, &case)?.bugs {
+        for bug in self.confirmer.examine(self.target, &case)?.bugs {
             if bug.diagnosis.key == self.wanted.diagnosis.key {
                 is_there = true;
             } else if self.takes_any_input && self.others.iter().all(|other| other.diagnosis.key != bug.diagnosis.key) {

@@ -4,7 +4,7 @@
 //! left in the smallest input do.
 
 use super::shrink::{Judge, PLAIN, shrink};
-use super::{Desk, Diagnoser, Examiner, MINIMIZING_TIME};
+use super::{Confirmer, Diagnoser, MINIMIZING_TIME, Recorder};
 use crate::exec::{Answer, Pair, Target};
 use crate::model::{Case, Diagnosis, Evidence, Kind};
 use anyhow::Result;
@@ -222,17 +222,23 @@ pub struct Mismatches {
 
 impl Mismatches {
     /// Compares the answers to one input, and files what is new.
-    pub fn sift(&mut self, desk: &Desk, examiner: &mut Examiner, target: &mut Target, input: &[u8]) -> Result<()> {
+    pub fn sift(
+        &mut self,
+        recorder: &Recorder,
+        confirmer: &mut Confirmer,
+        target: &mut Target,
+        input: &[u8],
+    ) -> Result<()> {
         let Some(pair) = target.pair()? else { return Ok(()) };
         let Some(answers) = pair.ask(input, false)? else {
-            desk.note("the reference crashed or took too long on some input, which is therefore not compared");
+            recorder.note("the reference crashed or took too long on some input, which is therefore not compared");
             return Ok(());
         };
         let Some(found) = Disagreement::of(answers, input) else { return Ok(()) };
         let edges = found.answers.each_ref().map(|answer| &answer.edges);
         let signature = FxBuildHasher.hash_one((&found.class, (!found.has_reason).then(|| (edges, shape(input)))));
         if let Some(id) = self.seen.get(&signature) {
-            id.iter().for_each(|id| desk.findings().seen(id));
+            id.iter().for_each(|id| recorder.findings().seen(id));
             return Ok(());
         }
         let is_first = self.classes.len() < MAX_FINDINGS && self.classes.insert(found.class.clone());
@@ -242,20 +248,20 @@ impl Mismatches {
         let before = pair.runs;
         let input = if found.has_reason { input.into() } else { minimize(pair, input, MINIMIZING_TIME)? };
         self.minimizing += pair.runs - before;
-        let id = file(desk, examiner, target, &found, &input)?;
+        let id = file(recorder, confirmer, target, &found, &input)?;
         self.seen.insert(signature, id);
         Ok(())
     }
 }
 
 fn file(
-    desk: &Desk,
-    examiner: &mut Examiner,
+    recorder: &Recorder,
+    confirmer: &mut Confirmer,
     target: &mut Target,
     found: &Disagreement,
     input: &[u8],
 ) -> Result<Option<String>> {
-    let (mut findings, start, key) = (desk.findings(), format!("mismatch {};", found.class), found.key(input));
+    let (mut findings, start, key) = (recorder.findings(), format!("mismatch {};", found.class), found.key(input));
     let all =
         Vec::from_iter(findings.all().filter(|finding| finding.is_live() && finding.diagnosis.kind == Kind::Mismatch));
     let of_its_class = Vec::from_iter(
@@ -270,17 +276,17 @@ fn file(
         return Ok(Some(id));
     }
     if all.len() >= MAX_FINDINGS || of_its_class.len() >= MAX_OF_A_CLASS {
-        desk.note(format!(
+        recorder.note(format!(
             "there are more mismatches of {} than are listed. Fix these, or make both programs print alike",
             found.class
         ));
         return Ok(None);
     }
     drop(findings);
-    match target.pair()?.map(|pair| examine(pair, &examiner.diagnoser, input, None)).transpose()? {
-        Some(Verdict::Disagree(bug)) => desk.file(target, examiner, *bug).map(Some),
+    match target.pair()?.map(|pair| examine(pair, &confirmer.diagnoser, input, None)).transpose()? {
+        Some(Verdict::Disagree(bug)) => recorder.file(target, confirmer, *bug).map(Some),
         _ => {
-            desk.note(
+            recorder.note(
                 "the target or the reference does not always give the same answer to one input, so that is no mismatch",
             );
             Ok(None)

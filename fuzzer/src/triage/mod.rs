@@ -2,26 +2,28 @@
 
 mod blame;
 mod classes;
-mod desk;
+mod confirmer;
+mod deduplicator;
 mod diagnose;
-mod examine;
+mod failure;
 mod faulted;
 mod grouping;
 mod leaks;
 mod minimize;
 mod mismatch;
+mod recorder;
 mod report;
 mod sequence;
 mod shrink;
-mod sifter;
 mod signature;
 pub mod story;
 
-pub use desk::{Desk, MINIMIZING_TIME, News};
+pub use confirmer::{Confirmer, HANG_MARGIN, Replayed, TRIES, TWIN_SLOWDOWN};
+pub use deduplicator::Triage;
 pub use diagnose::Diagnoser;
-pub use examine::{Examiner, HANG_MARGIN, Replayed, TRIES, TWIN_SLOWDOWN};
+pub use failure::{FailedRun, SuspectRun};
 pub use faulted::is_deliberate;
 pub use grouping::asker;
 pub use leaks::can_leak;
 pub use minimize::{Minimized, minimize};
-pub use sifter::Sifter;
+pub use recorder::{MINIMIZING_TIME, News, Recorder};

@@ -24,7 +24,7 @@ pub const TRIES: u32 = 10;
 /// How often a file is run before it is said to pass.
 const FILE_TRIES: u32 = 3;
 
-pub struct Examiner {
+pub struct Confirmer {
     pub(super) diagnoser: Arc<Diagnoser>,
     /// Leaks that the target's set-up makes, whatever the input.
     pub(super) setup_leaks: Option<HashSet<String>>,
@@ -125,8 +125,9 @@ impl Run {
     }
 }
 
-impl Examiner {
-    pub fn new(diagnoser: Arc<Diagnoser>) -> Self {
+impl Confirmer {
+    pub fn new(target: &Target) -> Self {
+        let diagnoser = Arc::new(Diagnoser::new(target.launch.build.clone()));
         Self { diagnoser, setup_leaks: None, confirmed: HashSet::new() }
     }
 

@@ -3,12 +3,12 @@
 //! Examining takes milliseconds, and a shallow bug fails millions of runs. So each failure gets a cheap signature, and
 //! one that has been seen before is only counted, except now and then, in case two bugs share it.
 
-use super::examine::{Examiner, TWIN_SLOWDOWN};
+use super::confirmer::{Confirmer, TWIN_SLOWDOWN};
 use super::leaks::can_leak;
 use super::mismatch::Mismatches;
 use super::report::{self, Source};
 use super::signature::{is_fatal, signature};
-use super::{Desk, sequence};
+use super::{FailedRun, Recorder, SuspectRun, sequence};
 use crate::abi::{WARM_UP_INPUT, faults};
 use crate::exec::{Advice, Batch, Capability, Ending, Incident, Isolation, Options, Results, Target, Until};
 use crate::model::{Case, Diagnosis, Evidence, Fault, Frame, Kind, Variant};
@@ -36,28 +36,25 @@ struct Seen {
     ids: Vec<String>,
 }
 
-pub struct Sifter {
-    desk: Arc<Desk>,
-    examiner: Examiner,
+pub struct Triage {
+    recorder: Arc<Recorder>,
+    confirmer: Confirmer,
     seen: FxHashMap<u64, Seen>,
     mismatches: Mismatches,
 }
 
-impl Sifter {
-    pub fn new(desk: Arc<Desk>) -> Self {
-        Self { examiner: desk.examiner(), desk, seen: FxHashMap::default(), mismatches: Mismatches::default() }
+impl Triage {
+    pub fn new(recorder: Arc<Recorder>, target: &Target) -> Self {
+        Self {
+            confirmer: Confirmer::new(target),
+            recorder,
+            seen: FxHashMap::default(),
+            mismatches: Mismatches::default(),
+        }
     }
 
-    /// `fired` are the run's faults, by the fast variant's contexts. `has_new_edge` tells that no earlier failure, and nothing in the corpus, went where this run did.
-    pub fn sift(
-        &mut self,
-        target: &mut Target,
-        variant: Variant,
-        (input, fired): (&[u8], &[faults::Fault]),
-        ending: Ending,
-        incident: &Incident,
-        has_new_edge: bool,
-    ) -> Result<()> {
+    pub fn check_failure(&mut self, target: &mut Target, run: FailedRun) -> Result<()> {
+        let FailedRun { variant, input, faults: fired, ending, incident, has_new_edge } = run;
         let reports = report::parse(&incident.report);
         let is_fatal = is_fatal(ending, &reports);
         let has_complaint = is_fatal || reports.iter().any(|report| report.source != Source::Sample);
@@ -68,10 +65,10 @@ impl Sifter {
             _ if has_complaint && ending != Ending::MutatorFailed => {}
             (Ending::TimedOut | Ending::OverMemory, Variant::Fast) => {}
             (Ending::Exited(_) | Ending::Killed(_), Variant::Fast) if !fired.is_empty() => {
-                return self.sift_quiet(target, input, fired, false);
+                return self.check_suspect(target, SuspectRun { input, faults: fired, is_new: false });
             }
             (_, Variant::Fast) => {
-                note_about(ending).into_iter().for_each(|note| self.desk.note(note));
+                note_about(ending).into_iter().for_each(|note| self.recorder.note(note));
                 return Ok(());
             }
             (_, Variant::Twin) => return Ok(()),
@@ -83,7 +80,7 @@ impl Sifter {
         let seen = self.seen.entry(signature).or_default();
         seen.times += 1;
         let was_stopped = matches!(ending, Ending::TimedOut | Ending::OverMemory);
-        let mut findings = self.desk.findings();
+        let mut findings = self.recorder.findings();
         let is_shorter = !was_stopped
             && seen.shrinks < MAX_SHRINKS
             && seen.ids.iter().any(|id| findings.would_shrink(id, (fired.len(), 0, input.len())));
@@ -102,8 +99,8 @@ impl Sifter {
         if !fired.is_empty()
             && !is_shorter
             && let Some(report) = reports.iter().find(|report| matches!(report.source, Source::Memory | Source::Signal))
-            && let key = self.examiner.diagnoser.diagnose(report, variant, &[]).key
-            && let mut findings = self.desk.findings()
+            && let key = self.confirmer.diagnoser.diagnose(report, variant, &[]).key
+            && let mut findings = self.recorder.findings()
             && let Some(id) =
                 findings.with_key(&key).filter(|finding| finding.is_live()).map(|finding| finding.id.clone())
         {
@@ -140,9 +137,9 @@ impl Sifter {
 
     /// Whether a run with faults was stopped inside a function that faults are known to hang.
     pub fn is_known_hang(&self, report: &str) -> bool {
-        let stack = self.examiner.diagnoser.diagnose_stopped(Kind::Hang, String::new(), &report::parse(report)).frames;
+        let stack = self.confirmer.diagnoser.diagnose_stopped(Kind::Hang, String::new(), &report::parse(report)).frames;
         let is_on_stack = |frame: &Frame| stack.iter().any(|other| other.function == frame.function);
-        self.desk.findings().all().any(|finding| {
+        self.recorder.findings().all().any(|finding| {
             let Diagnosis { kind: Kind::Hang | Kind::OutOfMemory, story: Some(_), .. } = finding.diagnosis else {
                 return false;
             };
@@ -152,18 +149,13 @@ impl Sifter {
 
     /// The case's bugs, and whether it did something else that explains how its run ended.
     fn examine(&mut self, target: &mut Target, case: &Case) -> Result<(Vec<Evidence>, bool)> {
-        let examination = self.examiner.examine(target, case)?;
-        Ok((examination.bugs, examination.remark.map(|remark| self.desk.remark(remark)).is_some()))
+        let examination = self.confirmer.examine(target, case)?;
+        Ok((examination.bugs, examination.remark.map(|remark| self.recorder.remark(remark)).is_some()))
     }
 
     /// For a run with faults that did not crash, but may have leaked, lost data or stopped.
-    pub fn sift_quiet(
-        &mut self,
-        target: &mut Target,
-        input: &[u8],
-        fired: &[faults::Fault],
-        is_new: bool,
-    ) -> Result<()> {
+    pub fn check_suspect(&mut self, target: &mut Target, run: SuspectRun) -> Result<()> {
+        let SuspectRun { input, faults: fired, is_new } = run;
         let signatures = fired.iter().map(|fault| FxBuildHasher.hash_one((fault.context, fault.effect)));
         // One fault that is known to do harm explains the run, whatever came with it.
         let known =
@@ -174,11 +166,11 @@ impl Sifter {
         if !(seen.times.is_power_of_two() && seen.times.ilog2().is_multiple_of(if known.is_some() { 8 } else { 4 })
             || is_new && known.is_none())
         {
-            seen.ids.iter().for_each(|id| self.desk.findings().seen(id));
+            seen.ids.iter().for_each(|id| self.recorder.findings().seen(id));
             return Ok(());
         }
         if let Some(fewer) = fewest_that_leak(target, input, fired)? {
-            return self.sift_quiet(target, input, &fewer, is_new);
+            return self.check_suspect(target, SuspectRun { faults: &fewer, ..run });
         }
         let (bugs, _) = self.examine(target, &case_of(target, input, fired))?;
         let ids = bugs.into_iter().map(|bug| self.file(target, bug)).collect::<Result<_>>()?;
@@ -202,7 +194,7 @@ impl Sifter {
             cases.extend([pair.clone(), after(slot, &pair)]);
         }
         for case in cases {
-            let bugs = self.examiner.examine(target, &case)?.bugs;
+            let bugs = self.confirmer.examine(target, &case)?.bugs;
             if shows_crash(&bugs) {
                 return Ok(bugs);
             }
@@ -221,7 +213,7 @@ impl Sifter {
         let is_corruption =
             |incident: &&Incident| report::parse(&incident.report).iter().any(|report| report.source == Source::Memory);
         match results.incidents.iter().find(is_corruption) {
-            Some(incident) => Ok(self.examiner.examine(target, &Case::of(history.input(incident.slot)))?.bugs),
+            Some(incident) => Ok(self.confirmer.examine(target, &Case::of(history.input(incident.slot)))?.bugs),
             None => Ok(Vec::new()),
         }
     }
@@ -253,14 +245,15 @@ impl Sifter {
             {
                 target.fast.advise(Advice::KeepFiles);
                 target.twin.advise(Advice::KeepFiles);
-                self.desk.note("the harness needs its files from one call to the next, so they are now left in place");
+                self.recorder
+                    .note("the harness needs its files from one call to the next, so they are now left in place");
                 return Ok(Vec::new());
             }
             earlier = sequence::shorten(history, |earlier| fails_after(target, earlier, false))?;
         }
         let case = Case { earlier: earlier.into_iter().map(Vec::from).collect(), ..case };
         for attempt in 0..ATTEMPTS {
-            let mut bugs = self.examiner.examine(target, &case)?.bugs;
+            let mut bugs = self.confirmer.examine(target, &case)?.bugs;
             bugs.retain(|bug| bug.diagnosis.kind < Kind::Leak);
             if !bugs.is_empty() {
                 // Without earlier inputs to explain it, the first examination was a try that passed.
@@ -275,36 +268,36 @@ impl Sifter {
     }
 
     fn note_unconfirmed(&self, input: &[u8], what: &str) {
-        if let Ok(Some(path)) = self.desk.findings().keep_unconfirmed(input) {
-            self.desk.note(format!("{what}, so it is not a finding: {}", path.display()));
+        if let Ok(Some(path)) = self.recorder.findings().keep_unconfirmed(input) {
+            self.recorder.note(format!("{what}, so it is not a finding: {}", path.display()));
         }
     }
 
     /// Looks for leaks among inputs that allocated more than they freed.
-    pub fn sift_leaks(&mut self, target: &mut Target, suspects: &[Vec<u8>]) -> Result<()> {
+    pub fn check_leaks(&mut self, target: &mut Target, suspects: &[Vec<u8>]) -> Result<()> {
         if suspects.is_empty() || !can_leak(target) {
             return Ok(());
         }
-        let leaks = self.examiner.leaks_after(target, suspects)?;
+        let leaks = self.confirmer.leaks_after(target, suspects)?;
         for leak in &leaks {
             let known = self
-                .desk
+                .recorder
                 .findings()
                 .with_key(&leak.key)
                 .filter(|finding| finding.is_live())
                 .map(|finding| finding.id.clone());
             if let Some(id) = known {
-                self.desk.findings().seen(&id);
+                self.recorder.findings().seen(&id);
                 continue;
             }
             let needed = sequence::shorten(suspects.iter().collect(), |inputs| {
                 let inputs: Vec<_> = inputs.iter().copied().cloned().collect();
                 Ok(!inputs.is_empty()
-                    && self.examiner.leaks_after(target, &inputs)?.iter().any(|other| other.key == leak.key))
+                    && self.confirmer.leaks_after(target, &inputs)?.iter().any(|other| other.key == leak.key))
             })?;
             let mut earlier: Vec<_> = needed.into_iter().cloned().collect();
             let case = Case { input: earlier.pop().unwrap_or_default(), earlier, ..Case::default() };
-            for bug in self.examiner.examine(target, &case)?.bugs {
+            for bug in self.confirmer.examine(target, &case)?.bugs {
                 self.file(target, bug)?;
             }
         }
@@ -312,20 +305,20 @@ impl Sifter {
     }
 
     /// Compares the target's answer with its reference's.
-    pub fn sift_answers(&mut self, target: &mut Target, input: &[u8]) -> Result<()> {
-        self.mismatches.sift(&self.desk, &mut self.examiner, target, input)
+    pub fn compare_with_reference(&mut self, target: &mut Target, input: &[u8]) -> Result<()> {
+        self.mismatches.sift(&self.recorder, &mut self.confirmer, target, input)
     }
 
     pub fn recheck(&mut self, target: &mut Target) -> Result<()> {
-        self.desk.recheck(target, &mut self.examiner)
+        self.recorder.recheck(target, &mut self.confirmer)
     }
 
-    pub fn polish(&mut self, target: &mut Target, time: std::time::Duration) -> Result<bool> {
-        self.desk.polish(target, &mut self.examiner, time)
+    pub fn minimize_next(&mut self, target: &mut Target, time: std::time::Duration) -> Result<bool> {
+        self.recorder.minimize_next(target, &mut self.confirmer, time)
     }
 
     fn file(&mut self, target: &mut Target, bug: Evidence) -> Result<String> {
-        self.desk.file(target, &mut self.examiner, bug)
+        self.recorder.file(target, &mut self.confirmer, bug)
     }
 }
 

@@ -1,7 +1,6 @@
 //! What all of a target's workers file their findings with.
 
-use super::Diagnoser;
-use super::examine::{Examiner, TRIES};
+use super::confirmer::{Confirmer, TRIES};
 use super::minimize::{is_slow, measure, minimize};
 use crate::exec::Target;
 use crate::model::{Evidence, Finding, Remark};
@@ -9,7 +8,7 @@ use crate::store::Findings;
 use anyhow::Result;
 use std::collections::VecDeque;
 use std::sync::mpsc::Sender;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Mutex, MutexGuard};
 use std::time::Duration;
 
 /// For minimising one finding without being asked.
@@ -25,24 +24,18 @@ pub enum News {
     Remark(Remark),
 }
 
-pub struct Desk {
-    diagnoser: Arc<Diagnoser>,
+pub struct Recorder {
     findings: Mutex<Findings>,
     /// The ids of those that wait to be minimised, each with whether that is slow.
     rough: Mutex<VecDeque<(String, bool)>>,
     news: Sender<News>,
 }
 
-impl Desk {
-    pub fn new(diagnoser: Diagnoser, findings: Findings, news: Sender<News>) -> Self {
-        let desk =
-            Self { diagnoser: Arc::new(diagnoser), rough: Mutex::default(), findings: Mutex::new(findings), news };
-        desk.findings().all().filter(|finding| !finding.minimized).for_each(|finding| desk.queue(finding));
-        desk
-    }
-
-    pub fn examiner(&self) -> Examiner {
-        Examiner::new(self.diagnoser.clone())
+impl Recorder {
+    pub fn new(findings: Findings, news: Sender<News>) -> Self {
+        let recorder = Self { rough: Mutex::default(), findings: Mutex::new(findings), news };
+        recorder.findings().all().filter(|finding| !finding.minimized).for_each(|finding| recorder.queue(finding));
+        recorder
     }
 
     pub fn findings(&self) -> MutexGuard<'_, Findings> {
@@ -58,13 +51,13 @@ impl Desk {
     }
 
     /// Records a bug, and returns its finding's id.
-    pub fn file(&self, target: &mut Target, examiner: &mut Examiner, mut bug: Evidence) -> Result<String> {
+    pub fn file(&self, target: &mut Target, confirmer: &mut Confirmer, mut bug: Evidence) -> Result<String> {
         if !self.findings().with_key(&bug.diagnosis.key).is_some_and(Finding::is_live) {
-            bug = examiner.simplify(target, bug)?;
+            bug = confirmer.simplify(target, bug)?;
         }
         // A case has to prove itself before it replaces one that has been measured.
         if self.findings().would_replace(&bug) {
-            match measure(target, examiner, &bug, TRIES)? {
+            match measure(target, confirmer, &bug, TRIES)? {
                 Some(measured) => bug = measured,
                 None => bug.reproduction.tries += 1,
             }
@@ -96,13 +89,13 @@ impl Desk {
 
     /// Minimises one finding that has not been, and measures how often it fails. Returns whether there was one.
     /// One that needs longer than a `time` that is less than the usual waits for another turn.
-    pub fn polish(&self, target: &mut Target, examiner: &mut Examiner, time: Duration) -> Result<bool> {
+    pub fn minimize_next(&self, target: &mut Target, confirmer: &mut Confirmer, time: Duration) -> Result<bool> {
         let Some((id, _)) = self.rough.lock().unwrap().pop_front() else { return Ok(false) };
         if !self.findings().can_replay(&id) {
             return Ok(true);
         }
         let evidence = self.findings().evidence(&id)?;
-        let minimized = minimize(target, examiner, &evidence, time.min(MINIMIZING_TIME), TRIES)?;
+        let minimized = minimize(target, confirmer, &evidence, time.min(MINIMIZING_TIME), TRIES)?;
         let has_shrunk =
             minimized.evidence.as_ref().is_some_and(|smaller| smaller.case.weight() < evidence.case.weight());
         let goes_on = minimized.ran_out_of_time && has_shrunk && time < MINIMIZING_TIME;
@@ -110,14 +103,14 @@ impl Desk {
         self.findings().finish(&id, minimized.evidence, !goes_on)?;
         for other in minimized.others {
             if !self.findings().with_key(&other.diagnosis.key).is_some_and(Finding::is_live) {
-                self.file(target, examiner, other)?;
+                self.file(target, confirmer, other)?;
             }
         }
         Ok(true)
     }
 
     /// Replays the findings on a new build, and marks those that have gone.
-    pub fn recheck(&self, target: &mut Target, examiner: &mut Examiner) -> Result<()> {
+    pub fn recheck(&self, target: &mut Target, confirmer: &mut Confirmer) -> Result<()> {
         let findings = self.findings();
         let live: Vec<_> = findings.all().filter(|finding| findings.can_replay(&finding.id)).cloned().collect();
         drop(findings);
@@ -126,7 +119,7 @@ impl Desk {
         }
         for finding in live {
             let case = self.findings().case(&finding.id)?;
-            let replayed = examiner.replay(target, &case, Some(&finding))?;
+            let replayed = confirmer.replay(target, &case, Some(&finding))?;
             match replayed.same {
                 Some(evidence) => self.findings().redescribe(&finding.id, evidence)?,
                 None if !replayed.is_tested => {
@@ -139,7 +132,7 @@ impl Desk {
                     let _ = self.news.send(News::Fixed(Box::new(finding)));
                 }
             }
-            replayed.others.into_iter().try_for_each(|bug| self.file(target, examiner, bug).map(drop))?;
+            replayed.others.into_iter().try_for_each(|bug| self.file(target, confirmer, bug).map(drop))?;
         }
         Ok(())
     }
