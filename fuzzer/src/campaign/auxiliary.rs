@@ -44,7 +44,7 @@ impl AuxiliaryPrograms {
             memory: spec.limits.memory.saturating_mul(MEMORY_FACTOR),
             ..spec.limits
         };
-        let (feed, arguments) = (spec.feed.clone(), spec.own_arguments());
+        let (feed, arguments) = (spec.feed.clone(), exec::own_arguments(spec));
         let install = |program: &Path, arguments: &[OsString]| -> Result<TargetSpec> {
             Ok(TargetSpec { feed: feed.clone(), ..exec::install(program, arguments, limits, builds, true)? })
         };

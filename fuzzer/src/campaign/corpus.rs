@@ -38,7 +38,7 @@ pub fn cover(
     on_run: &dyn Fn(usize),
 ) -> Result<Cover> {
     ensure!(
-        !launch.is_blind(),
+        launch.has_coverage(),
         "{} was not built by Squall, so it has no edges to count",
         launch.spec.origin.display()
     );

@@ -1,8 +1,8 @@
 //! Runs findings and files again, and changes nothing that the campaign remembers.
 
 use super::LimitOverrides;
-use crate::exec::{self, Build, Detail, Launch, Options, Sandbox, Target};
-use crate::model::{BuildKind, Case, Evidence, Feed, Finding, Variant};
+use crate::exec::{self, Build, BuildProperties, Detail, Launch, Options, Sandbox, Target};
+use crate::model::{Case, Evidence, Feed, Finding, Variant};
 use crate::store::TargetFolder;
 use crate::sys::{Stop, elf};
 use crate::triage::{Confirmer, Minimized, Replayed, TRIES, minimize};
@@ -93,7 +93,7 @@ pub fn debug_form(folder: &TargetFolder, input: &[u8]) -> Result<Option<String>>
     let knows = |program: memmap2::Mmap| {
         elf::section(&program, ".rodata").is_some_and(|data| memchr::memmem::find(data, VARIABLE.as_bytes()).is_some())
     };
-    if spec.kind != BuildKind::Squall || !program.is_ok_and(knows) {
+    if !BuildProperties::of(&spec).is_called_directly || !program.is_ok_and(knows) {
         return Ok(None);
     }
     let options = Options::within(spec.limits.timeout()).detail(Detail::Evidence);

@@ -73,7 +73,7 @@ impl Fuzzing {
     /// Until the workers are `done`, takes out the inputs whose every edge another takes as often.
     pub fn prune(&self, done: &Stop) -> Result<()> {
         let (mut large, mut looked) = (LARGE, Instant::now());
-        while !self.launch.is_blind() && done.sleep(Duration::from_secs(1)) {
+        while self.launch.has_coverage() && done.sleep(Duration::from_secs(1)) {
             let is_due = self.corpus_size.load(Relaxed) >= large.0 || looked.elapsed() > PRUNING_INTERVAL;
             if !is_due || self.started.get().is_none() || !self.exchange.arrivals.are_done() {
                 continue;

@@ -3,8 +3,8 @@
 use super::inputs::{self, Want};
 use super::seeds;
 use crate::engine::{self, Seed};
-use crate::exec::{self, Build, Launch, Sandbox};
-use crate::model::{BuildKind, FaultSettings, Feed, Finding, Limits, Mode, TargetSpec, Variant};
+use crate::exec::{self, Build, BuildProperties, Launch, Sandbox};
+use crate::model::{FaultSettings, Feed, Finding, Limits, Mode, TargetSpec, Variant};
 use crate::store::{Campaign, TargetFolder};
 use anyhow::{Context, Result, bail, ensure};
 use std::ffi::OsString;
@@ -114,7 +114,7 @@ impl TargetRequest {
                 );
                 // Those that could only be fuzzed blind are passed over, unless they are all that was asked for.
                 let is_own = |folder: &TargetFolder| {
-                    folder.spec().map_or(true, |spec| matches!(spec.kind, BuildKind::Squall | BuildKind::Afl))
+                    folder.spec().map_or(true, |spec| BuildProperties::of(&spec).has_counters)
                 };
                 if names.is_empty() && folders.iter().any(is_own) {
                     folders.retain(is_own);
@@ -159,14 +159,15 @@ impl TargetRequest {
             spec.feed = self.feed.over(spec.feed);
             spec.grammar = grammar.clone().or(old.as_ref().map(|old| old.grammar.clone())).unwrap_or_default();
             self.auxiliary.add_to(&mut spec, &folder.builds())?;
-            if spec.kind != BuildKind::Squall && !self.is_for_triage {
+            let properties = BuildProperties::of(&spec);
+            if !properties.accepts_faults && !self.is_for_triage {
                 ensure!(
                     !spec.faults.is_on(),
                     "faults need a target that Squall has built, and {} is none",
                     spec.origin.display()
                 );
             }
-            if spec.kind != BuildKind::Squall && old.as_ref().is_some_and(|old| old.kind == BuildKind::Squall) {
+            if !properties.has_twin && old.as_ref().is_some_and(|old| BuildProperties::of(old).has_twin) {
                 bail!(
                     "the campaign has Squall's own build of {}, which this one would replace. Name another folder with -C",
                     folder.name()
@@ -184,7 +185,7 @@ impl TargetRequest {
             let findings = folder.findings()?;
             let is_its_own = |finding: &Finding| finding.is_live() && findings.stress(&finding.id).is_none();
             let has_other_arguments =
-                |old: &&TargetSpec| old.kind == spec.kind && old.arguments != spec.arguments || old.feed != spec.feed;
+                |old: &&TargetSpec| exec::arguments_differ(old, &spec) || old.feed != spec.feed;
             if let Some(old) = old.as_ref().filter(has_other_arguments).filter(|_| findings.all().any(is_its_own)) {
                 let arguments: Vec<_> = old.arguments.iter().map(|word| word.0.to_string_lossy()).collect();
                 bail!(
@@ -197,7 +198,7 @@ impl TargetRequest {
             }
             let is_rebuilt = folder.unchecked_mark().exists() || old.is_some_and(|old| old.builds() != spec.builds());
             let launch = Launch { mode: self.mode, ..Launch::new(spec, &folder.builds(), sandbox) };
-            if launch.is_blind() && !self.is_for_triage {
+            if !launch.has_coverage() && !self.is_for_triage {
                 notes.push(format!(
                     "{} was not built by Squall, so it is fuzzed blind: with no coverage to guide it, and a process for each input. \
                      Rebuilt with CC=\"squall cc\", or under `squall build -- COMMAND`, it would get much further, many times \
@@ -227,7 +228,7 @@ fn restore(spec: &TargetSpec, folder: &TargetFolder, is_given: bool, notes: &mut
     if build.folder().exists() {
         notes.push(crate::store::set_aside(build.folder(), "The target is copied again")?);
     }
-    let copy = || exec::install(&spec.origin, &spec.own_arguments(), spec.limits, &folder.builds(), true);
+    let copy = || exec::install(&spec.origin, &exec::own_arguments(spec), spec.limits, &folder.builds(), true);
     ensure!(
         is_given || copy().is_ok_and(|copy| copy.build == spec.build),
         "the campaign's copy of {} is damaged, and {} has changed or gone. Name a build of it: squall run -- TARGET [ARGS]",
@@ -238,7 +239,7 @@ fn restore(spec: &TargetSpec, folder: &TargetFolder, is_given: bool, notes: &mut
 }
 
 pub fn is_only_stressed(folder: &TargetFolder) -> bool {
-    folder.spec().is_ok_and(|spec| spec.kind == BuildKind::Stressed)
+    folder.spec().is_ok_and(|spec| !BuildProperties::of(&spec).has_copy)
 }
 
 pub(super) fn folder_for(campaign: &Campaign, program: &Path) -> Result<TargetFolder> {

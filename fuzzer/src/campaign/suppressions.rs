@@ -1,7 +1,7 @@
 //! Findings that are not to fail a run: those that the project knows of, and those that an older build has too.
 
 use super::{Replay, Subject};
-use crate::exec::Launch;
+use crate::exec::{self, Launch};
 use crate::model::Finding;
 use crate::sys::Stop;
 use crate::triage::Recorder;
@@ -25,7 +25,7 @@ impl<'a> Suppressions<'a> {
     ) -> Result<Self> {
         let given = (Default::default(), &Default::default());
         let start = |program| {
-            Replay::of_command(program, &launch.spec.own_arguments(), Some(launch), given, launch.sandbox, stop)
+            Replay::of_command(program, &exec::own_arguments(&launch.spec), Some(launch), given, launch.sandbox, stop)
         };
         Ok(Self {
             known,

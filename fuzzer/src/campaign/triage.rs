@@ -4,7 +4,7 @@ use super::inputs::Input;
 use super::requests::carry_out;
 use super::setup::{Prepared, TargetRequest};
 use crate::exec::{Capability, Ending, Sandbox, Target};
-use crate::model::{BuildKind, Case, Finding, Mode, Progress, name_of};
+use crate::model::{Case, Finding, Mode, Progress, name_of};
 use crate::store::{Campaign, TargetFolder};
 use crate::sys::{Stop, share_out};
 use crate::triage::{Confirmer, HANG_MARGIN, MINIMIZING_TIME, News, Recorder};
@@ -138,7 +138,7 @@ fn sort(Prepared { folder, launch, is_rebuilt, .. }: Prepared, plan: &Plan, stop
 /// `ending` and `output` are those of one of the files that passed.
 fn advise(target: &Target, passing: &[&Input], ending: Ending, output: &[u8]) -> Vec<String> {
     let launch = &target.launch;
-    let is_harness = target.mode() == Mode::Harness || launch.spec.kind == BuildKind::LibFuzzer;
+    let is_harness = target.mode() == Mode::Harness || launch.properties().has_own_driver;
     let any_named =
         |parts: &[&str]| passing.iter().any(|file| parts.iter().any(|part| file.path.to_string_lossy().contains(part)));
     let has_sanitizer = target.twin.has(Capability::Sanitizer);

@@ -4,7 +4,7 @@ use super::options::{ExistingCampaign, FeedOptions, LimitOptions, SandboxOptions
 use crate::campaign::inputs::{self, Input, Want};
 use crate::campaign::listing::{self, Listed};
 use crate::campaign::{Replay, Subject};
-use crate::exec::{Launch, Sandbox};
+use crate::exec::{self, Launch, Sandbox};
 use crate::model::Case;
 use crate::report::text;
 use crate::store::{Campaign, TargetFolder};
@@ -144,7 +144,7 @@ impl<'a> Replayer<'a> {
                     .map(|folder| folder.spec().map(|spec| Launch::new(spec, &folder.builds(), self.sandbox)))
                     .transpose()?;
                 // Without its arguments a finding would only seem to be fixed.
-                let remembered = like.as_ref().map(|like| like.spec.own_arguments()).unwrap_or_default();
+                let remembered = like.as_ref().map(|like| exec::own_arguments(&like.spec)).unwrap_or_default();
                 let arguments =
                     if arguments.is_empty() && matches!(item, Item::Finding(_)) { &remembered } else { arguments };
                 let given = (bounds, &self.options.feed.settings()?);

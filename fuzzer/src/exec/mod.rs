@@ -1,5 +1,6 @@
 //! A target runs cases and returns outcomes, whichever mode is behind it.
 
+mod backend;
 mod batch;
 pub mod debuggee;
 mod executor;
@@ -25,6 +26,7 @@ pub mod terminal;
 pub mod unwind;
 mod watchdog;
 
+pub use backend::{BuildProperties, arguments_differ, own_arguments, spec_without_copy};
 pub use batch::{Batch, Ending, Incident, MAX_BATCH_BYTES, Outcome, Results};
 pub use executor::{Advice, Capability, Discoveries, EdgeMap, Executor, MAX_SETTLING_RUNS};
 pub use install::{Build, install};

@@ -44,11 +44,6 @@ impl TargetSpec {
         [self].into_iter().chain(self.reference.as_deref()).chain(&self.also).map(|spec| &*spec.build).collect()
     }
 
-    /// The arguments for another build of it. libFuzzer's are Squall's additions.
-    pub fn own_arguments(&self) -> Vec<std::ffi::OsString> {
-        self.arguments.iter().filter(|_| self.kind != BuildKind::LibFuzzer).map(|word| word.0.clone()).collect()
-    }
-
     /// The build that shows a bug, if it is still there.
     pub fn showing(&self, bug: &Diagnosis) -> Option<&Self> {
         bug.build.as_ref().map_or(Some(self), |name| self.also.iter().find(|spec| spec.name() == *name))

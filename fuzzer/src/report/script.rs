@@ -3,8 +3,8 @@
 use super::export::homes;
 use super::shim;
 use super::text::quoted;
-use crate::exec::{self, Build, sandbox, terminal};
-use crate::model::{BuildKind, Evidence, Kind, Placed, Recipe, TargetSpec, Variant, Word};
+use crate::exec::{self, Build, BuildProperties, sandbox, terminal};
+use crate::model::{Evidence, Kind, Placed, Recipe, TargetSpec, Variant, Word};
 use crate::sys::elf;
 use anyhow::Result;
 use std::ffi::{OsStr, OsString};
@@ -39,16 +39,17 @@ type Files = Vec<(String, Vec<u8>)>;
 pub fn script(spec: &TargetSpec, build: &Build, evidence: &Evidence) -> Result<(String, Files)> {
     let variables = homes().into_iter().map(|home| (home, "HOME"));
     let mut words = Words([(SCRATCH.into(), "scratch")].into_iter().chain(variables).collect());
-    let is_harness = spec.kind == BuildKind::Squall
+    let properties = BuildProperties::of(spec);
+    let is_harness = properties.is_called_directly
         && elf::defines(&elf::map(&build.program(Variant::Fast))?, "__squall_harness_main");
     let has_faults = !evidence.case.faults.is_empty();
     let has_recipes = elf::section(&elf::map(&build.program(Variant::Fast))?, Recipe::SECTION).is_some();
-    let (alone, default) = match spec.kind {
-        BuildKind::Squall if has_recipes => (
+    let (alone, default) = match properties.records_sources && has_recipes {
+        true => (
             "builds one with clang, from the sources in $SOURCE,\n# which have to be configured as the original was",
             compile(build, is_harness, has_faults, &mut words),
         ),
-        _ => ("runs the one that the bug was found in", format!("    program={}\n", words.one(&spec.origin))),
+        false => ("runs the one that the bug was found in", format!("    program={}\n", words.one(&spec.origin))),
     };
 
     let earlier =

@@ -5,9 +5,9 @@ mod replay;
 pub use replay::replay;
 
 use super::setup::{folder_for, is_only_stressed};
-use crate::exec::{Sandbox, sandbox};
+use crate::exec::{self, Sandbox, sandbox};
 use crate::model::{
-    BuildKind, Case, Evidence, FaultKind, FaultProgress, Finding, Mode, Needs, PowerModel, Progress, Remark, Stress,
+    Case, Evidence, FaultKind, FaultProgress, Finding, Mode, Needs, PowerModel, Progress, Remark, Stress,
     TargetSpec, Trial, name_of,
 };
 use crate::store::{Campaign, Findings, TargetFolder};
@@ -168,11 +168,7 @@ impl Session<'_> {
             };
             let mut answer = self.ask(rig, task)?;
             if !folder.exists() {
-                folder.save_spec(&TargetSpec {
-                    origin: stress.command[0].clone(),
-                    kind: BuildKind::Stressed,
-                    ..TargetSpec::default()
-                })?;
+                folder.save_spec(&exec::spec_without_copy(stress.command[0].clone()))?;
             }
             surveys.lock().unwrap()[index] = (!answer.fails_anyway).then(|| std::mem::take(&mut answer.rows));
             bugs(answer).try_for_each(|bug| self.file(rig, bug).map(drop))

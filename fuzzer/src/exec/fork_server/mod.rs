@@ -312,7 +312,7 @@ impl Executor for ForkServer {
                 (self.has_trait(traits::HARNESS) || is_external) && self.has_trait(traits::LEAK_SANITIZER)
             }
             Capability::Sanitizer => {
-                self.has_trait(traits::SANITIZER) || is_external && self.launch.build.mentions_sanitizer()
+                self.has_trait(traits::SANITIZER) || self.launch.has_own_sanitizer()
             }
             Capability::SeparateBuild => !is_external && self.variant == Variant::Twin,
             Capability::Faults => self.has_trait(traits::FAULTS),
