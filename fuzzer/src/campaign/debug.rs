@@ -1,9 +1,9 @@
 //! Runs a case under gdb, and stops it where it fails.
 
 use crate::exec::debuggee::{self, Debuggee};
-use crate::exec::peer::Peer;
-use crate::exec::terminal::{Terminal, Typing};
-use crate::exec::{Launch, Sandbox, sandbox};
+use crate::exec::session::Peer;
+use crate::exec::terminal::Terminal;
+use crate::exec::{Delivered, Launch, Sandbox, sandbox};
 use crate::model::{Case, Diagnosis, Kind, Variant};
 use crate::sys::{process, socket};
 use anyhow::{Context, Result};
@@ -122,7 +122,7 @@ fn drive_until_exit(
         terminal.iter().for_each(|terminal| _ = io::copy(&mut &terminal.keyboard, &mut io::sink()));
         if let Some(pid) = process::children(gdb.id() as i32).into_iter().find(|pid| !is_done && is_program(pid)) {
             let typing = terminal.as_mut().map(|terminal| terminal.step(pid));
-            is_done = typing.or(peer.as_mut().map(|peer| peer.step(pid, |_| {}))) == Some(Typing::Done);
+            is_done = typing.or(peer.as_mut().map(|peer| peer.step(pid, |_| {}))) == Some(Delivered::All);
             if is_done {
                 process::signal(pid, libc::SIGALRM);
             }

@@ -113,9 +113,8 @@ impl TargetRequest {
                     "`squall stress` has kept no program to resume. Name one: squall run -- TARGET [ARGS]"
                 );
                 // Those that could only be fuzzed blind are passed over, unless they are all that was asked for.
-                let is_own = |folder: &TargetFolder| {
-                    folder.spec().map_or(true, |spec| BuildProperties::of(&spec).has_counters)
-                };
+                let is_own =
+                    |folder: &TargetFolder| folder.spec().map_or(true, |spec| BuildProperties::of(&spec).has_counters);
                 if names.is_empty() && folders.iter().any(is_own) {
                     folders.retain(is_own);
                 }
@@ -184,8 +183,7 @@ impl TargetRequest {
             }
             let findings = folder.findings()?;
             let is_its_own = |finding: &Finding| finding.is_live() && findings.stress(&finding.id).is_none();
-            let has_other_arguments =
-                |old: &&TargetSpec| exec::arguments_differ(old, &spec) || old.feed != spec.feed;
+            let has_other_arguments = |old: &&TargetSpec| exec::arguments_differ(old, &spec) || old.feed != spec.feed;
             if let Some(old) = old.as_ref().filter(has_other_arguments).filter(|_| findings.all().any(is_its_own)) {
                 let arguments: Vec<_> = old.arguments.iter().map(|word| word.0.to_string_lossy()).collect();
                 bail!(

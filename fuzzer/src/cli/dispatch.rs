@@ -24,7 +24,7 @@ pub fn main(words: Vec<OsString>) -> ExitCode {
         [_, _, only] if only == "--help" || only == "-h" => run_command(words),
         [_, command, rest @ ..] if command == "cc" => compile(Language::C, rest.into()),
         [_, command, rest @ ..] if command == "c++" => compile(Language::Cxx, rest.into()),
-        [_, command, plan] if command == sandbox::KEEPER_COMMAND => sandbox::keep(plan),
+        [_, command, json] if command == sandbox::SUPERVISOR_COMMAND => sandbox::supervise(json),
         [_, command, harness, rest @ ..] if command == crate::abi::LIBFUZZER_COMMAND => {
             libfuzzer::main(harness.as_ref(), rest).map_or_else(|error| fail(&error, 1), ExitCode::from)
         }

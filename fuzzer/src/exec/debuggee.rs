@@ -6,10 +6,9 @@ use super::{Batch, Launch, Sandbox, sandbox};
 use crate::abi::{self, batch, setup};
 use crate::model::{BuildKind, Case, TargetSpec, Variant, Word};
 use crate::sys::shared::SharedMemory;
-use anyhow::{Context, Result};
+use anyhow::Result;
 use nix::sys::resource::{Resource, setrlimit};
 use serde::{Deserialize, Serialize};
-use std::os::unix::process::CommandExt;
 use std::sync::atomic::Ordering::Relaxed;
 
 /// The first argument that makes `squall` a debuggee. The second is a file with a [`Debuggee`] as JSON.
@@ -72,5 +71,5 @@ pub fn become_target(file: &std::ffi::OsStr) -> Result<std::convert::Infallible>
             setrlimit(Resource::RLIMIT_DATA, launch.spec.limits.memory + (256 << 20), libc::RLIM_INFINITY)?;
         }
     }
-    Err(command.exec()).with_context(|| format!("cannot run {}", plan.program.display()))
+    Err(sandbox::exec(&plan, command))
 }

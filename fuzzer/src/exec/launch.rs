@@ -2,7 +2,7 @@
 
 use super::external::Files;
 use super::placement::{self, names_input_file};
-use super::sandbox::Plan;
+use super::sandbox::Invocation;
 use super::{Build, Sandbox};
 use crate::abi::{self, path, setup};
 use crate::fault::Scope;
@@ -125,7 +125,7 @@ impl Launch {
     }
 
     /// The keeper's plan, and the paths for the runtime.
-    pub(super) fn plan(&self, variant: Variant, descriptor: i32, scratch: &Path) -> Result<(Plan, Vec<u8>)> {
+    pub(super) fn plan(&self, variant: Variant, descriptor: i32, scratch: &Path) -> Result<(Invocation, Vec<u8>)> {
         let library_path = env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
         // The loader splits its path at colons, which the campaign folder's name may hold.
         let own_libraries = [PathBuf::from("$ORIGIN/../lib")].into_iter();
@@ -178,7 +178,7 @@ impl Launch {
         if variant == Variant::Twin || self.is_foreign() {
             environment.extend(sanitizer_environment(self.spec.limits.memory));
         }
-        let plan = Plan {
+        let plan = Invocation {
             sandbox: self.sandbox,
             scratch: scratch.into(),
             placements: self.spec.placements.clone(),
@@ -221,7 +221,7 @@ fn sanitizer_options(variable: &str, memory: u64) -> OsString {
     options.collect::<Vec<_>>().join(OsStr::new(":"))
 }
 
-impl Plan {
+impl Invocation {
     /// These override Squall's own.
     pub(super) fn add_sanitizer_options(&mut self, options: &str) {
         for (_, value) in self.environment.iter_mut().filter(|(name, _)| SANITIZER_VARIABLES.contains(&&**name)) {

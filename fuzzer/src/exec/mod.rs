@@ -3,6 +3,7 @@
 mod backend;
 mod batch;
 pub mod debuggee;
+mod delivery;
 mod executor;
 pub mod external;
 #[cfg(test)]
@@ -14,12 +15,12 @@ mod launch;
 mod options;
 mod output;
 mod pair;
-pub mod peer;
 mod placement;
 mod process;
 mod regions;
 mod rewinding;
 pub mod sandbox;
+pub mod session;
 mod sites;
 mod target;
 pub mod terminal;
@@ -28,6 +29,7 @@ mod watchdog;
 
 pub use backend::{BuildProperties, arguments_differ, own_arguments, spec_without_copy};
 pub use batch::{Batch, Ending, Incident, MAX_BATCH_BYTES, Outcome, Results};
+pub use delivery::Delivered;
 pub use executor::{Advice, Capability, Discoveries, EdgeMap, Executor, MAX_SETTLING_RUNS};
 pub use install::{Build, install};
 pub use launch::{Launch, sanitizer_environment};

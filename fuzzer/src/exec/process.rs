@@ -1,9 +1,9 @@
-//! Owns a keeper, and with it the target's processes and their output.
+//! Owns a supervisor, and with it the target's processes and their output.
 
 use super::Launch;
 use super::output::Output;
-use super::peer::Peer;
 use super::sandbox::{self, WORK};
+use super::session::Peer;
 use super::terminal::Terminal;
 use crate::model::{Endpoint, Variant};
 use crate::sys::process;
@@ -17,7 +17,7 @@ const KEPT_OUTPUT: usize = 32 << 10;
 const KEPT_ANSWER: usize = 8 << 20;
 
 pub struct Process {
-    keeper: Child,
+    supervisor: Child,
     scratch: PathBuf,
     output: Output,
     /// Standard output, where that is an answer or a screen.
@@ -39,7 +39,7 @@ impl Process {
             None if launch.answers => Output::pipe(KEPT_ANSWER).map(|(apart, writer)| (Some(apart), writer))?,
             None => (None, writer.try_clone()?),
         };
-        let mut command = sandbox::keeper_command();
+        let mut command = sandbox::supervisor_command();
         let (mut plan, paths) =
             launch.plan(variant, shared.pass_to(&mut command), &launch.sandbox.scratch_folder()?)?;
         if launch.is_foreign() {
@@ -47,12 +47,12 @@ impl Process {
         }
         shared.paths.write(0, &paths);
         command.arg(serde_json::to_string(&plan)?).stdout(standard_output).stderr(writer);
-        let keeper = command.spawn().context("cannot start the target's sandbox")?;
-        Ok(Self { keeper, scratch: plan.scratch.to_path_buf(), output, apart, terminal, peer: None })
+        let supervisor = command.spawn().context("cannot start the target's sandbox")?;
+        Ok(Self { supervisor, scratch: plan.scratch.to_path_buf(), output, apart, terminal, peer: None })
     }
 
     pub fn begin_conversation(&mut self, endpoint: &Endpoint, input: &[u8], is_recorded: bool) -> Result<()> {
-        let new = || Peer::new(endpoint, self.keeper.id() as i32, self.scratch.join(WORK));
+        let new = || Peer::new(endpoint, self.supervisor.id() as i32, self.scratch.join(WORK));
         let peer = self.peer.take().map_or_else(new, Ok)?;
         self.peer.insert(peer).begin(input, is_recorded);
         Ok(())
@@ -60,12 +60,12 @@ impl Process {
 
     /// The fork server's exit status, once it has ended.
     pub fn exit_status(&mut self) -> Option<i32> {
-        self.keeper.try_wait().ok()?.map(|status| status.code().unwrap_or(128 + libc::SIGKILL))
+        self.supervisor.try_wait().ok()?.map(|status| status.code().unwrap_or(128 + libc::SIGKILL))
     }
 
     pub fn server(&self) -> Option<i32> {
-        // Without a process list of its own, the keeper also inherits orphans, which come later.
-        process::children(self.keeper.id() as i32).first().copied()
+        // Without a process list of its own, the supervisor also inherits orphans, which come later.
+        process::children(self.supervisor.id() as i32).first().copied()
     }
 
     /// The process that runs inputs: the server's latest child that leads a group.
@@ -78,7 +78,7 @@ impl Process {
     /// Where the engine finds a file that the target knows by this path.
     pub fn reach(&self, path: &Path) -> PathBuf {
         let inside = self.scratch.join(WORK).join(path);
-        Path::new(&format!("/proc/{}/root", self.keeper.id())).join(inside.strip_prefix("/").unwrap_or(&inside))
+        Path::new(&format!("/proc/{}/root", self.supervisor.id())).join(inside.strip_prefix("/").unwrap_or(&inside))
     }
 
     /// Returns how much there was.
@@ -115,11 +115,11 @@ impl Process {
 
 impl Drop for Process {
     fn drop(&mut self) {
-        // Closing its standard input makes the keeper end everything below it. Something may have suspended it.
-        drop(self.keeper.stdin.take());
+        // Closing its standard input makes the supervisor end everything below it. Something may have suspended it.
+        drop(self.supervisor.stdin.take());
         if self.exit_status().is_none() {
-            process::signal(self.keeper.id() as i32, libc::SIGCONT);
+            process::signal(self.supervisor.id() as i32, libc::SIGCONT);
         }
-        let _ = self.keeper.wait();
+        let _ = self.supervisor.wait();
     }
 }

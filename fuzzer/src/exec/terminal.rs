@@ -1,7 +1,8 @@
 //! Types an input on a pseudo-terminal, as a patient user would: a line at a time, whenever the program waits for more.
 //!
-//! Keys that came sooner would pass through the settings that the terminal had before the program chose its own.
+//! Typing sooner would send keys through the terminal's old settings, before the program has chosen its own.
 
+use super::Delivered;
 use crate::sys::process::Activity;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
@@ -15,15 +16,18 @@ use std::os::fd::AsFd;
 use std::time::Duration;
 
 pub const ENVIRONMENT: [(&str, &str); 3] = [("TERM", "xterm"), ("COLUMNS", "80"), ("LINES", "24")];
-/// The same settings in the words of `stty`. A key that sends a signal would race with the keys before it.
+/// The terminal's settings, as arguments for `stty`. Keys that send signals are off, because a signal would race with the
+/// keys before it.
 pub const STTY: &str = "cols 80 rows 24 -ixon intr undef quit undef susp undef";
-/// Few enough that a program deals with them well within its timeout.
+/// The most keys that are typed at once. A program deals with this many well within its timeout.
 const MAX_LINE: usize = 64;
-/// A program that has run for this long without waiting may be asking for a key again and again.
+/// A program that has run for this long without waiting may be polling for keys.
 const PATIENCE: Duration = Duration::from_millis(50);
 
 pub struct Terminal {
+    /// The master end, which takes keys and gives what the program prints.
     pub keyboard: File,
+    /// The program's end.
     pub line: File,
     pub path: String,
     settings: Termios,
@@ -31,18 +35,10 @@ pub struct Terminal {
     /// The program's processor time when it was last given keys.
     typed_at: Duration,
     has_waited: bool,
-    /// It has been given one key more than the input has, to see whether it still takes any.
+    /// The program has been given one extra key after the input, to see whether it still reads.
     is_probed: bool,
-    /// In its last run it took every key, and never waited.
+    /// In its last run the program took every key, and never waited.
     polls: bool,
-}
-
-#[derive(PartialEq)]
-pub enum Typing {
-    Waits,
-    Typed,
-    /// The program has dealt with every key, and wants more.
-    Done,
 }
 
 impl Terminal {
@@ -55,7 +51,7 @@ impl Terminal {
         Ok(Self { keyboard, line, path, settings, keys, typed_at, has_waited: false, is_probed: false, polls: false })
     }
 
-    /// Undoes what the last run did to the terminal.
+    /// Undoes what the last run did to the terminal, and queues the keys for the next run.
     pub fn begin(&mut self, keys: &[u8]) -> io::Result<()> {
         fcntl(&self.line, FcntlArg::F_SETFL(OFlag::empty()))?;
         termios::tcflush(&self.line, FlushArg::TCIOFLUSH)?;
@@ -66,29 +62,29 @@ impl Terminal {
         Ok(())
     }
 
-    /// Asking makes the kernel deliver what is on its way, so a program that waits for that is awake afterwards.
+    /// Polling also makes the kernel deliver any bytes in transit, so a program that waits for them is awake afterwards.
     fn is_readable(end: &File) -> bool {
         poll(&mut [PollFd::new(end.as_fd(), PollFlags::POLLIN)], PollTimeout::ZERO) != Ok(0)
     }
 
-    /// The caller has to read what the program prints.
-    pub fn step(&mut self, program: i32) -> Typing {
+    /// Types the next line if the program is ready for it. The caller has to keep reading what the program prints.
+    pub fn step(&mut self, program: i32) -> Delivered {
         if Self::is_readable(&self.line) {
-            return Typing::Waits;
+            return Delivered::Nothing;
         }
         let activity = Activity::of(program);
         let is_raw = || termios::tcgetattr(&self.line).is_ok_and(|now| !now.local_flags.contains(LocalFlags::ICANON));
         let is_overdue = self.is_probed || activity.cpu > self.typed_at + PATIENCE || self.polls && is_raw();
-        // It may only be asleep because the screen is full.
+        // While output is unread, the program may be asleep only because it cannot print more.
         let waits = !activity.is_busy && !Self::is_readable(&self.keyboard);
         if !waits && !is_overdue {
-            return Typing::Waits;
+            return Delivered::Nothing;
         }
         (self.typed_at, self.has_waited) = (activity.cpu, self.has_waited || waits);
         if self.keys.is_empty() {
             if waits || self.is_probed {
                 self.polls = !self.has_waited;
-                return Typing::Done;
+                return Delivered::All;
             }
             self.keys.push_back(if is_raw() { 0 } else { b'\n' });
             self.is_probed = true;
@@ -96,6 +92,6 @@ impl Terminal {
         let end = self.keys.iter().take(MAX_LINE).position(|key| b"\r\n".contains(key));
         let line = Vec::from_iter(self.keys.drain(..end.map_or(self.keys.len().min(MAX_LINE), |end| end + 1)));
         let _ = self.keyboard.write_all(&line);
-        Typing::Typed
+        Delivered::Part
     }
 }

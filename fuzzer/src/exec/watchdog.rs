@@ -3,10 +3,9 @@
 //! A run is charged its own time: the processor time that it gets, and the time that it spends blocked. Time spent
 //! waiting for a core, or on a suspended machine, is not its fault.
 
-use super::peer::Peer;
 use super::process::Process;
-use super::terminal::Typing;
-use super::{Detail, Ending, Options, Until};
+use super::session::Peer;
+use super::{Delivered, Detail, Ending, Options, Until};
 use crate::abi::{SAMPLE_SIGNAL, phase, turn};
 use crate::sys::process::{self, Activity};
 use crate::sys::shared::SharedMemory;
@@ -95,7 +94,7 @@ impl Watchdog<'_> {
                 charge = Charge { slot_and_phase: Some((slot, phase)), ..Charge::default() };
                 continue;
             }
-            if self.peer().is_some_and(|peer| peer.is_put_off()) {
+            if self.peer().is_some_and(|peer| peer.is_delayed()) {
                 continue;
             }
             let in_run = matches!(phase, phase::RUNNING | phase::MUTATING) && matches!(verdict, Verdict::Done);
@@ -116,7 +115,7 @@ impl Watchdog<'_> {
                         true => Ending::OverMemory,
                         false if charge.time <= charge.typed_at + self.options.timeout => continue,
                         // After a fault in its set-up, a server may do without this port.
-                        false if !activity.runnable && self.peer().is_some_and(|peer| !peer.is_met()) => {
+                        false if !activity.runnable && self.peer().is_some_and(|peer| !peer.has_connected()) => {
                             Ending::Returned
                         }
                         false => Ending::TimedOut,
@@ -149,11 +148,11 @@ impl Watchdog<'_> {
             if is_fed && self.shared.header.phase.load(Relaxed) == phase::RUNNING && matches!(verdict, Verdict::Done) {
                 runner = runner.or_else(|| self.process.runner());
                 match runner.map(|runner| (runner, self.feed(runner))) {
-                    Some((_, Typing::Typed)) if charge.time <= self.options.timeout => {
+                    Some((_, Delivered::Part)) if charge.time <= self.options.timeout => {
                         (pause, charge.typed_at) = (SHORTEST_PAUSE, charge.time)
                     }
                     // One that has just ended looks as if it waited.
-                    Some((runner, Typing::Typed | Typing::Done)) if self.process.runner() == Some(runner) => {
+                    Some((runner, Delivered::Part | Delivered::All)) if self.process.runner() == Some(runner) => {
                         process::signal(runner, libc::SIGKILL);
                         (*verdict, pause) = (Verdict::Stopped { slot: 0, ending: Ending::Returned }, TICK);
                     }
@@ -168,10 +167,10 @@ impl Watchdog<'_> {
         self.process.peer.as_mut().filter(|_| self.talks)
     }
 
-    fn feed(&mut self, runner: i32) -> Typing {
+    fn feed(&mut self, runner: i32) -> Delivered {
         let shared = self.shared;
         let Some(peer) = self.peer() else {
-            return self.process.terminal.as_mut().map_or(Typing::Waits, |terminal| terminal.step(runner));
+            return self.process.terminal.as_mut().map_or(Delivered::Nothing, |terminal| terminal.step(runner));
         };
         // The set-up's comparisons would leave the conversation's no room.
         if !peer.has_spoken() {

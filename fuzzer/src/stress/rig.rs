@@ -4,10 +4,10 @@ use super::judge::{Judge, Outcome, stress_of};
 use super::stage::{Stage, ending, first_words};
 use super::sweep::{Row, Sweep};
 use super::{data, overload, power, workspace};
-use crate::exec::sandbox::{self, Cover, Plan, SCRATCH_BYTES, Sandbox, UNCOVERED, WORK};
+use crate::exec::sandbox::{self, Cover, Invocation, SCRATCH_BYTES, Sandbox, UNCOVERED, WORK};
 use crate::exec::{Layout, temporary_entry};
 use crate::model::{Case, Stress, Trial, Word};
-use crate::sys::{Stop, process, shared, socket};
+use crate::sys::{Stop, descriptor, process};
 use crate::triage::Diagnoser;
 use anyhow::{Context, Result, anyhow, bail};
 use serde::{Deserialize, Serialize};
@@ -92,7 +92,7 @@ impl Rig {
         let needed = Vec::from_iter(words.map(Path::new).chain([&*stress.data, &*stress.folder]));
         let mut visible = Layout::of(&[], &needed)?.visible;
         visible.retain(|entry| temporary_entry(&root).is_none_or(|own| own != root || own != **entry));
-        let plan = Plan {
+        let plan = Invocation {
             sandbox: tier,
             scratch: scratch.clone().into(),
             placements: Vec::new(),
@@ -108,8 +108,8 @@ impl Rig {
                 kept: copy.to_owned().into(),
             }),
         };
-        let ((ours, theirs), mut command) = (UnixStream::pair()?, sandbox::keeper_command());
-        shared::pass_as(&mut command, theirs.into(), CHANNEL);
+        let ((ours, theirs), mut command) = (UnixStream::pair()?, sandbox::supervisor_command());
+        descriptor::pass_as(&mut command, theirs.into(), CHANNEL);
         command.arg(serde_json::to_string(&plan)?).stdout(Stdio::null()).stderr(Stdio::piped());
         let keeper = command.spawn().context("cannot start the sandbox")?;
         ours.set_read_timeout(Some(Duration::from_millis(50)))?;
@@ -152,7 +152,7 @@ impl Drop for Rig {
 }
 
 pub fn serve() -> Result<()> {
-    let channel = socket::inherited(CHANNEL);
+    let channel = UnixStream::from(descriptor::inherited(CHANNEL)?);
     let mut lines = BufReader::new(&channel).lines();
     let Job { stress, scratch, root, copy } = serde_json::from_str(&lines.next().context("there is no job")??)?;
     let (stage, build) = Stage::new(&stress, &scratch, &root, &copy)?;

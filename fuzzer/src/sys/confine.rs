@@ -4,21 +4,6 @@ use nix::Error;
 use std::ffi::CStr;
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
-use std::os::unix::process::CommandExt;
-use std::process::Command;
-
-/// Runs `prepare` in the child, between fork and exec. Only for a process with one thread.
-pub fn before_exec(command: &mut Command, mut prepare: impl FnMut() -> anyhow::Result<()> + Send + Sync + 'static) {
-    // SAFETY: with one thread, no lock can be held across the fork.
-    unsafe {
-        command.pre_exec(move || {
-            prepare().map_err(|error| {
-                eprintln!("{error:#}");
-                io::Error::from_raw_os_error(libc::EPERM)
-            })
-        })
-    };
-}
 
 pub fn make_read_only(mount: &CStr, recursive: bool) -> nix::Result<()> {
     let change = libc::mount_attr { attr_set: libc::MOUNT_ATTR_RDONLY, attr_clr: 0, propagation: 0, userns_fd: 0 };
@@ -42,8 +27,8 @@ pub fn bring_up_loopback() -> io::Result<()> {
     Ok(Error::result(result).map(drop)?)
 }
 
-/// Gives up every capability but that of reading any file, which root needs for a target in a user's home. With
-/// `no_new_privs` set, `exec` brings none back.
+/// Gives up every capability except that of reading any file, which root needs for a target in a user's home. This also
+/// sets `no_new_privs`, so that `exec` brings no capability back.
 pub fn drop_capabilities() -> nix::Result<()> {
     const VERSION_3: u32 = 0x2008_0522;
     const READ_ANY_FILE: u32 = 1 << 2;
@@ -52,7 +37,8 @@ pub fn drop_capabilities() -> nix::Result<()> {
     unsafe {
         Error::result(libc::syscall(libc::SYS_capget, &mut header, &mut sets))?;
         let kept = sets[1] & READ_ANY_FILE;
-        // Otherwise root would seem to gain capabilities at `exec`, and the kernel would randomise its addresses again.
+        // The bounding set is emptied too. Otherwise root would seem to gain capabilities at `exec`, and the kernel would
+        // turn address randomisation on again.
         for capability in (0..64).filter(|&capability| 1 << capability != u64::from(kept)) {
             libc::prctl(libc::PR_CAPBSET_DROP, capability as libc::c_ulong);
         }
@@ -73,8 +59,8 @@ pub fn install_filter(program: &[seccompiler::sock_filter], listen: bool) -> nix
     }
 }
 
-/// Takes one system call that a filter has held up, and lets it go on or fails it with `EPERM`. `allow` gets the caller
-/// and the first argument.
+/// Takes one system call that a seccomp filter has held up, and either lets the call go on or fails it with `EPERM`.
+/// `allow` gets the id of the calling thread and the call's first argument.
 pub fn judge_call(listener: BorrowedFd, allow: impl FnOnce(i32, i32) -> bool) {
     // SAFETY: zero is a valid notification, and each request takes the structure that it is given.
     unsafe {
@@ -90,20 +76,8 @@ pub fn judge_call(listener: BorrowedFd, allow: impl FnOnce(i32, i32) -> bool) {
     }
 }
 
-/// Marks every descriptor above standard error but one to be closed at `exec`. Those that Squall inherited may be open
-/// for writing.
-pub fn inherit_only(kept: Option<i32>) -> io::Result<()> {
-    let open =
-        std::fs::read_dir("/proc/self/fd")?.flatten().filter_map(|entry| entry.file_name().to_str()?.parse().ok());
-    for descriptor in open.filter(|&descriptor: &i32| descriptor > 2 && Some(descriptor) != kept) {
-        // SAFETY: takes no pointer, and closes nothing now.
-        unsafe { libc::fcntl(descriptor, libc::F_SETFD, libc::FD_CLOEXEC) };
-    }
-    Ok(())
-}
-
-/// Makes a write past the file size limit fail as on a full disk, and not kill the writer.
+/// Makes a write past the file size limit fail as on a full disk, instead of killing the writer.
 pub fn ignore_file_size_signal() {
-    // SAFETY: installs no handler.
+    // SAFETY: the call installs no handler.
     unsafe { libc::signal(libc::SIGXFSZ, libc::SIG_IGN) };
 }

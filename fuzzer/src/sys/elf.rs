@@ -28,7 +28,7 @@ pub fn defines(file: &[u8], symbol: &str) -> bool {
     Elf::parse(file).is_ok_and(|elf| elf.symbol_by_name(symbol).is_some_and(|symbol| !symbol.is_undefined()))
 }
 
-/// How many direct calls and jumps lead to a function. None if the file has no such function.
+/// Counts the direct calls and jumps that lead to a function. Returns None if the file has no such function.
 pub fn count_calls(file: &[u8], symbol: &str) -> Option<usize> {
     let elf = Elf::parse(file).ok()?;
     let (callee, text) = (elf.symbol_by_name(symbol)?.address(), elf.section_by_name(".text")?);
@@ -47,8 +47,8 @@ pub fn interpreter(file: &[u8]) -> Option<&Path> {
     Some(Path::new(OsStr::from_bytes(name)))
 }
 
-/// Makes the loader look for all of a file's libraries in `LD_LIBRARY_PATH` first. It would not, for one that is
-/// needed by its path or found through an old-style `DT_RPATH`.
+/// Edits a file so that the loader looks for all of its libraries in `LD_LIBRARY_PATH` first. Otherwise the loader would
+/// skip that variable for a library that is named by a path, or that is found through an old-style `DT_RPATH`.
 pub fn prefer_library_path(file: &mut [u8]) {
     let changes = |file: &[u8]| -> Option<Vec<(usize, u32)>> {
         let table = Elf::parse(file).ok()?.section_by_name(".dynamic")?.file_range()?.0 as usize;
@@ -66,7 +66,7 @@ pub fn prefer_library_path(file: &mut [u8]) {
                 _ => None,
             }
         }));
-        // The versions that it needs name their libraries again.
+        // The table of required symbol versions names the libraries a second time.
         let elf = Elf::parse(file).ok()?;
         if let Some((mut needs, _)) = elf.elf_section_table().gnu_verneed(LittleEndian, file).ok()? {
             while let Ok(Some((need, _))) = needs.next() {

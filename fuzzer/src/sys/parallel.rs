@@ -4,7 +4,8 @@ use super::{Stop, Stopped};
 use anyhow::Result;
 use std::sync::Mutex;
 
-/// Starts the items `0..count` in order, on a thread for each worker, until one fails or gives none. Returns their results in order.
+/// Calls `work` on the items `0..count` in order, with one thread for each worker, and returns the results in order. No
+/// further item is started once a call has failed or has returned None.
 pub fn share_out<W: Send, T: Send>(
     workers: &mut [W],
     count: usize,

@@ -12,7 +12,7 @@ pub fn children(pid: i32) -> Vec<i32> {
     tasks.flat_map(|task| task.children()).flatten().map(|child| child as i32).collect()
 }
 
-/// Parents come before their children.
+/// Lists every process below this one. Parents come before their children.
 pub fn descendants(pid: i32) -> Vec<i32> {
     let mut all = children(pid);
     let mut next = 0;
@@ -32,8 +32,9 @@ pub fn group_leader(pid: i32) -> Option<i32> {
     Some(Process::new(pid).ok()?.stat().ok()?.pgrp)
 }
 
+/// Sends a signal, to a whole group if `pid` is negative. A process that has ended already is not an error.
 pub fn signal(pid: i32, signal: i32) {
-    // SAFETY: takes no pointer.
+    // SAFETY: the call takes no pointer.
     unsafe { libc::kill(pid, signal) };
 }
 
@@ -43,9 +44,9 @@ pub struct Activity {
     pub cpu: Duration,
     /// Some thread is running, or waiting for a core.
     pub runnable: bool,
-    /// Some thread will go on without any input: it runs, or waits for a disk or its tracer.
+    /// Some thread will go on without any input, because it is running or is waiting for a disk or its tracer.
     pub is_busy: bool,
-    /// Of the largest process.
+    /// The resident memory of the largest process.
     pub resident_bytes: u64,
 }
 
@@ -83,14 +84,15 @@ pub fn pin_to(core: usize) {
     let _ = cores.set(core).and_then(|()| sched_setaffinity(Pid::from_raw(0), &cores));
 }
 
-/// Each worker holds several descriptors, and the usual soft limit is only 1024.
+/// Raises the limit on open files to suit the number of cores. Each worker holds several descriptors, and the usual soft
+/// limit is only 1024.
 pub fn allow_many_files() {
     if let Ok((soft, hard)) = getrlimit(Resource::RLIMIT_NOFILE) {
         let _ = setrlimit(Resource::RLIMIT_NOFILE, soft.max(hard.min(16 * usable_cores() as u64)), hard);
     }
 }
 
-/// With as many descriptors as this process may have.
+/// Runs `work` with the limit on open files raised as far as it can go.
 pub fn with_many_files<T>(work: impl FnOnce() -> T) -> T {
     let limits = getrlimit(Resource::RLIMIT_NOFILE);
     let _ = limits.and_then(|(_, hard)| setrlimit(Resource::RLIMIT_NOFILE, hard, hard));
@@ -107,7 +109,7 @@ pub fn is_alive(thread: i32) -> bool {
     state(thread).is_some_and(|state| !matches!(state, 'Z' | 'X'))
 }
 
-/// It runs, or waits for a disk or its tracer.
+/// Whether the thread is running, or is waiting for a disk or its tracer.
 pub fn is_busy(thread: i32) -> bool {
     state(thread).is_some_and(goes_on)
 }

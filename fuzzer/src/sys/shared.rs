@@ -1,13 +1,13 @@
-//! The engine's end of the shared memory.
+//! Maps the memory that the engine shares with a target, and passes the turn between the two through a futex.
 
 use crate::abi::{Area, Shared, turn};
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use memmap2::MmapRaw;
 use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use std::fs::File;
 use std::ops::{Deref, Range};
-use std::os::fd::{AsRawFd, FromRawFd};
+use std::os::fd::AsRawFd;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::sync::atomic::Ordering::{Acquire, Release};
@@ -19,18 +19,17 @@ pub struct SharedMemory {
 }
 
 impl SharedMemory {
-    /// Only the pages that get used take memory.
+    /// The mapping is large, but only the pages that get used take memory.
     pub fn new() -> Result<Self> {
         let file = File::from(memfd_create("squall", MFdFlags::MFD_CLOEXEC).context("cannot make shared memory")?);
         file.set_len(size_of::<Shared>() as u64)?;
         Ok(Self { map: MmapRaw::map_raw(&file).context("cannot map shared memory")?, file })
     }
 
-    /// The other end of [`SharedMemory::pass_to`].
+    /// Maps the memory that the parent process passed on with [`SharedMemory::pass_to`].
     pub fn inherit(descriptor: i32) -> Result<Self> {
-        // SAFETY: the engine passed this descriptor, and nothing else in this process knows of it.
-        let file = unsafe { File::from_raw_fd(descriptor) };
-        fcntl(&file, FcntlArg::F_SETFD(FdFlag::FD_CLOEXEC))?;
+        let file = File::from(super::descriptor::inherited(descriptor)?);
+        ensure!(file.metadata()?.len() >= size_of::<Shared>() as u64, "the shared memory is too small");
         Ok(Self { map: MmapRaw::map_raw(&file).context("cannot map shared memory")?, file })
     }
 
@@ -50,6 +49,7 @@ impl SharedMemory {
         descriptor
     }
 
+    /// Gives the turn to the target, and wakes it.
     pub fn hand_over(&self) {
         self.give_to(turn::TARGET);
     }
@@ -59,7 +59,7 @@ impl SharedMemory {
         self.wait_out(turn::TARGET, limit)
     }
 
-    /// For the target's end.
+    /// Plays the target's part: gives the turn to the engine, and waits until the engine hands it over again.
     pub fn give_back_and_wait(&self) {
         self.give_to(turn::ENGINE);
         while self.wait_out(turn::ENGINE, Duration::from_secs(60)) != turn::TARGET {}
@@ -95,52 +95,4 @@ pub fn append<T: Copy + Default, const N: usize>(area: &Area<T, N>, range: Range
     let (range, start) = (range.start.min(N)..range.end.min(N), into.len());
     into.resize(start + range.len(), T::default());
     area.read(range.start, &mut into[start..]);
-}
-
-/// Gives the command this descriptor under that number.
-pub fn pass_as(command: &mut Command, descriptor: std::os::fd::OwnedFd, number: i32) {
-    // SAFETY: `dup2` is safe to call between fork and exec.
-    unsafe { command.pre_exec(move || Ok(nix::Error::result(libc::dup2(descriptor.as_raw_fd(), number)).map(drop)?)) };
-}
-
-/// System V shared memory, which goes away with the last process that has it.
-pub struct Segment {
-    pub id: i32,
-    start: *mut u8,
-    len: usize,
-}
-
-impl Segment {
-    pub fn new(len: usize) -> Result<Self> {
-        // SAFETY: the kernel picks an unused address. On Linux a removed segment can still be attached.
-        unsafe {
-            let id = nix::Error::result(libc::shmget(libc::IPC_PRIVATE, len, 0o600))
-                .context("cannot make System V shared memory")?;
-            let start = nix::Error::result(libc::shmat(id, std::ptr::null(), 0));
-            libc::shmctl(id, libc::IPC_RMID, std::ptr::null_mut());
-            Ok(Self { id, start: start?.cast(), len })
-        }
-    }
-
-    pub fn as_ptr(&self) -> *mut u8 {
-        self.start
-    }
-
-    pub fn get(&self, index: usize) -> u8 {
-        // SAFETY: the index is inside the segment.
-        if index < self.len { unsafe { self.start.add(index).read_volatile() } } else { 0 }
-    }
-
-    pub fn write(&mut self, start: usize, bytes: &[u8]) {
-        assert!(start + bytes.len() <= self.len);
-        // SAFETY: the range is inside the segment.
-        unsafe { self.start.add(start).copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) }
-    }
-}
-
-impl Drop for Segment {
-    fn drop(&mut self) {
-        // SAFETY: nothing points into it any more.
-        unsafe { libc::shmdt(self.start.cast()) };
-    }
 }

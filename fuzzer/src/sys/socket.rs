@@ -1,10 +1,10 @@
-//! What the libraries cannot do with a socket.
+//! Socket operations that the libraries do not offer.
 
 use socket2::{Domain, Socket, Type};
 use std::fs::File;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 
-/// 0 if it has none of that name.
+/// Reads an integer option at the `SOL_SOCKET` level. Returns 0 if the socket has no such option.
 pub fn option(socket: impl AsFd, name: i32) -> i32 {
     let (mut value, mut len) = (0, 4);
     // SAFETY: the length is that of the value.
@@ -21,29 +21,23 @@ pub fn blocks(socket: impl AsFd) -> bool {
     nix::fcntl::fcntl(socket, nix::fcntl::F_GETFL).is_ok_and(|flags| flags & libc::O_NONBLOCK == 0)
 }
 
-/// The length of the next datagram, if there is one. Unless `flags` say to peek, it is thrown away.
+/// The length of the next datagram, if there is one. Unless `flags` say to peek, the datagram is thrown away.
 pub fn next_datagram(socket: impl AsFd, flags: i32) -> Option<usize> {
     let flags = flags | libc::MSG_TRUNC | libc::MSG_DONTWAIT;
     // SAFETY: there is no room for data, so none is written.
     unsafe { libc::recv(socket.as_fd().as_raw_fd(), std::ptr::null_mut(), 0, flags) }.try_into().ok()
 }
 
-/// Makes it a descriptor of this process's own. It must have been passed on for that, and be taken only once.
-pub fn inherited(number: i32) -> std::os::unix::net::UnixStream {
-    // SAFETY: nothing else in the process knows of it.
-    unsafe {
-        libc::fcntl(number, libc::F_SETFD, libc::FD_CLOEXEC);
-        std::os::fd::FromRawFd::from_raw_fd(number)
-    }
-}
-
-/// Whether the process has a network other than this one's.
+/// Whether the given process is in another network namespace than the calling thread.
 pub fn has_own_network(process: i32) -> bool {
     let network = |of: &str| std::fs::read_link(format!("/proc/{of}/ns/net")).ok();
     network(&process.to_string()).is_some_and(|theirs| Some(theirs) != network("thread-self"))
 }
 
-/// Only a process with one thread can enter a user namespace, so a child that shares these descriptors makes the socket.
+/// Makes a socket in the network namespace of another process.
+///
+/// Only a process with one thread can enter a user namespace. So a short-lived child, which shares this process's table
+/// of descriptors, enters the namespaces and makes the socket.
 pub fn in_network_of(process: i32, domain: Domain, kind: Type) -> anyhow::Result<Socket> {
     anyhow::ensure!(has_own_network(process), "it has no network of its own");
     let namespace = |name| File::open(format!("/proc/{process}/ns/{name}"));
@@ -52,7 +46,7 @@ pub fn in_network_of(process: i32, domain: Domain, kind: Type) -> anyhow::Result
     let child = unsafe {
         let child = libc::syscall(libc::SYS_clone, libc::CLONE_FILES | libc::SIGCHLD, 0, 0, 0, 0);
         if child == 0 {
-            // This fails if it is the one that the child is in already.
+            // This fails harmlessly if the child is in that user namespace already.
             libc::setns(user.as_raw_fd(), libc::CLONE_NEWUSER);
             let has_entered = libc::setns(network.as_raw_fd(), libc::CLONE_NEWNET) == 0;
             let socket = if has_entered { libc::socket(domain.into(), kind.cloexec().into(), 0) } else { -1 };
@@ -77,7 +71,8 @@ pub fn disconnect(socket: &Socket) {
     let _ = socket.take_error();
 }
 
-/// Opens a path that is no link, and gives a short name for it that holds while it is open.
+/// Opens a path without following a final link. Also returns a name for the file that is short enough for a Unix
+/// socket's address, and that stays valid while the file is open.
 pub fn unix_file(path: &std::path::Path) -> std::io::Result<(File, String)> {
     let file =
         std::os::unix::fs::OpenOptionsExt::custom_flags(File::options().read(true), libc::O_PATH | libc::O_NOFOLLOW)
@@ -86,7 +81,7 @@ pub fn unix_file(path: &std::path::Path) -> std::io::Result<(File, String)> {
     Ok((file, name))
 }
 
-/// The process that listens at the other end of a Unix socket. Its id is the first word of the option.
+/// The process that listens at the other end of a Unix socket. Its id is the first field of `SO_PEERCRED`.
 pub fn peer_process(socket: &Socket) -> i32 {
     option(socket, libc::SO_PEERCRED)
 }

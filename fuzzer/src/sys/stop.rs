@@ -11,7 +11,7 @@ pub struct Stop {
     signalled: Arc<AtomicBool>,
 }
 
-/// The error with which work gives way to [`Stop::now`].
+/// The error that work returns when [`Stop::now`] has interrupted it.
 #[derive(Debug)]
 pub struct Stopped;
 
@@ -34,11 +34,12 @@ impl Stop {
         Ok(stop)
     }
 
-    /// Start nothing new, but finish checking what has been found.
+    /// Asks every thread to start nothing new, but to finish checking what has been found.
     pub fn soon(&self) {
         self.soon.store(true, Relaxed);
     }
 
+    /// Asks every thread to drop what it is doing.
     pub fn now(&self) {
         self.now.store(true, Relaxed);
     }
@@ -47,7 +48,7 @@ impl Stop {
         self.signalled.load(Relaxed)
     }
 
-    /// Returns false if a stop is requested before that long has passed.
+    /// Sleeps for `time`. Returns false, early, if a stop is requested.
     pub fn sleep(&self, time: Duration) -> bool {
         let start = Instant::now();
         while !self.is_requested() && start.elapsed() < time {

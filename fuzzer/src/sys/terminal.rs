@@ -6,8 +6,10 @@ use std::fs::File;
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
 
-/// The keyboard's end, which never blocks, and the program's end with its path.
+/// Returns the master end, which never blocks, and then the program's end and its path.
 pub fn open(columns: u16, rows: u16) -> io::Result<(File, File, String)> {
     let keyboard = posix_openpt(OFlag::O_RDWR | OFlag::O_NOCTTY | OFlag::O_CLOEXEC)?;
     let path = grantpt(&keyboard).and_then(|()| unlockpt(&keyboard)).and_then(|()| ptsname_r(&keyboard))?;
@@ -19,9 +21,13 @@ pub fn open(columns: u16, rows: u16) -> io::Result<(File, File, String)> {
     Ok((OwnedFd::from(keyboard).into(), line, path))
 }
 
-/// Starts a session, with standard output as its terminal.
-pub fn take_control() -> nix::Result<()> {
-    nix::unistd::setsid()?;
-    // SAFETY: takes no pointer.
-    nix::Error::result(unsafe { libc::ioctl(1, libc::TIOCSCTTY, 0) }).map(drop)
+/// Makes the command's process start a session, with its standard output as the controlling terminal.
+pub fn give_control(command: &mut Command) {
+    // SAFETY: both calls are safe between fork and exec, and neither takes a pointer.
+    unsafe {
+        command.pre_exec(|| {
+            nix::unistd::setsid()?;
+            Ok(nix::Error::result(libc::ioctl(1, libc::TIOCSCTTY, 0)).map(drop)?)
+        })
+    };
 }

@@ -1,19 +1,19 @@
-//! Tells from `/proc` whether a program has nothing left to do but wait for input. It is asked many times in a run, so the
-//! files stay open.
+//! Tells from `/proc` whether a program has nothing left to do but wait for input. The question comes up many times
+//! in a run, so the files stay open.
 
 use libc::*;
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
 
-/// A thread, and the processor time that it has had.
+/// A thread's id, and the processor time that the thread has had.
 pub type Waiter = (i32, u64);
 
 struct Thread {
     process: i32,
-    /// `stat`, `schedstat`, `syscall` and `children`.
+    /// The thread's `stat`, `schedstat`, `syscall` and `children` files.
     files: [Option<File>; 4],
-    /// The processor time at which it was last looked at closely, and whether it waited for input then.
+    /// The thread's processor time when its system call was last read, and whether that call waited for input.
     known: Option<(u64, bool)>,
 }
 
@@ -21,17 +21,18 @@ struct Thread {
 #[derive(Default)]
 pub struct Threads {
     threads: BTreeMap<i32, Thread>,
-    /// Those that have been seen since the last whole look.
+    /// The child processes that have been seen since the last complete pass over the threads.
     children: Vec<i32>,
-    /// The likeliest to be busy still.
+    /// The thread that was last found busy. It is checked first, as the likeliest to be busy still.
     last_busy: i32,
 }
 
 enum State {
     Gone,
     Busy,
-    /// With the number of threads in its process.
+    /// The thread sleeps, and its process has this many threads.
     Asleep(usize),
+    /// The thread is a zombie, and its process has this many threads.
     Ended(usize),
 }
 
@@ -62,7 +63,8 @@ impl Thread {
         read(&self.files[1], |text| words(text).next()?.parse().ok()).unwrap_or(0)
     }
 
-    /// None if it is running after all. Where the system forbids looking, any sleep has to do.
+    /// Returns None if the thread is running after all. Where the system hides the thread's system call, any sleep counts
+    /// as waiting for input.
     #[expect(non_upper_case_globals, reason = "libc names the calls so")]
     fn waits_for_input(&self) -> Option<bool> {
         let waits = |text: &[u8]| {
@@ -90,7 +92,7 @@ impl Threads {
         }
     }
 
-    /// Each thread with whether it waits for input, if all are asleep, and none has come or gone.
+    /// Lists each thread, and whether it waits for input. Returns None if a thread is awake, has started or has gone.
     fn look(&mut self) -> Option<Vec<(Waiter, bool)>> {
         let (mut all, mut sizes) = (Vec::new(), BTreeMap::new());
         for (&id, thread) in &mut self.threads {
@@ -120,7 +122,7 @@ impl Threads {
         children.is_empty().then_some(all)
     }
 
-    /// The threads that wait for input, if there are any, and all the others are asleep.
+    /// Returns the threads that wait for input, provided that there are some and that every other thread is asleep.
     pub fn waiting_for_input(&mut self, program: i32) -> Option<Vec<Waiter>> {
         if self.threads.is_empty() {
             self.add(program);
@@ -128,12 +130,12 @@ impl Threads {
         if self.threads.get(&self.last_busy).is_some_and(|thread| matches!(thread.state(), State::Busy)) {
             return None;
         }
-        // One thread may wake another that has been looked at already, so two looks have to agree.
+        // A thread may wake another thread that has been checked already, so two passes have to agree.
         let all = self.look()?;
         if self.look()? != all {
             return None;
         }
-        // What it has left behind is ended with it.
+        // Once the program itself has ended, the children that it left are about to be killed, and get no input.
         if self.threads.get(&program).is_none_or(|thread| matches!(thread.state(), State::Ended(1) | State::Gone)) {
             return None;
         }
@@ -142,7 +144,7 @@ impl Threads {
     }
 }
 
-/// Whether a thread that is asleep will wake by itself.
+/// Whether a sleeping thread will wake by itself, because its wait has a time limit.
 #[expect(non_upper_case_globals, reason = "libc names the calls so")]
 pub fn has_a_limit(thread: nix::unistd::Pid) -> bool {
     let line = fs::read_to_string(format!("/proc/{thread}/syscall")).unwrap_or_default();

@@ -7,8 +7,8 @@ pub use replay::replay;
 use super::setup::{folder_for, is_only_stressed};
 use crate::exec::{self, Sandbox, sandbox};
 use crate::model::{
-    Case, Evidence, FaultKind, FaultProgress, Finding, Mode, Needs, PowerModel, Progress, Remark, Stress,
-    TargetSpec, Trial, name_of,
+    Case, Evidence, FaultKind, FaultProgress, Finding, Mode, Needs, PowerModel, Progress, Remark, Stress, Trial,
+    name_of,
 };
 use crate::store::{Campaign, Findings, TargetFolder};
 use crate::stress::configurations::{Configurations, Values};

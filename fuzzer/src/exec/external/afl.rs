@@ -1,11 +1,11 @@
 //! Runs a program that AFL++ has instrumented through its own fork server, and reads its counters as the runtime would.
 
-use crate::abi::scan::{self, LINE, Line, Map, Scan, Summary};
 use crate::abi::{self, HITS_PER_TURN, Hit, Region, Shared, SlotResult, Span, ending, phase, request, result};
 use crate::sys::process;
-use crate::sys::shared::{Segment, append, pass_as};
+use crate::sys::shared::append;
 use crate::sys::trace::{self, Event};
-use anyhow::{Context, Result, bail, ensure};
+use crate::sys::{counters::Counters, descriptor::pass_as, segment::Segment};
+use anyhow::{Context, Result, bail};
 use nix::sys::ptrace;
 use nix::unistd::Pid;
 use std::io::{PipeReader, PipeWriter, Read, Write};
@@ -45,12 +45,10 @@ pub struct ForkServer {
     process: Child,
     orders: PipeWriter,
     answers: PipeReader,
-    counters: Segment,
+    counters: Option<Counters>,
     /// Its length, and then the input, if the program takes it from there.
     input: Option<Segment>,
     edges: usize,
-    scan: Scan,
-    lines: Vec<Line>,
 }
 
 /// Whether it is a harness with AFL++'s `main`, which takes its inputs from shared memory only if it has no arguments.
@@ -72,7 +70,7 @@ impl ForkServer {
             command.envs(memchr::memmem::find(program, mark.as_bytes()).map(|_| (variable, "1")));
         }
         let sizes =
-            [("__AFL_SHM_ID", counters.id), ("__AFL_SHM_FUZZ_ID", input.id), ("AFL_MAP_SIZE", MAX_COUNTERS as i32)];
+            [("__AFL_SHM_ID", counters.id()), ("__AFL_SHM_FUZZ_ID", input.id()), ("AFL_MAP_SIZE", MAX_COUNTERS as i32)];
         let process = command
             .envs(sizes.map(|(name, value)| (name, value.to_string())))
             .stdout(Stdio::null())
@@ -84,15 +82,12 @@ impl ForkServer {
             process,
             orders,
             answers,
-            counters,
+            counters: None,
             input: None,
             edges: 1 << 16,
-            scan: scan::best(),
-            lines: Vec::new(),
         };
         server.input = server.greet().context("its AFL++ fork server does not start")?.then_some(input);
-        ensure!(server.edges <= MAX_COUNTERS, "it has over {MAX_COUNTERS} edges");
-        server.lines.reserve(server.edges / LINE + 2);
+        server.counters = Some(Counters::new(counters, server.edges)?);
         shared.regions.set(0, Region { edges: Span::new(0, server.edges), path: [0; _] });
         shared.header.region_count.store(1, Relaxed);
         Ok(server)
@@ -139,7 +134,7 @@ impl ForkServer {
     fn run(&mut self) -> std::io::Result<i32> {
         let child = match self.persistent {
             Persistent::Traced(child) => {
-                trace::resume(child, 0, false);
+                trace::resume(child, 0, false)?;
                 child
             }
             Persistent::Stopped(child) if ptrace::seize(child, ptrace::Options::empty()).is_ok() => {
@@ -167,8 +162,8 @@ impl ForkServer {
                     self.persistent = Persistent::Traced(child);
                     return Ok(libc::W_STOPCODE(libc::SIGSTOP));
                 }
-                (_, Event::Signal(signal)) => trace::resume(child, signal, false),
-                _ => trace::resume(child, 0, false),
+                (_, Event::Signal(signal)) => trace::resume(child, signal, false)?,
+                _ => trace::resume(child, 0, false)?,
             }
         }
     }
@@ -218,31 +213,16 @@ impl ForkServer {
     }
 
     fn read_counters(&mut self, shared: &Shared, wants_hits: bool, is_short: bool) -> SlotResult {
-        let (header, mut summary) = (&shared.header, Summary::default());
+        let (header, Some(counters)) = (&shared.header, &mut self.counters) else { return SlotResult::default() };
         let watched =
             header.watched.iter().take(header.watch_count.load(Relaxed) as usize).map(|hit| Hit(hit.load(Relaxed)));
-        let is_kept = is_short && watched.into_iter().all(|hit| self.counters.get(hit.edge()) >= hit.count());
-        let map = Map {
-            counters: self.counters.as_ptr(),
-            ceilings: shared.ceilings.as_ptr(),
-            first_edge: 0,
-            lines: self.edges.div_ceil(LINE),
-        };
-        let (start, sends) = (header.hit_count.load(Relaxed) as usize, wants_hits || is_kept);
+        let is_kept = is_short && watched.into_iter().all(|hit| counters.get(hit.edge()) >= hit.count());
+        let start = header.hit_count.load(Relaxed) as usize;
         let mut end = start;
-        // SAFETY: both mappings are page-aligned and longer than the edges, and `lines` has room for one more than those take.
-        unsafe {
-            let count = (self.scan)(&map, self.lines.as_mut_ptr(), &mut summary);
-            for line in std::slice::from_raw_parts(self.lines.as_ptr(), count) {
-                if sends || summary.new {
-                    line.each_hit(|hit| {
-                        shared.hits.set(end, hit);
-                        end += 1;
-                    });
-                }
-                line.clear();
-            }
-        }
+        let summary = counters.take(shared, wants_hits || is_kept, |hit| {
+            shared.hits.set(end, hit);
+            end += 1;
+        });
         header.hit_count.store(end as u32, Relaxed);
         let flags = if summary.new { result::NEW } else { 0 } | if is_kept { result::KEPT_WATCHED } else { 0 };
         SlotResult {

@@ -8,7 +8,7 @@ mod tracer;
 pub(super) use afl::has_driver as has_afl_driver;
 
 use super::Launch;
-use super::sandbox::Plan;
+use super::sandbox::Invocation;
 use crate::abi::{self, SlotResult, batch, ending, phase, traits};
 use crate::model::{BuildKind, Feed, Variant, Word};
 use crate::sys::shared::{SharedMemory, append};
@@ -88,7 +88,7 @@ struct Kept {
 
 #[derive(Serialize, Deserialize)]
 struct Job {
-    plan: Plan,
+    plan: Invocation,
     files: Files,
     make: BuildKind,
     /// It has an AFL++ fork server, for all but the runs that are examined.
@@ -96,11 +96,11 @@ struct Job {
 }
 
 /// Turns the plan for the program into one for the stand-in.
-pub(super) fn stand_in(plan: Plan, launch: &Launch, variant: Variant) -> Result<Plan> {
+pub(super) fn stand_in(plan: Invocation, launch: &Launch, variant: Variant) -> Result<Invocation> {
     let has_fork_server = variant == Variant::Fast && !launch.is_blind() && launch.spec.kind == BuildKind::Afl;
     let job = Job { files: launch.files(&plan.scratch), make: launch.spec.kind, has_fork_server, plan };
     let arguments = ["squall", COMMAND, &serde_json::to_string(&job)?].map(|word| Word(word.into())).into();
-    Ok(Plan { program: PathBuf::from("/proc/self/exe").into(), arguments, environment: Vec::new(), ..job.plan })
+    Ok(Invocation { program: PathBuf::from("/proc/self/exe").into(), arguments, environment: Vec::new(), ..job.plan })
 }
 
 /// Returns only with an error.
@@ -152,13 +152,13 @@ pub fn serve(job: &OsStr) -> Result<std::convert::Infallible> {
 }
 
 impl Job {
-    fn command(&self, mut plan: Plan, input: &[u8], sanitizer_options: &str) -> Result<Command> {
+    fn command(&self, mut plan: Invocation, input: &[u8], sanitizer_options: &str) -> Result<Command> {
         plan.add_sanitizer_options(sanitizer_options);
         let (name, arguments) = plan.arguments.split_first().context("the program has no name")?;
         let mut command = Command::new(&plan.program);
         command.arg0(name).args(self.files.feed.split(input).among(arguments)).stdin(Stdio::null());
         match self.files.feed.terminal {
-            true => crate::sys::confine::before_exec(&mut command, || Ok(crate::sys::terminal::take_control()?)),
+            true => crate::sys::terminal::give_control(&mut command),
             false => _ = command.process_group(0),
         }
         command.envs(plan.environment).env_remove(abi::DESCRIPTOR_VARIABLE);

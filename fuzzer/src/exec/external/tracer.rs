@@ -36,14 +36,13 @@ pub enum Start {
 }
 
 /// Ends every process below this one but the template.
-fn end_strays(template: &Option<Template>) {
+fn end_strays(template: &Option<Template>) -> nix::Result<()> {
     loop {
         let mut strays = process::descendants(std::process::id() as i32);
         strays.retain(|&pid| template.as_ref().is_none_or(|template| template.pid.as_raw() != pid));
         strays.iter().for_each(|&stray| process::signal(stray, libc::SIGKILL));
-        if strays.is_empty() || trace::next().inspect(|(pid, _)| trace::resume(*pid, 0, false)).is_none() {
-            return;
-        }
+        let Some((pid, _)) = (!strays.is_empty()).then(trace::next).flatten() else { return Ok(()) };
+        trace::resume(pid, 0, false)?;
     }
 }
 
@@ -59,7 +58,7 @@ pub fn run(
     let forked = template.as_ref().filter(|_| start == Start::Forked).and_then(Template::fork);
     let (mut has_started, mut seeks_template) = (forked.is_some(), start == Start::Forked && forked.is_none());
     if seeks_template && template.take().is_some() {
-        end_strays(template);
+        end_strays(template)?;
     }
     if start != Start::Untraced {
         trace::trace(&mut command);
@@ -68,7 +67,7 @@ pub fn run(
         Some(child) => child,
         None => Pid::from_raw(command.spawn().context("cannot run the target")?.id() as i32),
     };
-    forked.into_iter().for_each(|child| trace::resume(child, 0, is_rust));
+    forked.into_iter().try_for_each(|child| trace::resume(child, 0, is_rust))?;
     let (mut end, mut panic) = (End::default(), None);
     let (mut faulted, mut last_fault, mut repeats) = (None, None, 0);
     while let Some((mut pid, event)) = trace::next() {
@@ -80,7 +79,7 @@ pub fn run(
                 break;
             }
             Event::Ended(..) | Event::Stop | Event::Other(_) => {}
-            Event::Signal(_) if !std::mem::replace(&mut has_started, true) => trace::follow_children(pid),
+            Event::Signal(_) if !std::mem::replace(&mut has_started, true) => trace::follow_children(pid)?,
             Event::Call if seeks_template && let Some(call) = getregs(pid).ok().filter(is_entry) => {
                 seeks_template = template::is_harmless(pid, &call, make);
                 if let Some(found) = (!seeks_template).then(|| Template::at(pid, call)).flatten() {
@@ -116,10 +115,10 @@ pub fn run(
                 _ => {}
             },
         }
-        trace::resume(pid, delivered, is_rust || seeks_template || faulted == Some(pid));
+        trace::resume(pid, delivered, is_rust || seeks_template || faulted == Some(pid))?;
     }
     process::signal(-program.as_raw(), libc::SIGKILL);
-    end_strays(template);
+    end_strays(template)?;
     if libc::WIFEXITED(end.status) && libc::WEXITSTATUS(end.status) == PANIC_STATUS {
         end.fault = end.fault.or(panic.map(|report| (libc::SIGABRT, report)));
     }

@@ -199,7 +199,7 @@ impl ForkServer {
             .process
             .as_ref()
             .and_then(|process| process.peer.as_ref())
-            .is_none_or(|peer| peer.is_met() && (!has_left || peer.has_hung_up()))
+            .is_none_or(|peer| peer.has_connected() && (!has_left || peer.has_hung_up()))
         {
             return Ok(());
         }
@@ -311,9 +311,7 @@ impl Executor for ForkServer {
             Capability::LeakCheck => {
                 (self.has_trait(traits::HARNESS) || is_external) && self.has_trait(traits::LEAK_SANITIZER)
             }
-            Capability::Sanitizer => {
-                self.has_trait(traits::SANITIZER) || self.launch.has_own_sanitizer()
-            }
+            Capability::Sanitizer => self.has_trait(traits::SANITIZER) || self.launch.has_own_sanitizer(),
             Capability::SeparateBuild => !is_external && self.variant == Variant::Twin,
             Capability::Faults => self.has_trait(traits::FAULTS),
             Capability::Persistent => self.has_trait(traits::HARNESS),

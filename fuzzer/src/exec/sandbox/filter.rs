@@ -1,4 +1,5 @@
-//! Landlock and seccomp: the whole of the second tier, and what namespaces leave open in the first.
+//! The Landlock and seccomp rules. They are the whole of the Landlock tier, and in the namespace tier they close what
+//! namespaces leave open.
 
 use super::{Sandbox, mounts};
 use crate::abi::{OWN_CALL, TEMPORARY_FOLDERS};
@@ -19,10 +20,11 @@ const SETXATTRAT: i64 = 463;
 const REMOVEXATTRAT: i64 = 466;
 const FILE_SETATTR: i64 = 469;
 
-/// No namespace confines these.
+/// System calls that every tier refuses, because no namespace confines them.
 const NEVER: &[i64] = &[SYS_io_uring_setup, SYS_open_by_handle_at, SYS_add_key, SYS_keyctl, SYS_request_key];
 
-/// What Landlock lets through: changes to a file's mode, owner, times or attributes, and ways to reach other processes.
+/// System calls that the Landlock tier refuses, because Landlock would let them through: changes to a file's mode, owner,
+/// times or attributes, and ways to reach other processes.
 #[rustfmt::skip]
 const NOT_WITHOUT_NAMESPACES: &[i64] = &[
     SYS_chmod, SYS_fchmod, SYS_fchmodat, SYS_fchmodat2, SYS_chown, SYS_fchown, SYS_lchown, SYS_fchownat,
@@ -32,10 +34,10 @@ const NOT_WITHOUT_NAMESPACES: &[i64] = &[
     SYS_semctl, SYS_msgget, SYS_msgsnd, SYS_msgrcv, SYS_msgctl, SYS_mq_open, SYS_mq_unlink, SYS_setpriority, SYS_ioprio_set,
 ];
 
-/// Each of these takes the process that it acts on as its first argument.
+/// System calls whose first argument is the process that they act on.
 #[rustfmt::skip]
 const AIMED_AT_A_PROCESS: &[i64] = &[SYS_kill, SYS_tkill, SYS_tgkill, SYS_rt_sigqueueinfo, SYS_rt_tgsigqueueinfo];
-/// These do too, and mean the caller when it is 0.
+/// System calls whose first argument is the process that they act on, or 0 for the caller.
 const AIMED_UNLESS_ZERO: &[i64] =
     &[SYS_prlimit64, SYS_sched_setaffinity, SYS_sched_setscheduler, SYS_sched_setparam, SYS_sched_setattr];
 
@@ -43,7 +45,7 @@ const AIMED_UNLESS_ZERO: &[i64] =
 struct Rules(BTreeMap<i64, Vec<SeccompRule>>);
 
 impl Rules {
-    /// Matches the call when each condition holds: an argument's index, a comparison and a value.
+    /// Matches the call when every condition holds. A condition is an argument's index, a comparison and a value.
     fn when(&mut self, call: i64, conditions: &[(u8, SeccompCmpOp, c_int)]) -> Result<()> {
         let conditions = conditions.iter().cloned().map(|(argument, comparison, value)| {
             SeccompCondition::new(argument, SeccompCmpArgLen::Dword, comparison, u64::from(value as u32))
@@ -61,7 +63,7 @@ impl Rules {
     }
 }
 
-/// Confines this process and all that it starts.
+/// Confines this process and all that it starts. Only `folders` and a few devices stay writable.
 pub fn restrict(sandbox: Sandbox, folders: &[Word], serves_unix: bool) -> Result<()> {
     let has_namespaces = sandbox == Sandbox::Namespaces;
     // A read-only mount does not stop writes to devices and named pipes.
@@ -79,10 +81,11 @@ pub fn restrict(sandbox: Sandbox, folders: &[Word], serves_unix: bool) -> Result
 
     let mut denied = Rules::default();
     denied.always(NEVER);
-    // A Unix socket has a path, which no namespace hides. One from a connected stream pair cannot be aimed elsewhere.
+    // No namespace hides the path of a Unix socket, so those sockets are refused. A connected pair of stream sockets is
+    // allowed, because neither end can be aimed elsewhere.
     denied.when(SYS_socket, &[(0, Ne, AF_INET), (0, Ne, AF_INET6), (0, Ne, AF_NETLINK), (0, Ne, AF_UNIX)])?;
     if serves_unix {
-        // Only a datagram can be sent to a path without `connect`.
+        // Without `connect`, only a datagram socket could still send to a path.
         denied.when(SYS_socket, &[(0, Eq, AF_UNIX), (1, MaskedEq(0xe), SOCK_DGRAM)])?;
         denied.always(&[SYS_connect]);
     } else {
@@ -110,14 +113,15 @@ pub fn restrict(sandbox: Sandbox, folders: &[Word], serves_unix: bool) -> Result
     Ok(())
 }
 
-/// Holds up each call by this thread's children that acts on another process, until the keeper has judged it.
+/// Installs a filter on this thread and its children, which holds up each call that acts on another process until the
+/// supervisor has judged it. Returns the descriptor on which those calls arrive.
 pub fn hold_signals() -> Result<Option<OwnedFd>> {
     let mut held = Rules::default();
     held.always(AIMED_AT_A_PROCESS);
     for &call in AIMED_UNLESS_ZERO {
         held.when(call, &[(0, Ne, 0)])?;
     }
-    // seccompiler has no action for a notification.
+    // seccompiler has no action for a notification, so the filter is compiled with another action and then edited.
     let mut program = held.compile(SeccompAction::Log)?;
     for instruction in program.iter_mut().filter(|instruction| instruction.k == SECCOMP_RET_LOG) {
         instruction.k = SECCOMP_RET_USER_NOTIF;
@@ -126,7 +130,7 @@ pub fn hold_signals() -> Result<Option<OwnedFd>> {
     confine::install_filter(&program, true).context("cannot install a seccomp filter that notifies")
 }
 
-/// Stops this process, and those that it starts, for their tracer at each of these calls.
+/// Compiles a filter that stops a traced process, and its children, at each of these system calls.
 pub fn stopping_at(calls: &[i64]) -> Result<BpfProgram> {
     let mut stopped = Rules::default();
     stopped.always(calls);

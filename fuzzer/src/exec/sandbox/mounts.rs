@@ -1,6 +1,7 @@
 //! The namespace tier: a read-only view of the files, with a private `/tmp`, `/dev`, process list and network.
 
-use super::{Plan, SCRATCH_BYTES, UNCOVERED};
+use super::entry::ProcessList;
+use super::{Invocation, SCRATCH_BYTES, UNCOVERED};
 use crate::abi::{MAX_INPUT, TEMPORARY_FOLDERS};
 use crate::sys::confine;
 use anyhow::{Context, Result};
@@ -11,21 +12,24 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::{OpenOptionsExt, symlink};
 use std::path::{Path, PathBuf};
 
-/// The keeper has left the user's terminal, so the last of these can only be one of Squall's own.
+/// The devices that a target may use. The supervisor has left the user's terminal, so `/dev/tty` can only lead to a
+/// pseudo-terminal that Squall made.
 pub const DEVICES: [&str; 6] = ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty"];
 const NONE: Option<&str> = None;
 
-/// With `own_processes`, this process's next child is the first in a new process list.
-pub fn enter(Plan { visible, cover, .. }: &Plan, own_processes: bool) -> Result<()> {
-    enter_namespaces(if own_processes { CloneFlags::CLONE_NEWPID } else { CloneFlags::empty() })?;
-    // Otherwise the end of one run's connection keeps the next run's server from its port.
+/// Moves this process into new namespaces, and builds its view of the files. With [`ProcessList::Own`], its next child
+/// is the first process in a new PID namespace.
+pub fn enter(Invocation { visible, cover, .. }: &Invocation, process_list: ProcessList) -> Result<()> {
+    let has_own_list = process_list == ProcessList::Own;
+    enter_namespaces(if has_own_list { CloneFlags::CLONE_NEWPID } else { CloneFlags::empty() })?;
+    // A connection in TIME_WAIT would keep the next run's server from binding its port. Neither setting is essential.
     let _ = fs::write("/proc/sys/net/ipv4/tcp_max_tw_buckets", "0");
     let _ = fs::write("/proc/sys/net/ipv4/ip_unprivileged_port_start", "0");
     mount(NONE, "/", NONE, MsFlags::MS_REC | MsFlags::MS_PRIVATE, NONE).context("cannot make the mounts private")?;
     confine::make_read_only(c"/", true).context("cannot make the files read-only, which needs Linux 5.12")?;
     confine::bring_up_loopback().context("cannot bring up loopback")?;
 
-    // These are opened before the new mounts cover them.
+    // The files that stay visible have to be opened before the new mounts cover them.
     let kept = DEVICES.iter().map(Path::new).chain(visible.iter().map(|path| &**path));
     let open = |path: &Path| File::options().read(true).custom_flags(libc::O_PATH).open(path).ok();
     let mut kept: Vec<_> = kept.filter_map(|path| Some((path, open(path)?))).collect();
@@ -58,7 +62,7 @@ fn enter_namespaces(also: CloneFlags) -> Result<()> {
     let namespaces =
         CloneFlags::CLONE_NEWNS | also | CloneFlags::CLONE_NEWNET | CloneFlags::CLONE_NEWIPC | CloneFlags::CLONE_NEWUTS;
     let (user, group) = (nix::unistd::geteuid(), nix::unistd::getegid());
-    // In a user namespace, root could not read other users' files.
+    // Root does without a user namespace, because inside one it could not read other users' files.
     if user.is_root() && unshare(namespaces).is_ok() {
         return Ok(());
     }
@@ -80,7 +84,8 @@ fn bind(from: &Path, to: &Path) -> Result<()> {
         .with_context(|| format!("cannot mount {}", to.display()))
 }
 
-/// From inside the new process list. The keeper stays outside it, and keeps the old `/proc`.
+/// Mounts a `/proc` for the new PID namespace, and so has to be called from inside it. The supervisor stays outside that
+/// namespace, and keeps the old `/proc`.
 pub fn mount_proc() -> Result<()> {
     unshare(CloneFlags::CLONE_NEWNS)?;
     let flags = MsFlags::MS_RDONLY | MsFlags::MS_NOSUID | MsFlags::MS_NODEV | MsFlags::MS_NOEXEC;

@@ -10,7 +10,7 @@ use crate::stress::power::Intent;
 use crate::stress::sites::Site;
 use crate::sys::trace;
 use libc::user_regs_struct;
-use nix::sys::ptrace::{getregs, setregs};
+use nix::sys::ptrace::getregs;
 use nix::unistd::Pid;
 use std::rc::Rc;
 
@@ -41,6 +41,8 @@ pub struct Entered {
     pub thread: Pid,
     pub registers: user_regs_struct,
     pub pending: Pending,
+    /// The words to write into the thread's memory before the call is made, each after its address.
+    writes: Vec<(u64, u64)>,
 }
 
 /// What is to be done when the call returns.
@@ -82,7 +84,7 @@ impl Entered {
 
     fn set_word(&mut self, address: u64, value: u64) {
         self.pending.words.push((address, trace::word(self.thread, address)));
-        trace::set_word(self.thread, address, value);
+        self.writes.push((address, value));
     }
 
     /// Moves some bytes, and no more than this many.
@@ -106,10 +108,10 @@ impl Entered {
 }
 
 impl Tracer<'_> {
-    pub(super) fn enter(&mut self, thread: Pid) {
-        let Ok(registers) = getregs(thread) else { return };
-        let Some(Decoded { asked, function }) = calls::decode(thread, &registers) else { return };
-        let mut call = Entered { thread, registers, pending: Pending::default() };
+    pub(super) fn enter(&mut self, thread: Pid) -> nix::Result<()> {
+        let Ok(registers) = getregs(thread) else { return Ok(()) };
+        let Some(Decoded { asked, function }) = calls::decode(thread, &registers) else { return Ok(()) };
+        let mut call = Entered { thread, registers, pending: Pending::default(), writes: Vec::new() };
         let is_asking = registers.orig_rax as i64 == ask::CALL;
         if !is_asking {
             self.count_call(thread, &asked);
@@ -132,8 +134,9 @@ impl Tracer<'_> {
         if let Some(intent) = self.ran.record.as_mut().and_then(|record| record.intent(self.scene, thread, asked)) {
             call.pending.intent = Some((intent, self.site(&call, function.unwrap_or(Function::Write))));
         }
+        call.writes.iter().try_for_each(|&(address, value)| trace::set_word(thread, address, value))?;
         if call.registers != registers {
-            let _ = setregs(thread, call.registers);
+            trace::set_registers(thread, call.registers)?;
         }
         let Pending { registers, words, error, repeats, on_socket, intent } = &call.pending;
         let has_sequel = registers.is_some()
@@ -147,15 +150,16 @@ impl Tracer<'_> {
             .into_iter()
             .zip(has_sequel.then_some(call.pending))
             .for_each(|(state, pending)| state.pending = Some(pending));
+        Ok(())
     }
 
-    pub(super) fn leave(&mut self, thread: Pid) {
+    pub(super) fn leave(&mut self, thread: Pid) -> nix::Result<()> {
         let pending = self.threads.get_mut(&thread).and_then(|state| state.pending.take());
-        let (Some(pending), Ok(now)) = (pending, getregs(thread)) else { return };
-        pending.words.into_iter().rev().for_each(|(address, value)| trace::set_word(thread, address, value));
+        let (Some(pending), Ok(now)) = (pending, getregs(thread)) else { return Ok(()) };
+        pending.words.into_iter().rev().try_for_each(|(address, value)| trace::set_word(thread, address, value))?;
         let (mut registers, mut result) = (pending.registers.unwrap_or(now), now.rax as i64);
         if let Some(sequel) = pending.on_socket {
-            result = self.network.after(thread, sequel, result);
+            result = self.network.after(thread, sequel, result)?;
         }
         registers.rax = pending.error.filter(|_| result >= 0).map_or(result, |error| -i64::from(error)) as u64;
         if pending.repeats && result >= 0 {
@@ -165,8 +169,9 @@ impl Tracer<'_> {
             record.add(&self.scene.workspace, thread, intent, result as u64, site);
         }
         if registers != now {
-            let _ = setregs(thread, registers);
+            trace::set_registers(thread, registers)?;
         }
+        Ok(())
     }
 
     fn site(&mut self, call: &Entered, function: Function) -> Rc<Site> {

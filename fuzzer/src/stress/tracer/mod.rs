@@ -18,8 +18,8 @@ use super::workspace::{Identity, Workspace};
 use crate::abi::FATAL_SIGNALS;
 use crate::abi::faults::{Function, World};
 use crate::model::{Blow, Fault, Stress, Trial};
+use crate::sys::process;
 use crate::sys::trace::{self, Event};
-use crate::sys::{confine, process};
 use anyhow::{Context, Result};
 use nix::sys::ptrace;
 use nix::unistd::Pid;
@@ -154,10 +154,7 @@ impl Order<'_> {
 /// When the command ends, so does all that it has started.
 pub fn run(scene: &mut Scene, mut command: Command, order: &Order) -> Result<Ran> {
     let filter = crate::exec::sandbox::stopping_at(&order.stops())?;
-    confine::before_exec(&mut command, move || {
-        ptrace::traceme().context("this system forbids ptrace")?;
-        Ok(confine::install_filter(&filter, false).map(drop)?)
-    });
+    trace::trace_with_filter(&mut command, filter);
     let start = Instant::now();
     let root = Pid::from_raw(command.spawn().context("cannot start the command")?.id() as i32);
     let ran = Ran {
@@ -187,22 +184,12 @@ pub fn run(scene: &mut Scene, mut command: Command, order: &Order) -> Result<Ran
         dirty,
         network,
     };
-    trace::tick_every(TICK);
-    let mut ticked = start;
-    while !tracer.is_over {
-        if let Some((thread, event)) = trace::next() {
-            tracer.take(thread, event);
-        }
-        if let now = Instant::now()
-            && now - ticked >= TICK / 2
-        {
-            tracer.tick(now);
-            ticked = now;
-        }
-    }
+    trace::tick_every(TICK)?;
+    let followed = tracer.follow(start);
     tracer.ran.time = start.elapsed().saturating_sub(tracer.suspended);
-    trace::tick_every(Duration::ZERO);
+    trace::tick_every(Duration::ZERO)?;
     tracer.end_all();
+    followed.context("cannot trace the command")?;
     Ok(tracer.ran)
 }
 
@@ -216,6 +203,21 @@ fn program_of(thread: Pid) -> Rc<str> {
 }
 
 impl Tracer<'_> {
+    fn follow(&mut self, mut ticked: Instant) -> nix::Result<()> {
+        while !self.is_over {
+            if let Some((thread, event)) = trace::next() {
+                self.take(thread, event)?;
+            }
+            if let now = Instant::now()
+                && now - ticked >= TICK / 2
+            {
+                self.tick(now)?;
+                ticked = now;
+            }
+        }
+        Ok(())
+    }
+
     /// A new thread may report before its parent does.
     fn meet(&mut self, thread: Pid) {
         if self.threads.contains_key(&thread) {
@@ -237,24 +239,25 @@ impl Tracer<'_> {
         self.processes.get_mut(&self.threads[&thread].process).expect("a process outlives its threads")
     }
 
-    fn take(&mut self, thread: Pid, event: Event) {
+    fn take(&mut self, thread: Pid, event: Event) -> nix::Result<()> {
         if let Event::Ended(status, _) = event {
-            return self.note_end(thread, status);
+            self.note_end(thread, status);
+            return Ok(());
         }
         let is_first = self.births == 0;
         self.meet(thread);
         let mut delivered = 0;
         match event {
             Event::Signal(libc::SIGTRAP) if is_first => {
-                trace::follow_children(thread);
+                trace::follow_children(thread)?;
                 self.note_program(thread);
             }
             Event::Signal(signal) => {
                 delivered = signal;
                 self.note_signal(thread, signal);
             }
-            Event::Other(libc::PTRACE_EVENT_SECCOMP) => self.enter(thread),
-            Event::Call => self.leave(thread),
+            Event::Other(libc::PTRACE_EVENT_SECCOMP) => self.enter(thread)?,
+            Event::Call => self.leave(thread)?,
             Event::Other(libc::PTRACE_EVENT_EXEC) => {
                 self.threads.retain(|other, Thread { process, .. }| *other == thread || *process != thread);
                 self.note_program(thread);
@@ -271,8 +274,9 @@ impl Tracer<'_> {
         state.held_until = state.held_until.max(paused);
         state.is_held = state.held_until.is_some() && delivered == 0;
         if !state.is_held {
-            trace::resume(thread, delivered, state.pending.is_some());
+            trace::resume(thread, delivered, state.pending.is_some())?;
         }
+        Ok(())
     }
 
     /// Keeps a thread that has stopped at a call from making it yet.
@@ -282,16 +286,17 @@ impl Tracer<'_> {
         self.threads.get_mut(&thread).into_iter().for_each(|state| state.held_until = Some(Instant::now() + time));
     }
 
-    fn tick(&mut self, now: Instant) {
+    fn tick(&mut self, now: Instant) -> nix::Result<()> {
         for (thread, state) in &mut self.threads {
             if state.held_until.take_if(|until| *until <= now).is_some() && std::mem::take(&mut state.is_held) {
-                trace::resume(*thread, 0, state.pending.is_some());
+                trace::resume(*thread, 0, state.pending.is_some())?;
             }
         }
         self.go_on_with_blow(now);
         if now > self.deadline {
             self.watch_stuck();
         }
+        Ok(())
     }
 
     fn note_program(&mut self, thread: Pid) {

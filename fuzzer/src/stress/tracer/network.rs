@@ -57,7 +57,7 @@ pub enum Sequel {
 }
 
 impl Network {
-    pub fn after(&mut self, thread: Pid, sequel: Sequel, result: i64) -> i64 {
+    pub fn after(&mut self, thread: Pid, sequel: Sequel, result: i64) -> nix::Result<i64> {
         match sequel {
             Sequel::Rename(inode, address) => {
                 let told = address.map_or(-result, |address| (trace::word(thread, address) as i32).into());
@@ -65,9 +65,9 @@ impl Network {
                     self.sockets.entry(inode).or_default().failing.take_if(|_| told == i64::from(libc::ECONNREFUSED));
                 match (error, address) {
                     (Some(error), Some(at)) => {
-                        trace::set_word(thread, at, trace::word(thread, at) >> 32 << 32 | error as u64)
+                        trace::set_word(thread, at, trace::word(thread, at) >> 32 << 32 | error as u64)?
                     }
-                    (Some(error), None) => return -i64::from(error),
+                    (Some(error), None) => return Ok(-i64::from(error)),
                     (None, _) => {}
                 }
             }
@@ -77,7 +77,7 @@ impl Network {
             }
             Sequel::DiscardNext(copy) => _ = socket::next_datagram(copy, 0),
         }
-        result
+        Ok(result)
     }
 }
 

@@ -1,14 +1,15 @@
-//! A conversation as people read it: `>` is what the target got, and `<` is what it said.
+//! A session in a form that people can read: `>` marks what the target received, and `<` what it sent.
 
 const MAX_LINES: usize = 400;
-/// Of each message, and of each reply.
+/// How many lines are shown of each message and each reply.
 const SHOWN_LINES: usize = 6;
+/// How many bytes are shown of each line.
 const SHOWN_BYTES: usize = 160;
 
 pub struct Transcript {
-    /// None if it is not kept.
+    /// None if the run is not being recorded.
     lines: Option<Vec<String>>,
-    /// How many lines the reply that is coming has had.
+    /// How many lines of the current reply have arrived.
     of_reply: usize,
 }
 
@@ -39,7 +40,7 @@ impl Transcript {
         self.of_reply = if mark == '<' { count } else { 0 };
     }
 
-    /// Of a long one, the end.
+    /// Returns the text. Only the end of a long session is kept.
     pub fn take(&mut self) -> String {
         let lines = self.lines.take().unwrap_or_default();
         lines[lines.len().saturating_sub(MAX_LINES)..].iter().map(|line| format!("{line}\n")).collect()

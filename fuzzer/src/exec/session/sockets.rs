@@ -1,4 +1,4 @@
-//! The engine's sockets in the target's network. Getting one costs a process, so each is used again and again.
+//! The engine's sockets in the target's network. Making a socket there costs a process, so each socket is reused.
 
 use crate::abi::session::PEER_PORT;
 use crate::model::{Address, Endpoint};
@@ -12,7 +12,8 @@ use std::path::PathBuf;
 
 const MAX_DATAGRAM: usize = 65_507;
 
-pub enum Heard<'a> {
+/// Something that the target has done to its end of the connection.
+pub enum Event<'a> {
     /// A client has made a connection.
     Call,
     Bytes(&'a [u8]),
@@ -21,25 +22,27 @@ pub enum Heard<'a> {
     End,
 }
 
-pub struct Line {
+pub struct Sockets {
     endpoint: Endpoint,
-    neighbour: i32,
+    /// A process in the target's namespaces.
+    insider: i32,
     folder: PathBuf,
-    /// One for each version of IP that there is, with the server's address.
+    /// A socket for each version of IP that the machine has, with the server's address.
     sockets: Vec<(Socket, SockAddr)>,
-    /// A copy of one of those, or one that is this connection's alone.
+    /// The open connection: a copy of one of `sockets`, an accepted socket or a Unix socket.
     open: Option<Socket>,
     has_ended: bool,
     /// Where a client's last datagram came from.
     caller: Option<SockAddr>,
-    /// What there has been no room to send yet, and whether to hang up after it.
+    /// The bytes that the target has had no room for yet.
     unsent: Vec<u8>,
+    /// Whether to hang up once those bytes have been sent.
     hangs_up: bool,
     buffer: Vec<u8>,
 }
 
-impl Line {
-    pub fn new(endpoint: &Endpoint, neighbour: i32, folder: PathBuf) -> Result<Self> {
+impl Sockets {
+    pub fn new(endpoint: &Endpoint, insider: i32, folder: PathBuf) -> Result<Self> {
         let mut sockets = Vec::new();
         if let Address::Tcp(port) | Address::Udp(port) = endpoint.address {
             let kind = if endpoint.is_datagram() { Type::DGRAM } else { Type::STREAM };
@@ -49,7 +52,7 @@ impl Line {
             ];
             for [local, any] in hosts {
                 let server = SockAddr::from(SocketAddr::new(local, port));
-                let socket = match socket::in_network_of(neighbour, server.domain(), kind) {
+                let socket = match socket::in_network_of(insider, server.domain(), kind) {
                     Err(_) if local.is_ipv6() => continue,
                     socket => socket?,
                 };
@@ -68,7 +71,7 @@ impl Line {
         let (open, has_ended, caller, unsent, hangs_up) = Default::default();
         Ok(Self {
             endpoint: endpoint.clone(),
-            neighbour,
+            insider,
             folder,
             sockets,
             open,
@@ -80,7 +83,7 @@ impl Line {
         })
     }
 
-    fn take_up(&mut self, socket: Option<Socket>) {
+    fn replace_connection(&mut self, socket: Option<Socket>) {
         if let Some(old) =
             std::mem::replace(&mut self.open, socket).filter(|_| matches!(self.endpoint.address, Address::Tcp(_)))
         {
@@ -93,9 +96,9 @@ impl Line {
         self.unsent.clear();
     }
 
-    /// Forgets all that an earlier run has left.
+    /// Drops the connections and datagrams that an earlier run has left.
     pub fn reset(&mut self) {
-        self.take_up(None);
+        self.replace_connection(None);
         for (socket, _) in &self.sockets {
             while socket.accept().is_ok() || self.endpoint.is_datagram() && socket::next_datagram(socket, 0).is_some() {
             }
@@ -105,9 +108,9 @@ impl Line {
 
     /// Returns whether anything listens.
     pub fn connect(&mut self) -> bool {
-        self.take_up(None);
+        self.replace_connection(None);
         let call = |(socket, server): &(Socket, SockAddr)| {
-            // On loopback the answer has come by the time that the call returns.
+            // On loopback, the connection has been made or refused by the time that `connect` returns.
             let _ = socket.connect(server);
             socket.peer_addr().and_then(|_| socket.try_clone()).inspect_err(|_| socket::disconnect(socket)).ok()
         };
@@ -115,20 +118,20 @@ impl Line {
             Address::Unix(path) => self.call_unix(path),
             _ => self.sockets.iter().find_map(call),
         };
-        self.take_up(socket);
+        self.replace_connection(socket);
         self.open.is_some()
     }
 
-    /// A link could lead to one of the machine's own sockets, so the listener has to prove to be the target.
+    /// A symbolic link could lead to one of the machine's own sockets, so this checks that the listener is the target.
     fn call_unix(&self, path: &str) -> Option<Socket> {
         let inside = self.folder.join(path);
-        let path = PathBuf::from(format!("/proc/{}/root", self.neighbour)).join(inside.strip_prefix("/").ok()?);
+        let path = PathBuf::from(format!("/proc/{}/root", self.insider)).join(inside.strip_prefix("/").ok()?);
         let (socket, real) = socket::unix_file(&path).ok()?;
         socket.metadata().ok().filter(|status| status.file_type().is_socket())?;
         let caller = Socket::new(Domain::UNIX, Type::STREAM.nonblocking(), None).ok()?;
         caller.connect(&SockAddr::unix(real).ok()?).ok()?;
         let listener = socket::peer_process(&caller);
-        (listener == self.neighbour || process::is_descendant(listener, self.neighbour)).then_some(caller)
+        (listener == self.insider || process::is_descendant(listener, self.insider)).then_some(caller)
     }
 
     /// Returns whether anything listens.
@@ -173,8 +176,8 @@ impl Line {
         sent > 0
     }
 
-    /// Never waits.
-    pub fn hear(&mut self) -> Option<Heard<'_>> {
+    /// Returns the next thing that the target has done, without waiting.
+    pub fn hear(&mut self) -> Option<Event<'_>> {
         if self.endpoint.is_datagram() {
             let (socket, caller) =
                 self.sockets.iter().find_map(|(socket, _)| Some((socket, socket.peek_sender().ok()?)))?;
@@ -182,26 +185,26 @@ impl Line {
                 (self.open, self.caller) = (socket.try_clone().ok(), Some(caller));
             }
             let len = { socket }.read(&mut self.buffer).ok()?;
-            return Some(Heard::Bytes(&self.buffer[..len]));
+            return Some(Event::Bytes(&self.buffer[..len]));
         }
         if self.flush() {
-            return Some(Heard::Room);
+            return Some(Event::Room);
         }
         if let Some(mut socket) = self.open.as_ref().filter(|_| !self.has_ended) {
-            // The target may be holding a small write back until its last is acknowledged.
+            // The target may be holding a small write back until its previous write is acknowledged.
             let _ = socket.set_tcp_quickack(true);
             match socket.read(&mut self.buffer) {
                 Err(error) if error.kind() == ErrorKind::WouldBlock => {}
-                Ok(len @ 1..) => return Some(Heard::Bytes(&self.buffer[..len])),
+                Ok(len @ 1..) => return Some(Event::Bytes(&self.buffer[..len])),
                 _ => {
                     self.has_ended = true;
-                    return Some(Heard::End);
+                    return Some(Event::End);
                 }
             }
         }
         let (call, _) =
             self.sockets.iter().filter(|_| self.endpoint.is_client).find_map(|(socket, _)| socket.accept().ok())?;
-        self.take_up(Some(call));
-        Some(Heard::Call)
+        self.replace_connection(Some(call));
+        Some(Event::Call)
     }
 }
