@@ -1,4 +1,5 @@
-//! Exchanges inputs with AFL++ instances, as one more of them: through the queues in their common output folder.
+//! Exchanges inputs with AFL++ instances. Squall acts as one more instance, with its own queue in their common output
+//! folder.
 
 use anyhow::{Context, Result};
 use std::collections::HashSet;
@@ -10,7 +11,7 @@ pub(super) struct AflSync {
     queue: PathBuf,
     next_id: usize,
     read: HashSet<PathBuf>,
-    /// The names of the inputs that they have, from Squall or of their own.
+    /// The content hashes of the inputs that have been exchanged in either direction.
     shared: HashSet<String>,
 }
 
@@ -21,7 +22,7 @@ fn files(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
 impl AflSync {
     pub fn join(folder: &Path) -> Result<Self> {
         let queue = folder.join("squall/queue");
-        // Readers of such folders know an instance by these two.
+        // Tools that read an AFL++ output folder recognise an instance by its `queue` and `crashes` folders.
         fs::create_dir_all(&queue)
             .and_then(|()| fs::create_dir_all(queue.with_file_name("crashes")))
             .with_context(|| format!("cannot make {}", queue.display()))?;
@@ -35,7 +36,8 @@ impl AflSync {
         })
     }
 
-    /// AFL++ remembers the highest number that it has taken from each queue.
+    /// Adds an input to Squall's queue. The ids have to keep rising, because AFL++ only reads ids above the highest
+    /// that it has taken from a queue.
     pub fn give(&mut self, input: &[u8]) -> Result<()> {
         let name = crate::model::content_name(input);
         if self.shared.insert(name.clone()) {
@@ -50,7 +52,8 @@ impl AflSync {
         Ok(())
     }
 
-    /// What has appeared in the other queues. An empty file is still being written.
+    /// Returns the inputs that are new in the other instances' queues. An empty file is skipped for now, since it is
+    /// still being written.
     pub fn take(&mut self, max_len: usize) -> Vec<Vec<u8>> {
         let queues = files(&self.folder).map(|instance| instance.join("queue")).filter(|queue| *queue != self.queue);
         let is_new = |path: &PathBuf| {

@@ -12,17 +12,19 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-/// Bounds what is held in memory, and still lets state build up from run to run.
+/// The number of entries that run in one reused process. It limits the results held in memory, and still lets state
+/// build up from run to run.
 const ENTRIES_PER_PROCESS: usize = 512;
-/// New processes that have to agree before the reused one is blamed for a difference.
+/// This many more new processes have to agree before a difference is blamed on the reused process.
 const CONFIRMING_RUNS: usize = 8;
 
 #[derive(Default, Serialize)]
 pub struct Audit {
     pub entries: usize,
-    /// The rest cannot be rewound, and get a new process anyway.
+    /// The entries that ran in a reused process. The other entries cannot be rewound, and get a new process in any
+    /// case.
     pub reused: usize,
-    /// Those that differ between two new processes too.
+    /// The entries whose behaviour also differs between two new processes.
     pub varying: usize,
     pub differences: Vec<Difference>,
 }
@@ -42,7 +44,8 @@ struct Behaviour {
 }
 
 impl Behaviour {
-    /// With whether the run went on as an ordinary process, and so has nothing to be compared with.
+    /// Runs an input. Also returns whether the run fell back to a process of its own, in which case there is nothing to
+    /// compare.
     fn of(executor: &mut dyn Executor, input: &[u8], timeout: Duration, fresh: bool) -> Result<(Self, bool)> {
         let (mut batch, mut results) = (Batch::from_iter([input]), Results::default());
         batch.want_hits(0);
@@ -64,7 +67,7 @@ impl Behaviour {
     }
 }
 
-/// `on_entry` is told of each entry that is done.
+/// Audits a target's corpus, and calls `on_entry` once for each entry.
 pub fn audit(folder: &TargetFolder, sandbox: Sandbox, stop: &Stop, on_entry: &dyn Fn()) -> Result<Audit> {
     let launch = Launch { mode: Some(Mode::Rewind), ..Launch::new(folder.spec()?, &folder.builds(), sandbox) };
     ensure!(
@@ -82,7 +85,7 @@ pub fn audit(folder: &TargetFolder, sandbox: Sandbox, stop: &Stop, on_entry: &dy
     let files = folder.corpus_files()?;
     ensure!(!files.is_empty(), "the corpus of {} is empty, so there is nothing to compare", folder.name());
     for paths in files.chunks(ENTRIES_PER_PROCESS) {
-        // A process's first run has nothing before it, so that one is not counted.
+        // One extra run comes first, so that every audited run follows another in the same process.
         Behaviour::of(fast, &read(&paths[0])?, timeout, false)?;
         let reused = paths.iter().map(|path| Behaviour::of(fast, &read(path)?, timeout, false));
         for (path, (reused, was_forked)) in paths.iter().zip(reused.collect::<Result<Vec<_>>>()?) {

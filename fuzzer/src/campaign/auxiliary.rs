@@ -1,4 +1,4 @@
-//! Copies the programs that go with a target into its campaign: the reference, and further builds.
+//! Copies a target's auxiliary programs into its campaign: the reference of `--against`, and the builds of `--also`.
 
 use crate::abi::parts::ARGUMENTS_MARK;
 use crate::exec;
@@ -10,17 +10,18 @@ use std::ffi::OsString;
 use std::io::{BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 
-/// ThreadSanitizer's shadow alone is twice the program's memory.
+/// Auxiliary programs get this many times the target's memory limit. ThreadSanitizer's shadow memory alone is twice the
+/// program's own.
 const MEMORY_FACTOR: u64 = 4;
 
 #[derive(Default)]
 pub struct AuxiliaryPrograms {
-    /// A program and its arguments.
+    /// The reference program and its arguments.
     pub reference: Option<Vec<OsString>>,
     pub also: Vec<PathBuf>,
 }
 
-/// A script is run by the interpreter that its first line names.
+/// If the command is a script, puts the interpreter from its `#!` line in front.
 fn with_interpreter(command: &[OsString]) -> Vec<OsString> {
     let path = which::which(&command[0]).unwrap_or_else(|_| command[0].clone().into());
     let line = std::fs::File::open(&path).ok().and_then(|file| BufReader::new(file.take(256)).lines().next()?.ok());
@@ -37,7 +38,7 @@ fn with_interpreter(command: &[OsString]) -> Vec<OsString> {
 }
 
 impl AuxiliaryPrograms {
-    /// Those that are not given stay as they are in `spec`.
+    /// Installs the programs and records them in `spec`. Whatever the user has not given stays as it is in `spec`.
     pub(super) fn add_to(&self, spec: &mut TargetSpec, builds: &Path) -> Result<()> {
         let limits = Limits {
             timeout_ms: spec.limits.timeout_ms * u64::from(TWIN_SLOWDOWN),

@@ -18,21 +18,22 @@ pub fn is_capture(start: [u8; 4]) -> bool {
     start == PCAPNG || is_pcap(u32::from_le_bytes(start)) || is_pcap(u32::from_be_bytes(start))
 }
 
-/// What one side has sent.
+/// The data that one side of a connection has sent.
 #[derive(Default)]
 struct Side<'a> {
     first: Option<u32>,
-    /// Each with its place in the stream, and how many pieces the other side had sent by then.
+    /// Each payload, with its offset in the stream and the number of payloads that the other side had sent before it.
     pieces: Vec<(i32, usize, &'a [u8])>,
 }
 
 struct Flow<'a> {
     server: SocketAddr,
-    /// The client's, and the server's.
+    /// The client's side, and then the server's.
     sides: [Side<'a>; 2],
 }
 
-/// What the target's peer said in each conversation of its transport: those on its port, or all if none is.
+/// Returns one input for each conversation, made of the messages that the target's peer sent. Only conversations with
+/// the endpoint's transport count. If any of those is on the endpoint's port, the others are left out.
 pub fn conversations(capture: &[u8], endpoint: &Endpoint) -> Result<Vec<Vec<u8>>> {
     let port = if let Address::Tcp(port) | Address::Udp(port) = endpoint.address { port } else { 0 };
     let (mut flows, mut latest) = (Vec::<Flow>::new(), HashMap::new());
@@ -59,7 +60,7 @@ pub fn conversations(capture: &[u8], endpoint: &Endpoint) -> Result<Vec<Vec<u8>>
         let (opens, number) = (tcp.is_some_and(|tcp| tcp.syn()), tcp.map_or(0, |tcp| tcp.sequence_number()));
         let is_call = opens && tcp.is_some_and(|tcp| !tcp.ack());
         let key = (from.min(to), from.max(to));
-        // A pair of ports may be used again.
+        // A SYN with a new sequence number starts a new conversation, since a pair of ports can be reused.
         let is_same = |&index: &usize| !is_call || flows[index].sides[0].first == Some(number.wrapping_add(1));
         let index = latest.get(&key).copied().filter(is_same).unwrap_or_else(|| {
             let is_from_server = !is_call && (opens || from.port() == port && to.port() != port);
@@ -82,7 +83,8 @@ pub fn conversations(capture: &[u8], endpoint: &Endpoint) -> Result<Vec<Vec<u8>>
     Ok(said.filter(|said| !said.is_empty()).collect())
 }
 
-/// On a stream, a message is all that was sent before the other side spoke.
+/// Joins one side's payloads into an input. Each datagram is one message. On a stream, a message is everything that was
+/// sent before the other side next sent something.
 fn messages(pieces: &mut [(i32, usize, &[u8])], are_datagrams: bool) -> Vec<u8> {
     pieces.sort_by_key(|(place, ..)| *place);
     let (mut all, mut end, mut turn) = (Vec::<Vec<u8>>::new(), i64::MIN, None);
@@ -98,7 +100,7 @@ fn messages(pieces: &mut [(i32, usize, &[u8])], are_datagrams: bool) -> Vec<u8> 
     all[..all.len().min(MAX_MESSAGES)].join(NEXT)
 }
 
-/// A capture that was cut short has those before the cut.
+/// Parses a capture's packets. A truncated capture gives the packets before the cut.
 fn packets(capture: &[u8]) -> Result<impl Iterator<Item = LaxSlicedPacket<'_>>> {
     let damaged = || anyhow!("its header is damaged");
     let (mut links, mut frames) = (Vec::<Linktype>::new(), Vec::new());
@@ -129,7 +131,7 @@ fn packets(capture: &[u8]) -> Result<impl Iterator<Item = LaxSlicedPacket<'_>>> 
         frames.extend(links.get(interface).map(|&link| (link, frame)));
     }
     let decode = |(link, frame): (Linktype, _)| match link {
-        // BSD's loopback has a word for the family, in either byte order.
+        // BSD's loopback header is four bytes for the address family, in either byte order, so it is skipped unread.
         Linktype::NULL | Linktype::LOOP => LaxSlicedPacket::from_ip(<[u8]>::get(frame, 4..)?).ok(),
         _ => match get_packetdata(frame, link, frame.len())? {
             PacketData::L2(frame) => LaxSlicedPacket::from_ethernet(frame).ok(),
@@ -151,7 +153,8 @@ mod tests {
 
     const SERVER: Endpoint = Endpoint { address: Address::Tcp(21), is_client: false };
 
-    /// With a reply in between, a piece that is repeated, one that is late, and numbers that wrap.
+    /// The frames of one conversation, which has a reply in the middle, a retransmission, a late segment, and sequence
+    /// numbers that wrap.
     fn frames(link: &[u8]) -> Vec<Vec<u8>> {
         let pieces = [
             (true, 0, ""),

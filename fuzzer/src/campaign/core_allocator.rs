@@ -1,14 +1,16 @@
-//! Deals the cores out among several targets, in favour of those that still find edges.
+//! Divides the cores among several targets, in favour of the targets that still find new edges.
 
 use std::time::Duration;
 
+/// The cores are allocated again after this long.
 pub(super) const SLICE: Duration = Duration::from_millis(500);
-/// A target that has had a core for this many seconds since its last new edge gets half of what a lively one does.
+/// A target's weight halves once it has used this many core-seconds without finding a new edge.
 const HALF: f64 = 1.0;
 
 pub(super) struct CoreAllocator {
     cores: usize,
-    /// For each target: what it is owed, its edges, and its seconds on a core since those grew.
+    /// For each target: the core slices that it is owed, its number of edges, and the core-seconds that it has used
+    /// since that number last grew.
     accounts: Vec<(f64, usize, f64)>,
 }
 
@@ -17,7 +19,8 @@ impl CoreAllocator {
         Self { cores, accounts: vec![Default::default(); targets] }
     }
 
-    /// How many cores each gets for the next slice, given the edges that each has. None is ever given up for good.
+    /// Returns each target's number of cores for the next slice, given its number of edges. No weight reaches zero, so
+    /// every target runs again in the end.
     pub fn allocate(&mut self, edges: impl Iterator<Item = usize>) -> Vec<usize> {
         for ((_, known, quiet), edges) in
             self.accounts.iter_mut().zip(edges).filter(|((_, known, _), edges)| edges > known)

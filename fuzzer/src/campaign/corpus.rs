@@ -1,4 +1,4 @@
-//! Picks the fewest inputs that cover what all of them do, and moves inputs into and out of a campaign.
+//! Minimises a set of inputs without losing coverage, and moves inputs into and out of a campaign.
 
 use super::inputs::Input;
 use super::submit;
@@ -16,20 +16,22 @@ use std::path::Path;
 use std::sync::Arc;
 
 const INPUTS_PER_BATCH: usize = 256;
-/// Once this many hits are held, the inputs that are not needed so far are dropped.
+/// Once this many edge hits are held in memory, the inputs that are not needed so far are dropped.
 const MAX_HITS: usize = 1 << 25;
 
 #[derive(Default)]
 pub struct Cover {
-    /// Indexes, in order.
+    /// The indexes of the inputs to keep, in ascending order.
     pub kept: Vec<usize>,
-    /// Inputs that crash or hang, whose edges are not counted.
+    /// The indexes of the inputs that crash or hang. Their edges are not counted.
     pub failing: Vec<usize>,
     pub edges: usize,
 }
 
-/// Every edge stays covered, as often as any input takes it. What the first `given` inputs cover needs no
-/// other, and they are not among those kept. `on_run` is told how many more inputs have run.
+/// Runs the inputs, and chooses a small subset that reaches every edge in the highest count class that any input does.
+///
+/// The first `given` inputs count as chosen already, and are not listed in the result. `on_run` is called after each
+/// batch with the number of inputs in it.
 pub fn cover(
     launch: Arc<Launch>,
     inputs: &[Input],
@@ -89,7 +91,8 @@ pub fn cover(
     Ok(cover)
 }
 
-/// Takes whichever input adds the most, the earlier on a tie, and then drops those that later ones made needless.
+/// A greedy set cover. It repeatedly takes the input that adds the most edges, preferring the earlier input on a tie.
+/// Then it drops the inputs that later choices have made redundant.
 fn needed(mut candidates: Vec<(usize, Vec<Hit>)>, highest: &[usize], given: usize) -> Vec<(usize, Vec<Hit>)> {
     for (_, hits) in &mut candidates {
         hits.retain(|hit| count_class(hit.count()) == highest[hit.edge()]);
@@ -117,7 +120,8 @@ fn needed(mut candidates: Vec<(usize, Vec<Hit>)>, highest: &[usize], given: usiz
     taken
 }
 
-/// Moves inputs out of a campaign's corpus. One that is not named as Squall names them is the user's own, and stays, as does a pinned one.
+/// Moves inputs out of a campaign's corpus, and returns how many it moved. Pinned inputs stay. So do files that are not
+/// named by their hash, because the user put them there.
 pub fn move_out<'a>(folder: &TargetFolder, inputs: impl Iterator<Item = &'a Input>, to: &Path) -> Result<usize> {
     let mut count = 0;
     for input in inputs {
@@ -131,7 +135,7 @@ pub fn move_out<'a>(folder: &TargetFolder, inputs: impl Iterator<Item = &'a Inpu
     Ok(count)
 }
 
-/// Copies inputs into a folder, each named by its contents, so that nothing there is replaced by something else.
+/// Copies inputs into a folder. Each is named by its hash, so no file there is replaced with different contents.
 pub fn copy<'a>(inputs: impl Iterator<Item = &'a Input>, to: &Path) -> Result<()> {
     fs::create_dir_all(to).with_context(|| format!("cannot make {}", to.display()))?;
     for input in inputs {
@@ -144,7 +148,7 @@ pub fn copy<'a>(inputs: impl Iterator<Item = &'a Input>, to: &Path) -> Result<()
     Ok(())
 }
 
-/// Adds inputs that no minimising or pruning is to take out again.
+/// Adds inputs to the corpus and pins them, so that minimising and pruning never remove them.
 pub fn keep(campaign: &Campaign, folder: &TargetFolder, inputs: &[Vec<u8>]) -> Result<()> {
     if inputs.is_empty() {
         return Ok(());
@@ -158,7 +162,7 @@ pub fn keep(campaign: &Campaign, folder: &TargetFolder, inputs: &[Vec<u8>]) -> R
     submit(campaign, folder, &InboxRequest::Imported(names)).map(drop)
 }
 
-/// Returns how many of the inputs were new to the corpus, and how many it had.
+/// Adds inputs to the corpus. Returns how many of them were new, and how many the corpus already had.
 pub fn import(
     campaign: &Campaign,
     folder: &TargetFolder,

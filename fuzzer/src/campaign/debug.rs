@@ -18,7 +18,8 @@ const SETTINGS: [&str; 8] = [
     "set pagination off",
     "set confirm off",
     "set breakpoint pending on",
-    // The target has mounts of its own, which gdb may not be allowed to look through.
+    // The target has its own mount namespace, which gdb may not be allowed to look into, so gdb reads the libraries
+    // from the host's root.
     "set sysroot /",
     "handle SIGSYS nostop noprint pass",
     "handle SIGALRM stop print nopass",
@@ -46,12 +47,13 @@ pub(super) fn debug(launch: &Launch, case: &Case, sites: Vec<[u64; 2]>, diagnosi
     std::fs::write(&file, serde_json::to_vec(&debuggee)?)
         .with_context(|| format!("cannot write {}", file.path().display()))?;
 
-    // The paths go through the environment, where neither gdb nor its shell can misread them.
+    // The paths are passed in the environment, so that neither gdb nor its shell can misread their quoting.
     let wrapper = format!("set exec-wrapper \"$SQUALL_PROGRAM\" {} \"$SQUALL_DEBUGGEE\"", debuggee::COMMAND);
     let mut commands: Vec<String> = SETTINGS.iter().map(|&setting| setting.into()).chain([wrapper]).collect();
     let frame = diagnosis.and_then(Diagnosis::frame).filter(|frame| !frame.function.contains(char::is_control));
     let has_no_moment = kind == Kind::Leak || diagnosis.is_some_and(|diagnosis| diagnosis.class() == "double-close");
-    // Where nothing stops the program, the nearest thing is the line to blame. A panic may end in an ordinary exit.
+    // Some bugs raise no signal, so a breakpoint stops the program instead: on the blamed line for a leak or a double
+    // close, at the fault for lost data, and in the panic handler for a panic, which may end in an ordinary exit.
     let place = frame.and_then(|frame| Some((frame.file.as_ref()?.rsplit('/').next()?, frame.line?)));
     match place.filter(|(file, _)| {
         has_no_moment && !file.contains(|character: char| character.is_control() || character == '\'')
@@ -63,7 +65,7 @@ pub(super) fn debug(launch: &Launch, case: &Case, sites: Vec<[u64; 2]>, diagnosi
         }
         None => {}
     }
-    // A server may fork for each connection.
+    // gdb has to follow child processes too, because a server may fork for each connection.
     let forks = ["set detach-on-fork off", "set schedule-multiple on"].map(String::from);
     commands.extend(forks.into_iter().filter(|_| launch.spec.feed.endpoint.is_some()));
     let mut terminal = launch.spec.feed.terminal.then(Terminal::new).transpose()?;
@@ -72,7 +74,7 @@ pub(super) fn debug(launch: &Launch, case: &Case, sites: Vec<[u64; 2]>, diagnosi
     commands.extend(["run".into(), "backtrace 24".into()]);
     commands.extend(frame.filter(|frame| frame.line.is_some()).map(|frame| format!("frame function {}", frame.name())));
 
-    // The debuggee waits for this, so that a client finds its server there.
+    // The debuggee waits until this lock is released, so that a client target finds its server already listening.
     file.as_file().lock()?;
     let status = Command::new(gdb)
         .arg("--quiet")
@@ -93,7 +95,8 @@ pub(super) fn debug(launch: &Launch, case: &Case, sites: Vec<[u64; 2]>, diagnosi
     status.map(drop).context("cannot run gdb")
 }
 
-/// For a target that talks, once the debuggee has its own network.
+/// For a server or client target, waits until the debuggee has its own network and then starts its peer there. Returns
+/// `None` for any other target, or if gdb ends first.
 fn connect_peer(gdb: &mut Child, launch: &Launch, input: &[u8]) -> Result<Option<Peer>> {
     while let Some(endpoint) = launch.spec.feed.endpoint.as_ref().filter(|_| matches!(gdb.try_wait(), Ok(None))) {
         if let Some(pid) = process::children(gdb.id() as i32).into_iter().find(|&pid| socket::has_own_network(pid)) {
@@ -106,7 +109,7 @@ fn connect_peer(gdb: &mut Child, launch: &Launch, input: &[u8]) -> Result<Option
     Ok(None)
 }
 
-/// Waits for gdb, and gives the program its keys or its messages.
+/// Waits for gdb to end, and meanwhile sends the program its keys or its messages.
 fn drive_until_exit(
     mut gdb: Child,
     mut terminal: Option<Terminal>,
@@ -119,6 +122,8 @@ fn drive_until_exit(
     };
     while gdb.try_wait()?.is_none() {
         std::thread::sleep(PAUSE);
+        // The program's output is discarded so that it never blocks. The copy ends with an error as soon as nothing is
+        // left to read.
         terminal.iter().for_each(|terminal| _ = io::copy(&mut &terminal.keyboard, &mut io::sink()));
         if let Some(pid) = process::children(gdb.id() as i32).into_iter().find(|pid| !is_done && is_program(pid)) {
             let typing = terminal.as_mut().map(|terminal| terminal.step(pid));

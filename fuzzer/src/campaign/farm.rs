@@ -1,4 +1,4 @@
-//! Makes a local campaign of a whole farm.
+//! Downloads a farm's targets, corpus, findings and statistics into a local campaign.
 
 use crate::model::{NodeProgress, NodeState, Progress};
 use crate::store::{Campaign, TargetFolder, write_durably};
@@ -10,10 +10,11 @@ use std::ffi::OsString;
 use std::path::Path;
 use std::time::SystemTime;
 
-/// A leader may delete packs between the listing and the reading. What covers them is in the next listing.
+/// How often the packs are listed at most. A leader may delete a pack between the listing and the download, and the
+/// pack that replaces it is then in the next listing.
 const MAX_LISTINGS: usize = 8;
 const PACKS_AT_ONCE: usize = 16;
-/// The farm's table shows no more of the nodes that have ended.
+/// The table of nodes shows at most this many nodes that are no longer running.
 const MAX_ENDED: usize = 100;
 
 /// The store's targets with these names, or all of them.
@@ -45,7 +46,8 @@ fn targets(store: &Remote, names: &[OsString]) -> Result<Vec<(String, Remote, Ma
     Ok(targets)
 }
 
-/// A target that is the user's own keeps its build. Any other follows the store's.
+/// Updates a local target to the store's build and options. A target that the user has named locally keeps its own
+/// build.
 fn follow(folder: &TargetFolder, remote: &Remote, manifest: &Manifest, with_builds: bool) -> Result<()> {
     if folder.exists() && !folder.pulled_log().exists() {
         return Ok(());
@@ -68,7 +70,8 @@ fn follow(folder: &TargetFolder, remote: &Remote, manifest: &Manifest, with_buil
     Ok(())
 }
 
-/// For a node. One that has its targets already can start while the store is down.
+/// Downloads the targets for a node that is about to run. A node that already has its targets can start while the store
+/// is down.
 pub fn fetch_targets(store: &Remote, path: &Path, names: &[OsString]) -> Result<()> {
     let has_them = || Campaign::open(path).is_ok_and(|campaign| super::named(&campaign, names).is_ok());
     let targets = match targets(store, names) {
@@ -81,11 +84,11 @@ pub fn fetch_targets(store: &Remote, path: &Path, names: &[OsString]) -> Result<
         .try_for_each(|(name, remote, manifest)| follow(&campaign.target(name.as_ref()), remote, manifest, true))
 }
 
-/// Keeps a campaign up with a farm.
+/// Keeps a local campaign up to date with a farm.
 pub struct Mirror {
     pub store: Remote,
     with_builds: bool,
-    /// Each heartbeat that has been read, by its target, folder and name.
+    /// A cache of the heartbeats that have been read, by target, folder in the store, and name.
     heartbeats: BTreeMap<(String, &'static str, String), (RemoteObject, Heartbeat)>,
     pub notes: Vec<String>,
 }
@@ -95,7 +98,7 @@ impl Mirror {
         Self { store, with_builds, heartbeats: BTreeMap::new(), notes: Vec::new() }
     }
 
-    /// Changes when the store is made anew, or gets another target or build.
+    /// A hash that changes when the store is created anew, or gets another target or build.
     pub fn edition(&self) -> Result<String> {
         let each = targets(&self.store, &[])?
             .into_iter()
@@ -103,14 +106,14 @@ impl Mirror {
         Ok(crate::model::content_name(each.collect::<String>().as_bytes()))
     }
 
-    /// For the process that holds the campaign's lock. Returns how many nodes are running.
+    /// Downloads whatever is new, and returns the number of running nodes. The caller has to hold the campaign's lock.
     pub fn refresh(&mut self, campaign: &Campaign) -> Result<usize> {
         let mut running = 0;
         for (name, remote, manifest) in targets(&self.store, &[])? {
             let folder = campaign.target(name.as_ref());
             follow(&folder, &remote, &manifest, self.with_builds)?;
             let nodes = self.nodes(&name, &remote)?;
-            // Nodes may run builds of their own.
+            // A running node may have another build than the store's, and its findings count too.
             let live = nodes.iter().filter(|(node, ..)| node.state == NodeState::Running);
             running += live.clone().count();
             let builds = match folder.pulled_log().exists() {
@@ -132,7 +135,7 @@ impl Mirror {
         Ok(running)
     }
 
-    /// Each with its build.
+    /// Every node that has fuzzed the target, with its build and its latest heartbeat.
     fn nodes(&mut self, target: &str, remote: &Remote) -> Result<Vec<(NodeProgress, String, Heartbeat)>> {
         let (mut nodes, now) = (BTreeMap::new(), SystemTime::now());
         for folder in ["nodes", "ended"] {
@@ -168,7 +171,8 @@ impl Mirror {
         Ok(nodes.into_values().collect())
     }
 
-    /// Only the findings of these `builds` count.
+    /// Adds the packs that have not been read yet to the local target. Inputs are taken from every pack, and findings
+    /// only from the packs of these `builds`.
     fn take_packs(&mut self, folder: &TargetFolder, remote: &Remote, builds: &BTreeSet<String>) -> Result<()> {
         let (log, mut corpus, mut findings) = (folder.pulled_log(), folder.corpus()?, folder.findings()?);
         let mut taken = BTreeSet::from_iter(log.read()?);
@@ -219,7 +223,7 @@ impl Mirror {
     }
 }
 
-/// Logs the farm's figures as the target's.
+/// Adds up the nodes' statistics and failure counts, and logs the totals as the local target's own.
 fn add_up(folder: &TargetFolder, nodes: &[(NodeProgress, String, Heartbeat)]) -> Result<()> {
     let mut findings = folder.findings()?;
     for (id, counted) in Vec::from_iter(findings.all().map(|finding| (finding.id.clone(), finding.count))) {

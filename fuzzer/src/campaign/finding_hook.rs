@@ -1,4 +1,4 @@
-//! Runs the user's command once for each new bug.
+//! Runs the user's `--on-finding` command once for each new bug.
 
 use super::fuzzing::{Fuzzing, TICK};
 use super::listing::Listed;
@@ -13,17 +13,19 @@ use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-/// Minimising replaces a finding's input, so the command waits this long for that.
+/// The command is delayed by up to this long, so that it gets the finding's minimised input.
 const MINIMIZING: Duration = Duration::from_secs(30);
 const LIMIT: Duration = Duration::from_secs(60);
 const QUOTED_BYTES: u64 = 300;
 
-/// It is on the disk, so a later run makes up for one that is killed first. Its contents tell it from another node's.
+/// Queues a finding for the command. The queue is on the disk, so that a later run catches up if this run is killed.
+/// The file holds a random token, with which this node claims the finding in a farm's store.
 pub(super) fn queue(folder: &TargetFolder, id: &str) -> Result<()> {
     store::write_durably(&folder.unannounced_folder().join(id), &rand::random::<[u8; 16]>(), 0o666)
 }
 
-/// Its output would draw on the dashboard, so that is kept for the error.
+/// Runs the command on one finding. The command's output would spoil the dashboard, so it is captured and shown only if
+/// the command fails.
 fn run(command: &str, listed: &Listed, stop: &Stop) -> Result<()> {
     let (mut input, mut output) = (tempfile::tempfile()?, tempfile::tempfile()?);
     writeln!(input, "{}", listed.json()).and_then(|()| input.rewind())?;
@@ -45,14 +47,16 @@ fn run(command: &str, listed: &Listed, stop: &Stop) -> Result<()> {
 }
 
 impl Fuzzing {
-    /// Of the nodes that have found it, the first to say so in the store tells. While that is down, each does.
+    /// Whether this node should run the command for a finding. In a farm, only the first node to claim the finding in
+    /// the store does. While the store is down, every node does.
     fn is_mine(&self, finding: &Finding, store: &Remote) -> bool {
         let when = if finding.state == State::Regressed { &self.launch.spec.build } else { "first" };
         let token = std::fs::read(self.folder.unannounced_folder().join(&finding.id)).unwrap_or_default();
         store.within(&self.folder.name()).claim(&format!("announced/{}.{when}", finding.id), token).unwrap_or(true)
     }
 
-    /// Until nothing more can be queued, which is when it is `done`.
+    /// Runs the command for each queued finding. Returns after `done` is requested, which means that nothing more will
+    /// be queued.
     pub fn run_finding_hook(&self, command: &str, store: Option<&Remote>, [done, stop]: [&Stop; 2]) -> Result<()> {
         let (folder, mut queued, mut failed) = (self.folder.unannounced_folder(), HashMap::new(), HashSet::new());
         loop {

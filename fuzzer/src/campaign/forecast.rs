@@ -1,29 +1,30 @@
-//! Whether more fuzzing is likely to pay, from how a target's edges and findings have grown.
+//! Estimates whether more fuzzing is worthwhile, from how a target's edges and findings have grown.
 
 use crate::model::Progress;
 
-/// Nothing is said of less fuzzing than this.
+/// No advice is given until the target has been fuzzed for this long.
 const SHORTEST_SECONDS: f64 = 60.0;
 
 #[derive(PartialEq, Debug)]
 pub enum Advice {
     TooEarly,
     GoOn,
-    /// It still finds a little.
+    /// The target still finds new edges, but only a few.
     Slowing,
     Stop,
 }
 
 pub struct Forecast {
     pub advice: Advice,
-    /// In the second half of the time.
+    /// The edges and findings that were new in the second half of the time.
     pub new_edges: usize,
     pub new_findings: usize,
-    /// The edges that as long again would bring, if each doubling of the time shrinks the gain as the last did.
+    /// The new edges to expect from fuzzing for as long again, if the gain from each doubling of the time keeps
+    /// shrinking by the same factor.
     pub estimate: usize,
 }
 
-/// `history` is in order.
+/// `history` has the oldest record first.
 pub fn forecast(history: &[Progress]) -> Forecast {
     let last = history.last().cloned().unwrap_or_default();
     let at = |share: f64| {

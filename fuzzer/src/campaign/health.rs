@@ -1,8 +1,8 @@
-//! What is wrong with a campaign, in plain words and with the fix.
+//! Warns about a campaign that is going badly, in plain words and with a remedy.
 
 use crate::model::{Mode, Progress};
 
-/// Nothing is judged on less fuzzing than this.
+/// A campaign's statistics cause no warning until it has fuzzed for this long.
 const SETTLING_SECONDS: f64 = 10.0;
 const PLATEAU_SECONDS: f64 = 600.0;
 
@@ -35,7 +35,7 @@ pub fn warnings(progress: &Progress) -> Vec<String> {
         ),
         (
             progress.cut_short > runs.max(1000) / 100,
-            "Many runs are far slower than their parents. Fix the hangs, or limit sizes in the target.".into(),
+            "Many runs are far slower than the inputs that they were mutated from. Fix the hangs, or limit sizes in the target.".into(),
         ),
         (
             progress.last_edge_seconds > 0.0 && quiet > PLATEAU_SECONDS.max(progress.last_edge_seconds),

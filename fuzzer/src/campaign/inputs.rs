@@ -1,4 +1,5 @@
-//! Finds the inputs under the paths that a user names, and leaves out what other fuzzers keep beside them.
+//! Lists the inputs under the paths that a user names, without the bookkeeping files that other fuzzers keep beside
+//! them.
 
 use crate::abi::MAX_INPUT;
 use anyhow::{Context, Result};
@@ -7,10 +8,10 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use walkdir::{DirEntry, WalkDir};
 
-/// Of many skipped files or bad lines, this many are named.
+/// At most this many skipped files or bad lines are named in notes. The rest are only counted.
 const MAX_NAMED: usize = 10;
 
-/// What is taken from an AFL++ output folder.
+/// Which files to take from an AFL++ output folder: its queue, or its crashes and hangs.
 #[derive(Clone, Copy)]
 pub enum Want {
     Corpus,
@@ -55,7 +56,7 @@ pub fn list(roots: &[PathBuf], want: Want, notes: &mut Vec<String>) -> Result<Ve
             };
             match (file, want) {
                 (Ok(file), _) => files.push(Input { path, len: file.len() }),
-                // One file must not keep thousands of others from being sorted.
+                // One unreadable file must not stop the triage of thousands of others.
                 (Err(error), Want::Failures) => skipped.push(format!("skipped the {noun} {}: {error}", path.display())),
                 (Err(error), Want::Corpus) => {
                     return Err(error).context(format!("cannot read the {noun} {}", path.display()));
@@ -69,7 +70,8 @@ pub fn list(roots: &[PathBuf], want: Want, notes: &mut Vec<String>) -> Result<Ve
     Ok(files)
 }
 
-/// `instances` collects the folders of AFL++ instances as they are met.
+/// Whether to list a file or enter a folder. `instances` collects the folders of AFL++ instances as the walk finds
+/// them.
 fn is_wanted(entry: &DirEntry, want: Want, instances: &mut Vec<PathBuf>) -> bool {
     let (path, name) = (entry.path(), entry.file_name());
     let is_failures = |path: &Path| {

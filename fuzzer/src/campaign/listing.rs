@@ -1,4 +1,4 @@
-//! The findings of all of a campaign's targets, as commands name and show them.
+//! Lists the findings of all of a campaign's targets, for the commands that look them up and show them.
 
 use crate::model::{Case, Fault, Finding, Kind, Severity, Stress};
 use crate::store::{Findings, TargetFolder};
@@ -6,17 +6,18 @@ use anyhow::{Context, Result, bail};
 use serde_json::{Value, json};
 use std::path::PathBuf;
 
+/// A finding, with its target and the parts of its case.
 #[derive(Clone)]
 pub struct Listed {
     pub folder: TargetFolder,
     pub finding: Finding,
-    /// The failing input is last.
+    /// The files of the case's inputs in the order in which they run, so the failing input is last.
     pub files: Vec<PathBuf>,
     pub faults: Vec<Fault>,
     pub stress: Option<Stress>,
 }
 
-/// The worst first.
+/// Lists the findings of these targets, worst first.
 pub fn list(folders: &[TargetFolder]) -> Result<Vec<Listed>> {
     let mut listed = Vec::new();
     for folder in folders {
@@ -27,13 +28,13 @@ pub fn list(folders: &[TargetFolder]) -> Result<Vec<Listed>> {
     Ok(listed)
 }
 
-/// Lower is worse.
+/// The key by which findings are sorted. A worse finding has a lower key.
 pub fn rank(finding: &Finding) -> (bool, bool, Severity, Kind, &str) {
     let diagnosis = &finding.diagnosis;
     (!finding.is_live(), !finding.is_open(), diagnosis.severity, diagnosis.kind, &diagnosis.title)
 }
 
-/// By its id, or as much of that as tells it from the others.
+/// Looks up a finding by its id or a prefix of it. An ambiguous prefix is an error.
 pub fn find<'a>(listed: &'a [Listed], id: &str) -> Result<Option<&'a Listed>> {
     let mut matches =
         listed.iter().filter(|listed| !id.is_empty() && listed.finding.id.starts_with(&id.to_ascii_lowercase()));

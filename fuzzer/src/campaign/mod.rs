@@ -1,4 +1,5 @@
-//! What commands do with a campaign: fuzz its targets, sort files into findings, replay those, and tend the corpus.
+//! The work behind the commands: fuzzing a campaign's targets, sorting files into findings, replaying findings, and
+//! maintaining the corpus.
 
 mod afl_sync;
 mod audit;

@@ -1,4 +1,4 @@
-//! Queues the seeds and reads the dictionaries, before anything is written.
+//! Lists a run's seeds and reads its dictionaries, before anything is written to the campaign.
 
 use super::captures;
 use super::inputs::{Input, Want, list, name_some};
@@ -13,10 +13,11 @@ use std::path::PathBuf;
 
 const MAX_DICTIONARY: u64 = 16 << 20;
 
-/// Of a corpus that has more inputs, the rest run by turns with the search.
+/// At most this many corpus inputs run before the search starts. The rest are interleaved with the search.
 const MAX_AT_START: usize = 16_384;
 
-/// The saved corpus, and then the user's seeds that fit. With them comes the rest of a large corpus.
+/// Returns the inputs to run first, which are the saved corpus and then the user's seeds that fit `--max-len`. Also
+/// returns the part of a large corpus that is left for later.
 pub fn queue(
     folder: &TargetFolder,
     seeds: &[Input],
@@ -63,7 +64,8 @@ pub fn queue(
     Ok((all.collect(), backlog))
 }
 
-/// None unless the target talks, and the file is a capture. Each is cut to the longest input.
+/// The conversations in a packet capture, each truncated to `--max-len`. Returns `None` unless the target is a server
+/// or client and the file is a capture.
 pub fn conversations_in(file: &Input, spec: &TargetSpec, notes: &mut Vec<String>) -> Result<Option<Vec<Vec<u8>>>> {
     let (mut start, cannot) = ([0; 4], || format!("cannot read the capture {}", file.path.display()));
     let mut is_capture = || {
@@ -80,7 +82,8 @@ pub fn conversations_in(file: &Input, spec: &TargetSpec, notes: &mut Vec<String>
     Ok(Some(all))
 }
 
-/// A dictionary is a file of quoted tokens or, as for AFL, a folder with a token in each file.
+/// Reads the tokens of dictionaries. A dictionary is a file of quoted tokens or, as in AFL, a folder with one token in
+/// each file.
 pub fn read_dictionaries(paths: &[PathBuf], notes: &mut Vec<String>) -> Result<Vec<Vec<u8>>> {
     let mut tokens = Vec::new();
     for path in paths {

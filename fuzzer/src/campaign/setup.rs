@@ -14,30 +14,32 @@ use std::sync::Arc;
 pub enum TargetChoice {
     /// A program and its arguments, new to the campaign or rebuilt.
     Command(PathBuf, Vec<OsString>),
-    /// Targets that the campaign has. None means all.
+    /// Targets that the campaign already has. An empty list means all of them.
     Names(Vec<OsString>),
 }
 
-/// What is not given stays as the campaign remembers it.
+/// The targets that the user wants to run, with their options. An option that is not given keeps the value that the
+/// campaign remembers.
 pub struct TargetRequest {
     pub targets: TargetChoice,
     pub seeds: Vec<PathBuf>,
     pub dictionaries: Vec<PathBuf>,
     pub grammar: Option<PathBuf>,
     pub bounds: LimitOverrides,
-    /// Like the faults, these are kept only by a target that is resumed by its name.
+    /// The remembered feed and auxiliary programs apply only to a target that is resumed by its name.
     pub feed: Feed,
     pub auxiliary: super::AuxiliaryPrograms,
     pub mode: Option<Mode>,
-    /// Without any, only a target that is resumed by its name keeps its own.
+    /// If this is `None`, a target that is resumed by its name keeps its faults, and a target that is given by its
+    /// command gets none.
     pub faults: Option<FaultSettings>,
-    /// It is for `triage`, which leaves the faults as they are.
+    /// Whether the request is from `squall triage`, which leaves the remembered faults unchanged.
     pub is_for_triage: bool,
-    /// Holds seeds that have been unpacked.
+    /// Keeps the temporary folder with the seeds from a sidecar archive alive.
     pub unpacked: Option<tempfile::TempDir>,
 }
 
-/// The limits that the user has given.
+/// The limits that the user has given, which override the remembered or default limits.
 #[derive(Clone, Copy, Default)]
 pub struct LimitOverrides {
     pub timeout_ms: Option<u64>,
@@ -63,15 +65,15 @@ impl LimitOverrides {
     }
 }
 
-/// A target that is ready to start. Its folder learns of it only once it has.
+/// A target that is ready to start. Its options are saved in its folder only after it has started.
 pub(super) struct Prepared {
     pub folder: TargetFolder,
     pub launch: Arc<Launch>,
     pub is_rebuilt: bool,
-    /// This run has named its program, and not only resumed it.
+    /// Whether this run named the target's program, as opposed to resuming the campaign's copy.
     pub is_given: bool,
     pub seeds: Vec<Seed>,
-    /// The rest of a large corpus.
+    /// The part of a large corpus that runs interleaved with the search.
     pub backlog: Vec<PathBuf>,
     pub dictionary: Vec<Vec<u8>>,
     pub words: Vec<Vec<u8>>,
@@ -112,7 +114,7 @@ impl TargetRequest {
                     !folders.is_empty(),
                     "`squall stress` has kept no program to resume. Name one: squall run -- TARGET [ARGS]"
                 );
-                // Those that could only be fuzzed blind are passed over, unless they are all that was asked for.
+                // Targets with no coverage are skipped, unless they were named or there are no others.
                 let is_own =
                     |folder: &TargetFolder| folder.spec().map_or(true, |spec| BuildProperties::of(&spec).has_counters);
                 if names.is_empty() && folders.iter().any(is_own) {
@@ -124,7 +126,7 @@ impl TargetRequest {
         let is_given = matches!(self.targets, TargetChoice::Command(..));
         let prepare = |folder: TargetFolder| {
             let old = (folder.exists() && !is_only_stressed(&folder)).then(|| folder.spec()).transpose()?;
-            // From now on it is the user's own, and not the store's.
+            // A target that the user names by its command no longer follows the store's build.
             if is_given && !self.is_for_triage {
                 folder.pulled_log().remove()?;
             }
@@ -162,7 +164,7 @@ impl TargetRequest {
             if !properties.accepts_faults && !self.is_for_triage {
                 ensure!(
                     !spec.faults.is_on(),
-                    "faults need a target that Squall has built, and {} is none",
+                    "faults need a target that Squall has built, and Squall did not build {}",
                     spec.origin.display()
                 );
             }
@@ -172,7 +174,7 @@ impl TargetRequest {
                     folder.name()
                 );
             }
-            // Its findings would otherwise seem to have been fixed.
+            // Without the instrumented library, the findings in it would wrongly seem to be fixed.
             let build = |spec| Build::at(&folder.builds(), spec);
             if let Some(library) = old.as_ref().and_then(|old| build(&spec).lost_library(&build(old))) {
                 bail!(
@@ -220,7 +222,8 @@ impl TargetRequest {
     }
 }
 
-/// Copies a damaged build anew, unless the command that `is_given` will.
+/// Sets a damaged build aside and copies it again from its origin. If the command `is_given`, the caller makes the new
+/// copy.
 fn restore(spec: &TargetSpec, folder: &TargetFolder, is_given: bool, notes: &mut Vec<String>) -> Result<()> {
     let build = Build::at(&folder.builds(), spec);
     if build.folder().exists() {
@@ -268,7 +271,7 @@ pub fn named(campaign: &Campaign, names: &[OsString]) -> Result<Vec<TargetFolder
         .collect())
 }
 
-/// If there is a campaign in this folder, and it has the target.
+/// A target's saved options, or `None` unless the folder holds a campaign with that target.
 pub fn saved_spec(campaign: &Path, name: &std::ffi::OsStr) -> Option<TargetSpec> {
     Campaign::open(campaign).and_then(|campaign| campaign.target(name).spec()).ok()
 }

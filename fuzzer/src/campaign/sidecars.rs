@@ -1,4 +1,4 @@
-//! The files that OSS-Fuzz keeps beside a target: `NAME.dict`, `NAME.options` and `NAME_seed_corpus.zip`.
+//! Reads the sidecar files that OSS-Fuzz keeps beside a target: `NAME.dict`, `NAME.options` and `NAME_seed_corpus.zip`.
 
 use super::{LimitOverrides, TargetChoice, TargetRequest};
 use crate::abi::MAX_INPUT;
@@ -12,7 +12,8 @@ use tempfile::TempDir;
 const MAX_UNPACKED: u64 = 4 << 30;
 
 impl LimitOverrides {
-    /// Takes one of libFuzzer's options for a limit, unless that has been given. Returns whether it is one.
+    /// Applies a libFuzzer option that sets a limit, unless that limit is set already. Returns whether `name` is such
+    /// an option.
     pub fn take_libfuzzer_option(&mut self, name: &str, value: &str) -> Result<bool> {
         let number = || value.parse::<u32>().with_context(|| format!("{name} has to be a number, and is {value}"));
         let positive = || number().map(|number| Some(u64::from(number)).filter(|&number| number > 0));
@@ -27,7 +28,7 @@ impl LimitOverrides {
 }
 
 impl TargetRequest {
-    /// What the user has given comes first.
+    /// Adds the settings from the target's sidecar files. The user's own options take precedence.
     pub fn add_sidecars(&mut self, notes: &mut Vec<String>) -> Result<()> {
         let TargetChoice::Command(program, _) = &self.targets else { return Ok(()) };
         let beside = |end: &str| {
@@ -76,7 +77,8 @@ impl TargetRequest {
     }
 }
 
-/// The names inside are not used, so none can lead outside the folder.
+/// Unpacks a zip file of seeds into a temporary folder. The files are numbered and their stored names ignored, so no
+/// name can lead outside the folder.
 fn unpack(path: &Path) -> Result<TempDir> {
     let (mut archive, folder) =
         (zip::ZipArchive::new(File::open(path)?)?, tempfile::Builder::new().prefix("squall-seeds-").tempdir()?);

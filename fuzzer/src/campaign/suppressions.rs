@@ -1,4 +1,5 @@
-//! Findings that are not to fail a run: those that the project knows of, and those that an older build has too.
+//! Suppresses the findings that should not fail a run: those listed as known in `squall.toml`, and those that the
+//! `--baseline` build has too.
 
 use super::{Replay, Subject};
 use crate::exec::{self, Launch};
@@ -12,7 +13,7 @@ use std::path::Path;
 pub(super) struct Suppressions<'a> {
     known: &'a BTreeMap<String, String>,
     baseline: Option<Replay>,
-    /// For each finding that has been looked at, whether the baseline has it.
+    /// For each finding that has been checked, whether the baseline has it too.
     checked: HashMap<String, bool>,
 }
 
@@ -34,7 +35,8 @@ impl<'a> Suppressions<'a> {
         })
     }
 
-    /// Looks at the findings that are new to it, and returns those that the baseline has too.
+    /// Checks the open findings that have not been checked yet. Marks the known ones, and returns those that the
+    /// baseline has too.
     pub fn update(&mut self, recorder: &Recorder) -> Result<Vec<Finding>> {
         let is_new = |finding: &&Finding| finding.is_open() && !self.checked.contains_key(&finding.id);
         let (new, mut old) = (Vec::from_iter(recorder.findings().all().filter(is_new).cloned()), Vec::new());
@@ -61,7 +63,8 @@ impl<'a> Suppressions<'a> {
         Ok(old)
     }
 
-    /// Whether it has been looked at, and the baseline does not have it.
+    /// Whether the baseline does not suppress this finding. This is false for an open finding that has not been checked
+    /// yet.
     pub fn has_none_for(&self, finding: &Finding) -> bool {
         self.checked.get(&finding.id).map_or(!finding.is_open(), |is_old| !is_old)
     }

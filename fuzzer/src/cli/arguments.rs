@@ -34,7 +34,7 @@ enum Command {
     /// Compile C++ as clang++ would, for fuzzing
     #[command(name = "c++", after_help = CXX_HELP)]
     Cxx(Compile),
-    /// Run a build with those compilers, or build a Cargo project, and list what can be fuzzed
+    /// Run a build with Squall's compilers, or build a Cargo project, and list what can be fuzzed
     Build(build::Build),
     /// Fuzz a target, or resume a campaign
     Run(Box<run::Run>),
@@ -52,17 +52,17 @@ enum Command {
     Show(show::Show),
     /// Run findings or files again, and say which fail
     Replay(replay::Replay),
-    /// Make a failing input as short and plain as it can be, with the same bug
+    /// Make a failing input as short and simple as possible, while it still shows the same bug
     Minimize(minimize::Minimize),
     /// Mark a finding as known, or as open again
     Mark(mark::Mark),
-    /// Write a finding up for its maintainers, with a script that reproduces it
+    /// Write a bug report for a finding, with a script that reproduces it
     Export(export::Export),
     /// Measure which source lines the corpus runs, and what blocks the rest
     Coverage(coverage::Coverage),
     /// Measure how many small mistakes in the source the corpus would notice
     Mutants(mutants::Mutants),
-    /// Write the campaign up, as HTML, Markdown, SARIF or JUnit
+    /// Write a report on the campaign, as HTML, Markdown, SARIF or JUnit
     Report(report::Report),
     /// Minimise, import, export or audit a corpus
     #[command(subcommand)]

@@ -1,4 +1,4 @@
-//! What `coverage` and `mutants` have in common.
+//! The options and the progress bar that `coverage` and `mutants` share.
 
 use super::corpus::OneTarget;
 use super::options::SandboxOptions;
@@ -15,7 +15,7 @@ pub struct Assessing {
     /// Only the source files with this text in their paths. May be repeated
     #[arg(long, value_name = "TEXT")]
     pub only: Vec<String>,
-    /// Exit with 1 below this percentage: of lines for `coverage`, and the score for `mutants`
+    /// Exit with 1 if the result is below this percentage: line coverage for `coverage`, and the score for `mutants`
     #[arg(long, value_name = "PERCENT", value_parser = percent)]
     fail_under: Option<f64>,
     /// Print JSON
@@ -37,7 +37,7 @@ fn percent(text: &str) -> Result<f64, String> {
 }
 
 impl Assessing {
-    /// With a progress bar, which has gone when this returns.
+    /// Calls `work` on the chosen target, with a progress bar that is cleared before this returns.
     pub fn with_job<T>(&self, work: impl FnOnce(&Campaign, &Job) -> Result<T>) -> Result<T> {
         let ((campaign, folder), bar) = (self.one_target.open()?, text::bar("Reading", 0));
         let tell = |what: &'static str, done: usize, total: usize| {

@@ -12,7 +12,7 @@ use std::ffi::OsString;
     after_help = "Examples:\n  squall build -- sh -c './configure && make'\n  squall build -- ./build.sh      an OSS-Fuzz script\n  squall build                    a Cargo project's fuzz targets"
 )]
 pub struct Build {
-    /// The build to run. It gets Squall as CC and CXX, and as cc, gcc and clang on its path
+    /// The build command. It gets Squall's compilers as CC and CXX, and as cc, gcc and clang on its path
     #[arg(trailing_var_arg = true, value_name = "COMMAND")]
     command: Vec<OsString>,
     #[command(flatten)]
@@ -29,7 +29,7 @@ impl Build {
         };
         if built.is_empty() {
             text::say(
-                "The build linked no program with Squall. That is as it should be after a configure step, or for a library. \
+                "The build linked no program with Squall. That is normal after a configure step, or for a library. \
                  Otherwise, clean the build and configure it again under `squall build`.",
             );
             return Ok(Exit::Clean);

@@ -24,11 +24,12 @@ pub enum Corpus {
     Import(Import),
     /// Copy a campaign's inputs to a folder
     Export(Export),
-    /// Check that each input gives the same edges, output, files and exit status rewound as in a new process
+    /// Check that each input behaves the same after a rewind as in a new process: its edges, output, files and exit
+    /// status
     Audit(Audit),
 }
 
-/// One target of a campaign.
+/// The options that choose one target of a campaign.
 #[derive(clap::Args)]
 pub struct OneTarget {
     #[command(flatten)]
@@ -76,7 +77,7 @@ pub struct Import {
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  squall corpus export --to corpus")]
 pub struct Export {
-    /// The folder to copy to. What it holds already stays
+    /// The folder to copy to. Files that are already in it are kept
     #[arg(long, value_name = "DIR")]
     to: PathBuf,
     #[command(flatten)]
@@ -168,7 +169,7 @@ impl Minimize {
         }
         if let Some(to) = &self.to {
             corpus::copy(cover.kept.iter().map(|&index| &files[index]), to)?;
-            lines.push(format!("Those are now in {}.", to.display()));
+            lines.push(format!("They were copied to {}.", to.display()));
         } else if let Some(folder) = folder {
             let is_spare =
                 |index: &usize| cover.kept.binary_search(index).is_err() && cover.failing.binary_search(index).is_err();
@@ -195,7 +196,7 @@ impl Import {
         let (added, had) = corpus::import(&campaign, &folder, &files, &|| bar.inc(1))?;
         bar.finish_and_clear();
         text::print(&format!(
-            "Added {} to {}. It had the other {}.",
+            "Added {} to {}. It already had the other {}.",
             count(added, "input"),
             folder.name(),
             number(had)

@@ -24,7 +24,7 @@ pub struct Demo {
 
 impl Demo {
     pub(super) fn run(mut self) -> Result<Exit> {
-        // Findings name the source, so it goes where it will last.
+        // The source goes into the cache folder and is kept, because the findings refer to it.
         let folder = toolchain::cache_folder("demo")?;
         let source = folder.join("weather.c");
         crate::store::write_durably(&source, SOURCE.as_bytes(), 0o666)?;

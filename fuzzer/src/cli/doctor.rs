@@ -16,7 +16,7 @@ struct Check {
     name: &'static str,
     result: Result<String>,
     fix: String,
-    /// Squall cannot fuzz without it.
+    /// Whether Squall is unable to fuzz if this check fails.
     is_needed: bool,
 }
 
@@ -92,7 +92,7 @@ pub(super) fn run() -> Result<Exit> {
     Ok(if checks.iter().any(|check| check.is_needed && check.result.is_err()) { Exit::Error } else { Exit::Clean })
 }
 
-/// Builds a harness that reads past its input, and expects a replay to see that.
+/// Builds a harness that reads past the end of its input, and checks that a replay reports the overflow.
 fn sanitizer(without_sandbox: bool) -> Result<String> {
     let folder = tempfile::tempdir()?;
     std::fs::write(folder.path().join("check.c"), HARNESS)?;

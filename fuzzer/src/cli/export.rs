@@ -10,10 +10,10 @@ use std::path::PathBuf;
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  squall export 3fa9 --to reports")]
 pub struct Export {
-    /// The findings' ids, or their starts
+    /// The findings' ids, or unique prefixes of them
     #[arg(required = true, value_name = "ID")]
     ids: Vec<String>,
-    /// Each finding gets a folder in this one
+    /// The folder in which each finding gets a folder of its own
     #[arg(long, value_name = "DIR")]
     to: PathBuf,
     #[command(flatten)]

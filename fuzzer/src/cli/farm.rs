@@ -19,7 +19,7 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::time::Duration;
 
-/// What each worker is expected to need.
+/// The memory that a job requests for each worker.
 const MEMORY_PER_CORE: u64 = 1 << 30;
 
 #[derive(clap::Subcommand)]
@@ -35,11 +35,11 @@ pub enum Farm {
         /// The store that the job was submitted with
         #[arg(long, value_name = "URL")]
         store: String,
-        /// The scheduler [default: where it was submitted]
+        /// The scheduler [default: the one that the job was submitted to]
         #[arg(long)]
         on: Option<Scheduler>,
     },
-    /// Make a local campaign of a farm, or bring one up to date
+    /// Download a farm into a local campaign, or update such a campaign
     #[command(after_help = "Example:\n  squall farm pull s3://fuzz/xml -C xml")]
     Pull {
         /// The farm's store: a folder, or s3://BUCKET/PREFIX
@@ -63,7 +63,7 @@ pub struct Submit {
     /// The scheduler
     #[arg(long)]
     on: Scheduler,
-    /// How many nodes. Each gets -j cores, or one
+    /// How many nodes to start. Each gets the number of cores that -j gives, or one core
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=100_000))]
     nodes: u32,
     /// Print the job, and change nothing
@@ -82,7 +82,8 @@ pub struct Submit {
     run: Run,
 }
 
-/// One store has one job, so that `stop` needs nothing from the store but which scheduler has it.
+/// The job's name, which is derived from the store's URL. A store has only one job, so `stop` needs to read nothing
+/// from the store except which scheduler has the job.
 fn job_name(url: &str) -> String {
     format!("squall-{:.10}", content_name(url.split('?').next().unwrap_or(url).trim_end_matches('/').as_bytes()))
 }
@@ -201,7 +202,8 @@ impl Submit {
         ))
     }
 
-    /// Runs the seeds here, which shows that the targets start, and puts those and the corpus into the store. Returns their names.
+    /// Runs the seeds locally to check that the targets start, and uploads the targets and their corpora to the store.
+    /// Returns the targets' names.
     fn ship(&self, settings: &Settings, store: Option<&Remote>) -> Result<Vec<String>> {
         let (requests, scratch) = (self.run.requests(settings)?, tempfile::tempdir()?);
         let resumes = requests.iter().any(|request| matches!(request.targets, TargetChoice::Names(_)));
@@ -237,12 +239,13 @@ impl Submit {
         Ok(folders.iter().map(|folder| folder.name()).collect())
     }
 
-    /// What the store does not remember.
+    /// The arguments for each node's `squall run`. They carry the options that the store does not remember.
     fn arguments(&self, url: &str) -> Vec<String> {
         let (Run { fuzzing, .. }, time) = (&self.run, |time: Duration| humantime::format_duration(time).to_string());
         let values = [
             ("--store", Some(url.into())),
-            // To a scheduler, any other status would be a reason to try again.
+            // Findings must not change the exit status, because a scheduler would take a failure as a reason to restart
+            // the node.
             ("--fail-on", Some("none".into())),
             ("--time", fuzzing.time.map(time)),
             ("--runs", fuzzing.runs.map(|runs| runs.to_string())),

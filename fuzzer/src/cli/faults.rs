@@ -1,4 +1,4 @@
-//! The options that choose faults, and the list of what they led to short of a finding.
+//! The options that choose faults, and the text for the results of faults that are not findings.
 
 use super::options;
 use super::targets::own_or;
@@ -22,13 +22,13 @@ pub enum Choice {
 #[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Faults")]
 pub struct Faults {
-    /// Search over failed calls too, such as memory,disk
+    /// Also make these kinds of call fail, such as memory,disk
     #[arg(long = "faults", value_name = "KINDS", value_delimiter = ',', ignore_case = true)]
     pub kinds: Vec<Choice>,
     /// Fail only calls made under this function or source file, or on path:NAME. * is any text. May be repeated
     #[arg(long = "faults-only", value_name = "PATTERN", value_parser = check_pattern)]
     pub only: Vec<String>,
-    /// Never fail those. May be repeated
+    /// Never fail calls that match this pattern. May be repeated
     #[arg(long = "faults-skip", value_name = "PATTERN", value_parser = check_pattern)]
     pub skip: Vec<String>,
     /// Refuse allocations once a run holds this much
@@ -40,7 +40,7 @@ pub struct Faults {
 }
 
 impl Faults {
-    /// Each option that has not been given comes from `other`. Turning faults off turns off all of its.
+    /// Fills in each option that was not given from `other`. With `--faults none`, nothing is taken from `other`.
     pub fn or(&self, other: Self) -> Self {
         if self.kinds == [Choice::None] {
             return self.clone();
@@ -54,7 +54,7 @@ impl Faults {
         }
     }
 
-    /// None if the user has said nothing.
+    /// The settings that these options ask for, or `None` if the user gave none of them.
     pub fn settings(self) -> Result<Option<FaultSettings>> {
         let all = [
             (Choice::Memory, FaultKind::Memory),

@@ -16,7 +16,7 @@ pub struct Findings {
     /// Print JSON
     #[arg(long)]
     json: bool,
-    /// Only those first seen within this long, such as 8h
+    /// Only the findings that were first seen within this time, such as 8h
     #[arg(long, value_name = "T", value_parser = options::duration)]
     since: Option<Duration>,
 }
@@ -37,13 +37,14 @@ impl Findings {
     }
 }
 
-/// How `run` and `triage` end.
+/// The table of findings that `run`, `triage` and `stress` print at their end.
 pub fn summary(listed: &[Listed], campaign: &ExistingCampaign) -> String {
     let Some(first) = listed.first() else { return "No findings.".into() };
     format!("{}\n\nSee one with: squall show{} {}", finding::table(listed), campaign.as_option(), first.finding.id)
 }
 
-/// `new` has the ids of those that this command was the first to see, or saw come back.
+/// The exit status for these findings. `new` has the ids of the findings that this command saw first, or saw come back
+/// after a fix.
 pub fn exit(listed: &[Listed], new: &BTreeSet<String>, fail_on: FailOn) -> Exit {
     let counts = |Listed { finding, .. }: &Listed| {
         fail_on.counts(finding.diagnosis.kind, finding.state, new.contains(&finding.id))

@@ -63,7 +63,7 @@ fn language_here() -> Language {
     }
 }
 
-/// The start of the settings, and the other files.
+/// The first part of `squall.toml`, and the path and contents of each other file to write.
 type Skeleton = (String, Vec<(&'static str, String)>);
 
 fn with_compiler(compiler: &str, path: &'static str, harness: &str) -> Skeleton {

@@ -1,4 +1,5 @@
-//! What a harness does when it is started as libFuzzer would be. Its runtime hands over to this.
+//! Emulates libFuzzer's command line. When a harness is started directly with libFuzzer's arguments, its runtime starts
+//! Squall, which ends up here.
 
 use super::options::SandboxOptions;
 use super::progress::Display;
@@ -18,7 +19,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-/// These change only what libFuzzer prints, or how it searches.
+/// These flags are ignored without a note, because they change only what libFuzzer prints or how it searches.
 #[rustfmt::skip]
 const HARMLESS: [&str; 14] = [
     "print_final_stats", "print_pcs", "print_funcs", "print_corpus_stats", "verbosity", "close_fd_mask", "use_value_profile",
@@ -36,7 +37,7 @@ struct Flags {
     values: HashMap<String, OsString>,
     bounds: LimitOverrides,
     folders: Vec<PathBuf>,
-    /// As in libFuzzer, those with two dashes are the harness's own.
+    /// The arguments that start with two dashes. As in libFuzzer, they are passed on to the harness.
     arguments: Vec<OsString>,
 }
 
@@ -68,13 +69,13 @@ impl Flags {
         self.values.remove(name).map(parse).transpose()
     }
 
-    /// To libFuzzer, 0 or less means none.
+    /// Takes a flag for which libFuzzer treats zero or a negative number as not set.
     fn take_positive(&mut self, name: &str) -> Result<Option<u64>> {
         Ok(self.take_number(name)?.filter(|&number| number > 0).map(|number| number as u64))
     }
 }
 
-/// Whether its build, or the user's options, would make libFuzzer stop there.
+/// Whether libFuzzer would stop at undefined behaviour, given the harness's build flags and `UBSAN_OPTIONS`.
 fn halts_on_undefined_behaviour(harness: &Path) -> Result<bool> {
     let options = std::env::var("UBSAN_OPTIONS").unwrap_or_default();
     let recipes = Recipe::all(elf::section(&elf::map(harness)?, Recipe::SECTION).unwrap_or_default());
@@ -137,7 +138,7 @@ pub(super) fn main(harness: &Path, words: &[OsString]) -> Result<u8> {
             Kind::Hang => ("timeout", statuses[1]),
             Kind::OutOfMemory => ("oom", 71),
             Kind::Leak => ("leak", statuses[0]),
-            // A sanitizer ends the process itself.
+            // Under libFuzzer, a sanitizer that reports an error ends the process itself, with status 1.
             _ => (
                 "crash",
                 if evidence.log.contains("Sanitizer") || finding.diagnosis.message.contains("SEGV") {
@@ -167,7 +168,7 @@ fn list(folders: &[PathBuf]) -> Result<Vec<Input>> {
     inputs::list(folders, Want::Corpus, &mut notes).inspect(|_| text::say_notes(&notes))
 }
 
-/// Leaves out those that the folder has under any name.
+/// Copies inputs into a folder, except those whose contents the folder already has under any name.
 fn add_new<'a>(inputs: impl Iterator<Item = &'a Input>, to: &Path) -> Result<()> {
     let names = list(&[to.into()])?.into_iter().filter_map(|input| Some(content_name(&input.read().ok()?)));
     let names: std::collections::HashSet<_> = names.collect();
@@ -177,7 +178,7 @@ fn add_new<'a>(inputs: impl Iterator<Item = &'a Input>, to: &Path) -> Result<()>
     )
 }
 
-/// Adds to the first folder the inputs of the others that reach more than it does.
+/// Implements `-merge=1`: adds to the first folder those inputs from the other folders that increase its coverage.
 fn merge(harness: &Path, flags: &Flags, scratch: &Path, sandbox: Sandbox, stop: &Stop) -> Result<()> {
     ensure!(flags.folders.len() >= 2, "-merge=1 takes the folder to add to, and then at least one more");
     let spec = exec::install(harness, &flags.arguments, flags.bounds.over(Limits::default()), scratch, false)?;

@@ -10,12 +10,12 @@ use anyhow::{Result, ensure};
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  squall mark 3fa9 known --note 'reported upstream'")]
 pub struct Mark {
-    /// The finding's id, or its start
+    /// The finding's id, or a unique prefix of it
     id: String,
     #[arg(ignore_case = true)]
-    /// A known finding does not make the exit status 1
+    /// The new state. A known finding does not make the exit status 1
     state: State,
-    /// A note to keep with it. An empty one removes the note
+    /// A note to keep with the finding. An empty note removes the existing one
     #[arg(long, value_name = "TEXT")]
     note: Option<String>,
     #[command(flatten)]
@@ -24,7 +24,7 @@ pub struct Mark {
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum State {
-    /// It no longer makes the exit status 1
+    /// The finding no longer makes the exit status 1
     Known,
     Open,
 }
@@ -41,7 +41,7 @@ impl Mark {
             folder,
             &InboxRequest::Mark { id: finding.id.clone(), is_known, note: self.note },
         )?;
-        let when = if is_done { "is now" } else { "will, once the running squall gets to it, be" };
+        let when = if is_done { "is now" } else { "will soon be marked by the running squall as" };
         text::print(&format!(
             "{} {when} {}: {}",
             finding.id,

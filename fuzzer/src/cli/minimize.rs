@@ -14,7 +14,7 @@ use std::time::Duration;
 
 const AFTER_HELP: &str = "\
 Examples:
-  squall minimize 3fa9                                a finding, whose input is then the smaller one
+  squall minimize 3fa9                                a finding: the result replaces its input
   squall minimize crash --to small -- ./parser @@     a file, with no campaign";
 
 #[derive(clap::Args)]
@@ -26,7 +26,7 @@ pub struct Minimize {
     /// Where to write the result [default: for a file, FILE.min]
     #[arg(long, value_name = "FILE")]
     to: Option<PathBuf>,
-    /// Take what there is after this long
+    /// Stop after this long, and keep the smallest input so far
     #[arg(long, value_name = "T", value_parser = options::duration, default_value = "10m")]
     time: Duration,
     #[command(flatten)]
@@ -42,7 +42,7 @@ impl Minimize {
         );
         let mut replayer = Replayer::new(&self.options, false)?;
         let item = replayer.items(std::slice::from_ref(&self.name))?.pop().context("there is nothing to minimise")?;
-        // What another build shows is not remembered.
+        // A result from a build that is named after `--` is not saved in the campaign.
         let folder = replayer.folder(&item)?.filter(|_| self.options.command.is_empty());
         let to = match (&self.to, &item) {
             (Some(to), _) => Some(std::path::absolute(to)?),
@@ -85,7 +85,7 @@ impl Minimize {
             submit(campaign, folder, &InboxRequest::Minimized { id: finding.id, evidence: Box::new(smallest) })?;
         }
         for other in minimized.others {
-            let met = format!("On the way it met {}", finding::headline(&other.diagnosis));
+            let met = format!("While minimising it also found {}", finding::headline(&other.diagnosis));
             if let Some((campaign, folder)) = campaign {
                 submit(campaign, folder, &InboxRequest::Found(Box::new(other)))?;
                 lines.push(format!("{met}, which `squall findings` lists"));

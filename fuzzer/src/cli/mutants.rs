@@ -24,16 +24,16 @@ pub struct Mutants {
     /// Then fuzz against the survivors for this long, and add the inputs that kill them to the corpus
     #[arg(long, value_name = "T", value_parser = options::duration)]
     fuzz: Option<Duration>,
-    /// Chooses the sample
+    /// The random seed that chooses the sample
     #[arg(long, value_name = "N", default_value = "0")]
     rng_seed: u64,
     /// Show every survivor, and not only the first 20
     #[arg(long)]
     all: bool,
-    /// Only mark this mutant as one that no input could kill. May be repeated
+    /// Mark this mutant as one that no input could kill, and test nothing. May be repeated
     #[arg(long, value_name = "ID")]
     equivalent: Vec<String>,
-    /// Only take that mark away
+    /// Remove that mark from this mutant, and test nothing. May be repeated
     #[arg(long, value_name = "ID")]
     not_equivalent: Vec<String>,
     #[command(flatten)]

@@ -25,7 +25,8 @@ impl ExistingCampaign {
         Campaign::open(&self.campaign)
     }
 
-    /// The option that another command needs to find the same campaign.
+    /// The `-C` option with which another command finds the same campaign, with a leading space. It is empty for the
+    /// default folder.
     pub fn as_option(&self) -> String {
         if self.campaign.as_os_str() == DEFAULT_CAMPAIGN {
             String::new()
@@ -37,7 +38,7 @@ impl ExistingCampaign {
 
 #[derive(Args)]
 pub struct SandboxOptions {
-    /// Use this tier of the sandbox, and not the best that works here
+    /// Use this tier of the sandbox [default: the strongest that works here]
     #[arg(long, value_name = "TIER", env = "SQUALL_SANDBOX")]
     sandbox: Option<Sandbox>,
     /// Give the target all of your access to files, processes and the network
@@ -46,13 +47,13 @@ pub struct SandboxOptions {
 }
 
 impl SandboxOptions {
-    /// For where there is no command line of Squall's.
+    /// Reads the options from the environment alone, for a process whose command line is not Squall's.
     pub fn from_environment() -> Result<Self> {
         let words = Self::augment_args(clap::Command::new("squall")).try_get_matches_from(["squall"])?;
         Ok(<Self as clap::FromArgMatches>::from_arg_matches(&words)?)
     }
 
-    /// The same choice, for another command line.
+    /// The flag that makes the same choice on another command line.
     pub fn flag(&self) -> Option<String> {
         self.no_sandbox
             .then(|| "--no-sandbox".into())
@@ -64,7 +65,7 @@ impl SandboxOptions {
     }
 }
 
-/// For a command that starts a campaign.
+/// The options of a command that writes a campaign.
 #[derive(Args)]
 pub struct Destination {
     /// The campaign folder
@@ -103,16 +104,18 @@ impl LimitOptions {
 
 #[derive(Args)]
 pub struct FeedOptions {
-    /// A variable that gets its value from a line of the input. May be repeated
+    /// An environment variable that takes its value from a line of the input. May be repeated
     #[arg(long, value_name = "NAME")]
     pub env: Vec<String>,
     /// Type the input on a terminal, for an interactive program
     #[arg(long)]
     pub terminal: bool,
-    /// The target is a server that listens on tcp:PORT, udp:PORT or unix:PATH. The input is what its client says
+    /// The target is a server that listens on tcp:PORT, udp:PORT or unix:PATH. The input is the messages that Squall
+    /// sends it
     #[arg(long, value_name = "ADDRESS", value_parser = Address::parse)]
     pub serve: Option<Address>,
-    /// The target is a client that calls tcp:PORT or udp:PORT on 127.0.0.1. The input is what its server says
+    /// The target is a client that connects to tcp:PORT or udp:PORT on 127.0.0.1. The input is the replies that Squall
+    /// sends it
     #[arg(long, value_name = "ADDRESS", value_parser = Address::parse, conflicts_with = "serve")]
     pub connect: Option<Address>,
 }
@@ -146,7 +149,7 @@ impl FeedOptions {
     }
 }
 
-/// The words of a command, as a shell would split them.
+/// Splits a command into words as a shell would. Pipes and redirections are refused.
 pub fn command(text: &str) -> Result<Vec<std::ffi::OsString>> {
     let words = shlex::split(text).filter(|words| !words.is_empty());
     let words =
@@ -168,7 +171,7 @@ pub struct Cargo {
     /// Turn every feature on
     #[arg(long)]
     all_features: bool,
-    /// What the twin has
+    /// The sanitizer to build the twin with
     #[arg(long, short = 's', value_parser = ["address", "none"], default_value = "address")]
     sanitizer: String,
 }
@@ -187,13 +190,13 @@ impl Cargo {
 
 #[derive(Clone, Copy, ValueEnum)]
 pub enum FailOn {
-    /// One that is new, or back after a fix, and not undefined behaviour
+    /// A finding that is new or back after a fix, except undefined behaviour
     New,
-    /// Any open finding but undefined behaviour
+    /// Any open finding except undefined behaviour
     Open,
     /// Any open finding
     Undefined,
-    /// Any finding that is not fixed, known ones too
+    /// Any finding that is not fixed, including known ones
     All,
     None,
 }
@@ -211,7 +214,7 @@ impl FailOn {
     }
 }
 
-/// A bare number is seconds.
+/// Parses a time. A number with no unit is in seconds.
 pub fn duration(text: &str) -> Result<Duration, String> {
     let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
     let duration = seconds.map_or_else(|| humantime::parse_duration(text), Ok);
@@ -219,7 +222,7 @@ pub fn duration(text: &str) -> Result<Duration, String> {
     duration.ok().filter(is_sane).ok_or_else(|| "expected a time of at least 1ms, such as 500ms, 30s, 10m or 8h".into())
 }
 
-/// As in other fuzzers, `K`, `M` and `G` are powers of 1024. `KB`, `MB` and `GB` are powers of 1000.
+/// Parses a size. As in other fuzzers, `K`, `M` and `G` are powers of 1024. `KB`, `MB` and `GB` are powers of 1000.
 fn size(text: &str) -> Result<u64, String> {
     let is_short = text.ends_with(['k', 'K', 'm', 'M', 'g', 'G', 't', 'T']);
     let size: Result<ByteSize, _> = if is_short { format!("{text}iB").parse() } else { text.parse() };

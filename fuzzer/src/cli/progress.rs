@@ -1,4 +1,4 @@
-//! Shows a run as it goes: in the dashboard, or as plain lines that come ever more rarely.
+//! Shows a run's progress, in the dashboard or as plain lines at growing intervals.
 
 use super::faults;
 use crate::campaign::Event;
@@ -12,23 +12,24 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::thread::JoinHandle;
 use std::time::Instant;
 
-/// `status` has the rest.
+/// A run prints at most this many remarks. `squall status` lists them all.
 const SHOWN_REMARKS: usize = 5;
 
 pub struct Display {
     rng_seed: u64,
     stop: Stop,
     start: Instant,
-    /// For each target, when its line is next due, in seconds from the start.
+    /// For each target, when its next line of progress is due, in seconds from the start.
     due: BTreeMap<String, f64>,
     new: BTreeSet<String>,
-    /// Those that the baseline has too.
+    /// The ids of the findings that the baseline has too.
     old: BTreeSet<String>,
     remarks: usize,
-    /// The dashboard opens once a target has started, so that a failure to start is told plainly.
+    /// The dashboard's data, until the dashboard opens. It opens only once a target has started, so that a failure to
+    /// start is printed as plain text.
     monitor: Option<Monitor>,
     dashboard: Option<(JoinHandle<Result<()>>, Stop)>,
-    /// Lines that wait for the dashboard to close.
+    /// The lines to print once the dashboard has closed.
     held: Vec<String>,
 }
 
@@ -118,7 +119,8 @@ impl Display {
         self.held.drain(..).for_each(|line| text::say(&line));
     }
 
-    /// Returns the ids of the findings that were new, or back after a fix, and of those that the baseline has too.
+    /// Closes the dashboard. Returns the ids of the findings that were new or back after a fix, and the ids of the
+    /// findings that the baseline has too.
     pub fn finish(mut self) -> (BTreeSet<String>, BTreeSet<String>) {
         self.close_dashboard();
         (self.new, self.old)

@@ -33,10 +33,12 @@ pub struct Replay {
     /// Run one finding or file under gdb, and stop where it fails
     #[arg(long, conflicts_with = "json")]
     gdb: bool,
-    /// For one finding of a power loss, the new folder in which to rebuild its state [default: a temporary one]
+    /// For a single power-loss finding, a new folder in which to recreate the files as the power loss left them
+    /// [default: a temporary folder]
     #[arg(long, value_name = "DIR")]
     to: Option<PathBuf>,
-    /// Which failures make the exit status 1. A finding that is named always does
+    /// Which failures make the exit status 1. A finding that is named by its id counts even if it is known, unless this
+    /// is `new` or `none`
     #[arg(long, value_name = "WHICH", default_value = "open")]
     fail_on: FailOn,
     #[command(flatten)]
@@ -88,7 +90,8 @@ impl Replay {
         Ok(std::path::absolute(to)?)
     }
 
-    /// A failure is new unless the campaign has it as a finding that is not fixed.
+    /// Whether this result makes the exit status 1. A failure counts as new unless the campaign has it as a finding
+    /// that is not fixed.
     fn fails(&self, subject: &Subject, replayed: &Replayed, listed: &[Listed]) -> bool {
         let counts = |bug: &Evidence, state: Option<State>| match state.filter(|&state| state != State::Fixed) {
             Some(state) => self.fail_on.counts(bug.diagnosis.kind, state, false),

@@ -1,4 +1,5 @@
-//! What `replay` and `minimize` work on: findings or files, on the campaign's copy of a target or on another build.
+//! The part that `replay` and `minimize` share: it looks up findings and files, and runs them on the campaign's copy of
+//! a target or on another build.
 
 use super::options::{ExistingCampaign, FeedOptions, LimitOptions, SandboxOptions};
 use crate::campaign::inputs::{self, Input, Want};
@@ -24,7 +25,8 @@ pub struct ReplayOptions {
     feed: FeedOptions,
     #[command(flatten)]
     sandbox: SandboxOptions,
-    /// Another build to try, which need not be Squall's, and its arguments [default: the finding's]
+    /// Another build to run, with its arguments. It need not be built by Squall [default: the campaign's copy of the
+    /// target]
     #[arg(last = true, value_name = "TARGET")]
     pub command: Vec<OsString>,
 }
@@ -34,7 +36,7 @@ pub enum Item {
     File(Input),
 }
 
-/// Starts each target when it is first needed.
+/// Runs findings and files. Each target is started when it is first needed.
 pub struct Replayer<'a> {
     options: &'a ReplayOptions,
     folders: Vec<TargetFolder>,
@@ -53,13 +55,14 @@ impl<'a> Replayer<'a> {
         Ok(Self { options, folders, listed, sandbox, stop, running: None })
     }
 
-    /// Another build stands for the target of the same name, or else for every target.
+    /// The campaign's target with the same file name as the build after `--`. That build replaces only this target, or
+    /// every target if there is none.
     fn target_of_same_name(&self) -> Option<&TargetFolder> {
         let name = Path::new(self.options.command.first()?).file_name()?;
         self.folders.iter().find(|folder| folder.file_name() == name)
     }
 
-    /// With no names, every finding.
+    /// Looks up the named findings and files. With no names, returns every finding that the chosen build applies to.
     pub fn items(&self, names: &[OsString]) -> Result<Vec<Item>> {
         let finding = |listed: &Listed| Item::Finding(Box::new(listed.clone()));
         if names.is_empty() {
@@ -103,7 +106,8 @@ impl<'a> Replayer<'a> {
         })
     }
 
-    /// The state of a power loss goes to the folder that `state` makes.
+    /// Runs one item. For a power-loss finding, `state` is called to make a folder, which then gets the files as the
+    /// power loss left them.
     pub fn replay(
         &mut self,
         item: &Item,
@@ -143,7 +147,8 @@ impl<'a> Replayer<'a> {
                     .filter(|folder| !crate::campaign::is_only_stressed(folder))
                     .map(|folder| folder.spec().map(|spec| Launch::new(spec, &folder.builds(), self.sandbox)))
                     .transpose()?;
-                // Without its arguments a finding would only seem to be fixed.
+                // If no arguments are given, a finding gets its remembered arguments. Without them it would wrongly
+                // seem to be fixed.
                 let remembered = like.as_ref().map(|like| exec::own_arguments(&like.spec)).unwrap_or_default();
                 let arguments =
                     if arguments.is_empty() && matches!(item, Item::Finding(_)) { &remembered } else { arguments };

@@ -13,10 +13,10 @@ use std::path::PathBuf;
     after_help = "Examples:\n  squall report --format html --to report.html\n  squall report --format sarif --to squall.sarif"
 )]
 pub struct Report {
-    /// [default: by the name after --to, or else markdown]
+    /// The report's format [default: from the extension of --to, or else markdown]
     #[arg(long, ignore_case = true)]
     format: Option<Format>,
-    /// Write it to this file, and not to standard output
+    /// Write the report to this file instead of standard output
     #[arg(long, value_name = "FILE")]
     to: Option<PathBuf>,
     #[command(flatten)]

@@ -22,10 +22,10 @@ const AFTER_HELP: &str = "\
 Examples:
   squall run -i seeds -- ./harness              a libFuzzer harness
   squall run -i seeds -- ./convert @@.png out   a program that reads a file
-  squall run -- ./tool @@@                      its arguments
+  squall run -- ./tool @@@                      a program, by fuzzing its arguments
   squall run --serve tcp:8080 -- ./httpd -f     a server
-  squall run --faults memory -- ./harness       its error handling too
-  squall run --time 10m                         resume
+  squall run --faults memory -- ./harness       a harness, with failing allocations too
+  squall run --time 10m                         resume the campaign
 
 The timeout, the memory and length limits, the dictionary and the grammar are remembered for each target. So are the \
 faults, --env, --terminal, --serve, --connect, --against and --also, for a run that names no command.";
@@ -39,7 +39,7 @@ pub struct Run {
     /// An AFL or libFuzzer dictionary. May be repeated
     #[arg(long = "dict", short = 'x', value_name = "FILE")]
     pub dictionaries: Vec<PathBuf>,
-    /// Make inputs from this grammar too, in Nautilus's JSON
+    /// Also generate inputs from this grammar, which is in Nautilus's JSON format
     #[arg(long, value_name = "FILE")]
     pub grammar: Option<PathBuf>,
     #[command(flatten)]
@@ -47,7 +47,7 @@ pub struct Run {
     /// A program that should give the same output and exit status, such as './other @@'
     #[arg(long, value_name = "COMMAND")]
     pub against: Option<String>,
-    /// A further build to check each new input on, such as one with MSan or TSan. May be repeated
+    /// Another build on which to check each new input, such as one with MSan or TSan. May be repeated
     #[arg(long, value_name = "BINARY")]
     pub also: Vec<PathBuf>,
     #[command(flatten)]
@@ -58,7 +58,7 @@ pub struct Run {
     /// How to run a whole program [default: the fastest that is safe for it]
     #[arg(long)]
     pub mode: Option<crate::model::Mode>,
-    /// An older build of the target. A finding that it has too does not fail the run
+    /// An older build of the target. A finding that the older build has too does not fail the run
     #[arg(long, value_name = "BINARY")]
     pub baseline: Option<PathBuf>,
     /// Exchange inputs with the AFL++ instances that have this output folder
@@ -73,10 +73,12 @@ pub struct Run {
     /// Where to write Prometheus's metrics [default: metrics.prom in the campaign folder]
     #[arg(long, value_name = "FILE")]
     pub metrics: Option<PathBuf>,
-    /// Share with other nodes through this folder, or s3://BUCKET/PREFIX. With no target, take the store's
+    /// Share with other nodes through this folder, or s3://BUCKET/PREFIX. If no target is given, the store's targets
+    /// are fuzzed
     #[arg(long, value_name = "URL")]
     pub store: Option<String>,
-    /// For a scheduler: fail if a signal ends the run, or the store does not get everything
+    /// For use under a job scheduler: exit with an error if a signal ends the run, or if the last results cannot be
+    /// uploaded to the store
     #[arg(long, requires = "store")]
     pub as_job: bool,
     #[command(flatten)]
@@ -94,7 +96,7 @@ pub struct Run {
     pub cargo: Cargo,
 }
 
-/// What `run` and `demo` have in common.
+/// The options that `run` and `demo` share.
 #[derive(clap::Args)]
 pub struct FuzzOptions {
     #[command(flatten)]
@@ -114,7 +116,7 @@ pub struct FuzzOptions {
     /// Which findings make the exit status 1 [default: open]
     #[arg(long, value_name = "WHICH")]
     pub fail_on: Option<FailOn>,
-    /// Print plain lines on a terminal too
+    /// Print plain lines instead of the dashboard, even on a terminal
     #[arg(long)]
     pub no_dashboard: bool,
     #[command(flatten)]
@@ -122,7 +124,7 @@ pub struct FuzzOptions {
 }
 
 impl Run {
-    /// Fills in what the flags leave open.
+    /// Takes from `squall.toml` each option that the flags have not set.
     pub(super) fn apply(&mut self, settings: &Settings) {
         let fuzzing = &mut self.fuzzing;
         fuzzing.time = fuzzing.time.or(settings.time.filter(|_| fuzzing.runs.is_none()));

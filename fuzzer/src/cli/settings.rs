@@ -19,7 +19,7 @@ const MAX_FILE: u64 = 4 << 20;
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Settings {
-    /// For the shell, under `squall build`.
+    /// A shell command that builds the targets. It runs as it would under `squall build`.
     pub build: Option<String>,
     #[serde(deserialize_with = "duration")]
     pub time: Option<Duration>,
@@ -29,14 +29,14 @@ pub struct Settings {
     pub jobs: Option<NonZeroU16>,
     pub fail_on: Option<Named<FailOn>>,
     pub targets: BTreeMap<String, Target>,
-    /// Each id, or its start, with a note.
+    /// The findings to mark as known: each id, or a prefix of it, with a note.
     pub known: BTreeMap<String, String>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Target {
-    /// Without one, it is the Cargo project's target of this name.
+    /// The program and its arguments. If this is empty, the target is the Cargo project's fuzz target of the same name.
     pub command: Vec<String>,
     pub features: Vec<String>,
     pub seeds: Vec<PathBuf>,
@@ -82,7 +82,7 @@ impl<'a, T: ValueEnum> Deserialize<'a> for Named<T> {
 #[derive(Deserialize)]
 struct Pattern(#[serde(deserialize_with = "pattern")] Option<String>);
 
-/// Each takes what its option does, as a string or a number.
+/// Defines deserialisers that accept a string or a number, and parse it as the matching command-line option does.
 macro_rules! as_on_the_command_line {
     ($($name:ident: $type:ty = $parse:path;)*) => {$(
         fn $name<'a, D: Deserializer<'a>>(from: D) -> Result<Option<$type>, D::Error> {
@@ -123,7 +123,7 @@ impl Target {
 }
 
 impl Settings {
-    /// From the working folder. Empty if it has none.
+    /// Reads `squall.toml` from the working folder. If there is no such file, the settings are empty.
     pub fn read() -> Result<Self> {
         let bytes = match crate::sys::read_file(FILE, MAX_FILE) {
             Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(Self::default()),
@@ -139,7 +139,8 @@ impl Settings {
     }
 }
 
-/// serde names the key, and then each valid one, in backticks.
+/// Rewrites serde's error for an unknown key to suggest the most similar valid key. serde's message has the unknown key
+/// and then every valid key, each in backticks.
 fn with_nearest_key(message: &str) -> String {
     let Some((key, valid)) = message.strip_prefix("unknown field `").and_then(|rest| rest.rsplit_once("`, expected"))
     else {

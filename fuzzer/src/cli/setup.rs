@@ -1,4 +1,4 @@
-//! `squall setup` and `squall completions`: what `cargo install` cannot put in place.
+//! `squall setup` and `squall completions`, which install the files that `cargo install` cannot.
 
 use super::{Arguments, Exit};
 use crate::report::text;
@@ -8,7 +8,7 @@ use clap::CommandFactory;
 use clap_complete::Shell;
 use std::path::{Path, PathBuf};
 
-/// Where each shell looks, under `share/`.
+/// The path under `share/` at which each shell looks for completions.
 const COMPLETIONS: [(Shell, &str); 3] = [
     (Shell::Bash, "bash-completion/completions/squall"),
     (Shell::Zsh, "zsh/site-functions/_squall"),
@@ -18,7 +18,7 @@ const COMPLETIONS: [(Shell, &str); 3] = [
 const SETUP_HELP: &str = "\
 Examples:
   squall setup                            after `cargo install`
-  squall setup --share ~/.local/share     where bash and fish look without being told";
+  squall setup --share ~/.local/share     where bash and fish look by default";
 
 #[derive(clap::Args)]
 #[command(after_help = SETUP_HELP)]

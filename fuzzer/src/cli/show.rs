@@ -9,7 +9,7 @@ use anyhow::Result;
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  squall show 3fa9")]
 pub struct Show {
-    /// The finding's id, or its start
+    /// The finding's id, or a unique prefix of it
     id: String,
     #[command(flatten)]
     campaign: ExistingCampaign,
@@ -23,7 +23,7 @@ impl Show {
         let all = listing::list(&self.campaign.open()?.targets()?)?;
         let listed = listing::get(&all, &self.id)?;
         let evidence = listed.folder.findings()?.evidence(&listed.finding.id)?;
-        // Where the target cannot run, the rest is still worth showing.
+        // The `Debug` form needs a run of the target. If that fails, the rest of the finding is still shown.
         let debug_form = listed
             .stress
             .is_none()

@@ -1,4 +1,5 @@
-//! What `status`, `findings` and `watch` look at: a campaign, or a farm by way of a copy in the user's cache.
+//! Opens what `status`, `findings` and `watch` show: a local campaign, or a copy of a farm that is kept in the user's
+//! cache.
 
 use super::options::ExistingCampaign;
 use crate::campaign::farm::Mirror;
@@ -13,7 +14,7 @@ use anyhow::Result;
 pub struct Source {
     #[command(flatten)]
     pub campaign: ExistingCampaign,
-    /// Show the whole farm that has this store
+    /// Show the whole farm that uses this store
     #[arg(long, value_name = "URL", conflicts_with = "campaign")]
     pub store: Option<String>,
 }
@@ -24,13 +25,14 @@ impl Source {
         self.campaign.open()
     }
 
-    /// The copy of a farm is kept up until `stop`, and counts as running while any node is.
+    /// Like [`Source::open`], but a background thread keeps the copy of a farm up to date until `stop`. The thread
+    /// holds the copy's lock while any node is running, so that the copy shows as running too.
     pub fn follow(&mut self, stop: &Stop) -> Result<Campaign> {
         if let Some((mut mirror, lock, mut running)) = self.mirror()? {
             let (campaign, stop, mut lock) = (self.campaign.open()?, stop.clone(), (running > 0).then_some(lock));
             std::thread::spawn(move || {
                 while stop.sleep(sync::interval(running)) {
-                    // While the store is down, the figures stay as they were.
+                    // Errors are ignored here: while the store is down, the last statistics stay on show.
                     if let Some(held) = lock.take().or_else(|| campaign.try_take().ok()?) {
                         running = mirror.refresh(&held).unwrap_or(running);
                         mirror.notes.clear();
@@ -42,7 +44,8 @@ impl Source {
         self.campaign.open()
     }
 
-    /// None for a campaign, and for a farm whose copy another command is keeping up.
+    /// Updates the copy of the farm. Returns its mirror, its lock and the number of running nodes. Returns `None` if no
+    /// store was named, or if another command is already updating the copy.
     fn mirror(&mut self) -> Result<Option<(Mirror, Campaign, usize)>> {
         let Some(store) = self.store.as_deref().map(Remote::open).transpose()? else { return Ok(None) };
         let place =

@@ -34,7 +34,7 @@ struct TargetStatus {
     open_findings: usize,
     known_findings: usize,
     warnings: Vec<String>,
-    /// What faults have led to that is no finding.
+    /// The results of faults that are not findings.
     listed: Vec<Remark>,
     #[serde(skip)]
     is_only_stressed: bool,
@@ -117,7 +117,7 @@ fn describe(target: &TargetStatus) -> String {
             ),
         ),
     ];
-    // `stress` has no coverage.
+    // `squall stress` measures no coverage, so most rows do not apply to its targets.
     let rows = rows.into_iter().filter(|(name, _)| !target.is_only_stressed || ["time", "findings"].contains(name));
     let rows = rows.chain(target.is_only_stressed.then(|| ("runs", number(progress.executions))));
     let rows = rows.chain(progress.replies.map(|replies| ("replies", text::replies(replies))));

@@ -1,4 +1,5 @@
-//! Works out what `squall run` is to fuzz, from its flags, `squall.toml`, a Cargo project and the campaign, and builds it.
+//! Works out which targets `squall run` should fuzz, from its flags, `squall.toml`, a Cargo project and the campaign.
+//! It builds them where necessary.
 
 use super::options::{self, FeedOptions};
 use super::run::Run;
@@ -59,7 +60,8 @@ impl Run {
         Ok(requests)
     }
 
-    /// None if no Cargo project here has such a target. A campaign's own from elsewhere is not one.
+    /// Builds the Cargo fuzz target with this name. Returns `None` if there is no such target here, or if the campaign
+    /// has a target of this name that did not come from Cargo.
     fn cargo_request(&self, name: &OsStr, target: &settings::Target) -> Result<Option<TargetRequest>> {
         let saved = campaign::saved_spec(&self.fuzzing.destination.campaign, name);
         if saved.as_ref().is_some_and(|spec| !spec.origin.parent().is_some_and(|folder| folder.ends_with("squall"))) {
@@ -76,7 +78,8 @@ impl Run {
         Ok(Some(request))
     }
 
-    /// Flags come before the settings, and those before the files beside the program.
+    /// Combines a target's options. Flags take precedence over `squall.toml`, which takes precedence over the sidecar
+    /// files.
     fn request(&self, targets: TargetChoice, target: &settings::Target) -> Result<TargetRequest> {
         let bounds = LimitOverrides { max_len: self.max_len, ..self.limits.bounds() };
         let mut request = TargetRequest {

@@ -1,10 +1,10 @@
-//! The help and the manual agree with the command line.
+//! Checks that the examples in the help and in the manual agree with the command line.
 
 use super::Arguments;
 use clap::{Command, CommandFactory};
 use std::path::Path;
 
-/// Each command that does something, with its full name.
+/// Every command that has no subcommands, with its full name.
 fn commands(parent: &Command, name: &str) -> Vec<(String, Command)> {
     if !parent.has_subcommands() {
         return vec![(name.into(), parent.clone())];
@@ -47,7 +47,7 @@ fn the_manual_lists_every_command_and_shows_only_lines_that_are_accepted() {
     for page in pages.chain([root.join("README.md")]).filter(|page| page.extension().is_some_and(|end| end == "md")) {
         let text = std::fs::read_to_string(page).unwrap();
         let blocks = text.split("```sh\n").skip(1).map(|rest| rest.split("```").next().unwrap());
-        // Those with brackets or dots are patterns, and not commands.
+        // Lines with brackets or an ellipsis describe syntax, and are not commands to run.
         let is_command = |line: &&str| line.starts_with("squall ") && !line.contains('[') && !line.contains("...");
         blocks.flat_map(str::lines).filter(is_command).for_each(assert_is_accepted);
     }

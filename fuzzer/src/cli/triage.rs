@@ -50,7 +50,8 @@ impl Triage {
     pub(super) fn run(self) -> Result<Exit> {
         let (stop, mut notes, path) = (Stop::on_signals()?, Vec::new(), &self.destination.campaign);
         let mut files = inputs::list(&self.paths, Want::Failures, &mut notes)?;
-        // The campaign may be inside a folder that is named.
+        // The campaign folder may be inside a named folder. Its own files are then left out, unless the user named a
+        // path inside it.
         if let Ok(own) = path.canonicalize()
             && !self.paths.iter().flat_map(|path| path.canonicalize()).any(|named| named.starts_with(&own))
         {

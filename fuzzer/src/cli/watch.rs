@@ -8,7 +8,7 @@ use anyhow::Result;
 use std::collections::HashSet;
 use std::time::Duration;
 
-/// Between two lines for a target, where there is no terminal.
+/// Without a terminal, a line of progress is printed for each target once in this many ticks.
 const TICKS_PER_LINE: usize = 50;
 const TICK: Duration = Duration::from_millis(100);
 

@@ -8,10 +8,10 @@ use anyhow::Result;
 use std::time::{Duration, Instant};
 
 const REFRESH: Duration = Duration::from_millis(500);
-/// A stop or a change of size is noticed within this long.
+/// A request to stop, or a change in the terminal's size, is noticed within this time.
 const TICK: Duration = Duration::from_millis(100);
 
-/// Returns when the user leaves, the terminal goes, or `close` is requested.
+/// Shows the dashboard until the user leaves, the terminal hangs up, or `close` is requested.
 pub fn show(mut monitor: Monitor, role: Role, close: &Stop) -> Result<()> {
     let has_colour = std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
     let (mut view, mut screen, mut refreshed) = (View::new(role, has_colour), Screen::enter()?, None::<Instant>);
@@ -53,7 +53,7 @@ pub fn show(mut monitor: Monitor, role: Role, close: &Stop) -> Result<()> {
     Ok(())
 }
 
-/// Draws a campaign once, on no terminal.
+/// Draws a campaign once into a buffer, so that tests can run the drawing code without a terminal.
 #[cfg(any(test, fuzzing))]
 pub fn draw_offscreen(campaign: crate::store::Campaign) -> Result<()> {
     let (mut monitor, mut view) = (Monitor::new(campaign, String::new()), View::new(Role::Watching, true));

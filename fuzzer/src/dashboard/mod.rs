@@ -1,6 +1,7 @@
-//! The live view of a campaign. It reads only the campaign folder, so it is the same in `run` and in `watch`.
+//! The live view of a campaign. It reads only the campaign folder, so it works the same in `run` and in `watch`.
 //!
-//! [`Monitor`] follows the folder, `view` holds what the keys change, and each of the `panels` is a function of those two.
+//! [`Monitor`] follows the folder, and `view` holds the state that keys change. Each of the `panels` draws itself from
+//! those two.
 
 mod event_loop;
 mod monitor;

@@ -1,4 +1,4 @@
-//! Follows a campaign's logs. It reads only what has been added, and never lists the corpus.
+//! Follows a campaign's logs for the dashboard. To stay cheap, it reads only new records and never lists the corpus.
 
 use crate::campaign::listing::{self, Listed};
 use crate::campaign::{self, health};
@@ -9,14 +9,14 @@ use anyhow::{Context, Result};
 use std::process::Command;
 use std::time::SystemTime;
 
-/// A longer history is thinned out.
+/// A history with more points than this is thinned out.
 const MAX_POINTS: usize = 1024;
-/// Records that are closer than this many seconds say little about speed.
+/// Two records less than this many seconds apart are too close to give a meaningful speed.
 const SHORTEST_STEP: f64 = 0.25;
 
 pub struct Snapshot {
     pub targets: Vec<Target>,
-    /// The worst first.
+    /// The findings, worst first.
     pub rows: Vec<Row>,
     pub is_running: bool,
     pub now: SystemTime,
@@ -27,7 +27,7 @@ pub struct Target {
     pub name: String,
     pub progress: Progress,
     pub history: Vec<Point>,
-    /// Lately, in runs a second.
+    /// The recent speed, in runs per second.
     pub speed: f64,
     pub worker_speeds: Vec<f64>,
     pub warnings: Vec<String>,
@@ -53,12 +53,12 @@ pub struct Row {
 
 pub struct Monitor {
     campaign: Campaign,
-    /// What another command needs to find the same campaign.
+    /// The `-C` option with which another command finds this campaign.
     option: String,
-    /// For each target: its folder, its findings, and how much of its progress has been read.
+    /// For each target: its folder, its findings, and the number of bytes of its progress log that have been read.
     followed: Vec<(TargetFolder, Findings, u64)>,
     pub snapshot: Snapshot,
-    /// The campaign only mirrors a farm, and may be deleted at any time.
+    /// Whether the campaign is a cached copy of a farm, which may be deleted at any time.
     pub is_copy: bool,
 }
 
@@ -67,7 +67,8 @@ impl Target {
         let point = Point { seconds: progress.elapsed_seconds, edges: progress.edges, executions: progress.executions };
         let step = point.seconds - self.progress.elapsed_seconds;
         if step >= SHORTEST_STEP {
-            // A farm's nodes report at different times.
+            // A farm's nodes report at different times, so its total count rises in jumps. The sum of the nodes' own
+            // speeds is used instead.
             self.speed = match progress.worker_executions.is_empty() && !progress.nodes.is_empty() {
                 true => progress.executions_per_second,
                 false => point.executions.saturating_sub(self.progress.executions) as f64 / step,
@@ -97,7 +98,7 @@ impl Monitor {
         Self { campaign, option, followed: Vec::new(), snapshot, is_copy: false }
     }
 
-    /// Returns whether the findings have changed.
+    /// Reads what is new in the logs. Returns whether the findings have changed.
     pub fn refresh(&mut self) -> Result<bool> {
         let snapshot = &mut self.snapshot;
         (snapshot.is_running, snapshot.now) = (self.campaign.try_take()?.is_none(), SystemTime::now());
@@ -146,9 +147,9 @@ impl Monitor {
             .context("the finding has gone")
     }
 
-    /// What `show` prints.
+    /// The text that `squall show` prints for a finding.
     pub(super) fn story(&mut self, id: &str) -> Result<String> {
-        // Minimising may just have replaced its input.
+        // If an input file is missing, minimising has probably just replaced it, so the findings are loaded again.
         let (listed, _) = self.find(id)?;
         let findings =
             if listed.files.iter().all(|file| file.exists()) { None } else { Some(listed.folder.findings()?) };
@@ -172,7 +173,8 @@ impl Monitor {
         let sandbox = self.snapshot.targets.iter().map(|target| &*target.progress.sandbox).next_back();
         let mut command = Command::new(std::env::current_exe()?);
         command.args(["replay", "--gdb", id, "-C"]).arg(self.campaign.path());
-        // Without a sandbox it would be the user's choice, which a file must not make for them.
+        // Only the Landlock tier is passed on. Running with no sandbox has to be the user's choice, and never follows
+        // from a file in the campaign.
         command.args(sandbox.filter(|&tier| tier == "landlock").map(|tier| ["--sandbox", tier]).into_iter().flatten());
         Ok(command)
     }

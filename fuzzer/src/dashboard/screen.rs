@@ -1,4 +1,4 @@
-//! Owns the terminal, and gives it back however the dashboard ends.
+//! Takes over the terminal, and restores it however the dashboard ends.
 
 use anyhow::{Result, ensure};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
@@ -22,10 +22,11 @@ pub enum Input {
     Gone,
 }
 
-/// ratatui's own clean-up panics if the terminal has gone.
+/// The terminal, while the dashboard has it. ratatui's `Terminal` is never dropped, because its clean-up panics after a
+/// hang-up.
 pub struct Screen(ManuallyDrop<Terminal<CrosstermBackend<BufWriter<Stderr>>>>);
 
-/// A job in the background, or one whose output goes elsewhere, has none to draw on.
+/// Whether there is a terminal to draw on. There is none for a background job, or if output is redirected.
 pub fn has_terminal() -> bool {
     stdout().is_terminal()
         && stderr().is_terminal()
@@ -38,6 +39,7 @@ fn take() -> std::io::Result<()> {
     execute!(stderr(), terminal::EnterAlternateScreen, cursor::Hide, terminal::Clear(terminal::ClearType::All))
 }
 
+/// Restores the terminal. Errors are ignored, because they mean that the terminal has gone.
 fn give_back() {
     if terminal::is_raw_mode_enabled().unwrap_or(false) {
         let _ = execute!(stderr(), terminal::LeaveAlternateScreen, cursor::Show);
@@ -61,9 +63,10 @@ impl Screen {
         Ok(self.0.draw(draw).map(drop)?)
     }
 
-    /// Waits at most this long for any.
+    /// Returns the pending keys and other events, after waiting at most `limit` for the first.
     pub fn inputs(&self, limit: Duration) -> Vec<Input> {
-        // crossterm would read a terminal that has hung up for ever.
+        // A hang-up is detected here, because crossterm would keep reading such a terminal for ever. If a signal
+        // interrupts the wait, the caller simply asks again.
         let keyboard = stdin();
         let mut watched = [PollFd::new(keyboard.as_fd(), PollFlags::POLLIN)];
         let _ = poll(&mut watched, PollTimeout::try_from(limit).unwrap_or(PollTimeout::ZERO));
@@ -79,7 +82,9 @@ impl Screen {
         give_back();
         let status = command.process_group(0).spawn().and_then(|mut child| {
             let group = Pid::from_raw(child.id() as i32);
-            // A job in the background is stopped for taking the terminal, unless it blocks this.
+            // A background process that changes the terminal's foreground group is stopped by SIGTTOU, unless it blocks
+            // that signal. These calls fail only if the child or the terminal has gone, which the wait and the redraw
+            // then report.
             let quiet = SigSet::from(Signal::SIGTTOU);
             let _ = quiet
                 .thread_block()
@@ -90,7 +95,7 @@ impl Screen {
             status
         });
         take()?;
-        // Everything has to be drawn again.
+        // The command has used the screen, so the next frame has to be drawn in full.
         self.0.swap_buffers();
         ensure!(status?.success(), "gdb could not be started. `squall replay --gdb` says why");
         Ok(())

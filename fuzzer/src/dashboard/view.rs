@@ -1,4 +1,4 @@
-//! What the user has chosen to look at, and what each key does to that.
+//! The dashboard's state of navigation, and what each key does to it.
 
 use super::monitor::{Row, Snapshot};
 use crate::model::{State, name_of};
@@ -7,7 +7,7 @@ use std::cmp::Reverse;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Role {
-    /// Leaving stops the campaign.
+    /// The dashboard of `squall run`. Leaving it stops the campaign.
     Running,
     Watching,
 }
@@ -26,7 +26,7 @@ pub enum Order {
     Commonest,
 }
 
-/// What is being typed.
+/// The text that the user is typing in the footer.
 pub enum Prompt {
     Filter,
     Note { id: String, text: String },
@@ -49,14 +49,14 @@ pub struct View {
     pub target: usize,
     pub filter: String,
     pub order: Order,
-    /// Indexes of the rows that pass the filter, in order.
+    /// The indexes of the rows that pass the filter, in the order in which they are shown.
     pub shown: Vec<usize>,
-    /// Places in `shown`.
+    /// The positions in `shown` of the selected row, and of the first visible row.
     pub cursor: usize,
     pub top: usize,
-    /// Once the user has picked a finding, the cursor stays on it as others arrive.
+    /// The id of the finding that the user has selected. The cursor stays on it as other findings arrive.
     picked: Option<String>,
-    /// The lines that the list or the page had when it was last drawn.
+    /// The number of lines that the list or the page had when it was last drawn.
     pub height: usize,
 }
 
@@ -79,7 +79,7 @@ impl View {
         }
     }
 
-    /// For when the findings, the filter or the order have changed.
+    /// Filters and sorts the rows. Call it when the findings, the filter or the order have changed.
     pub fn arrange(&mut self, Snapshot { rows, .. }: &Snapshot) {
         let filter = self.filter.to_lowercase();
         let passes = |row: &Row| {
@@ -106,7 +106,7 @@ impl View {
     }
 
     fn pick<'a>(&mut self, snapshot: &'a Snapshot) -> Option<&'a Row> {
-        // A finding's own page stays with it, even if marking it has taken it out of the filter.
+        // A finding's page stays on its finding, even if marking the finding has made the filter exclude it.
         if let Page::Finding { .. } = self.page {
             return snapshot.rows.iter().find(|row| Some(&row.id) == self.picked.as_ref());
         }
@@ -172,7 +172,7 @@ impl View {
         None
     }
 
-    /// A page is kept from scrolling past its end when it is drawn.
+    /// Moves the cursor, or scrolls the page. A page's position is limited to its length later, when it is drawn.
     fn scroll(&mut self, lines: isize, snapshot: &Snapshot) {
         if let Page::Finding { scroll, .. } | Page::Health { scroll } = &mut self.page {
             *scroll = scroll.saturating_add_signed(lines);

@@ -1,4 +1,4 @@
-//! What `coverage` and `mutants` have measured, as the campaign keeps it for a report.
+//! The results of `squall coverage` and `squall mutants`, which the campaign keeps for `squall report`.
 
 use serde::{Deserialize, Serialize};
 use std::path::PathBuf;
@@ -23,7 +23,7 @@ pub struct Totals {
 pub struct Coverage {
     pub build: String,
     pub inputs: usize,
-    /// Those that crashed or hung.
+    /// The number of inputs that crashed or hung.
     pub failing: usize,
     pub cases_with_faults: usize,
     pub totals: Totals,
@@ -38,7 +38,7 @@ pub struct Blocker {
     pub line: u32,
     pub function: String,
     pub source: String,
-    /// Where it is known: the comparison, and the value that it never had.
+    /// The text of the branch's condition, and the value that it never had. Both are `None` if they are not known.
     pub condition: Option<String>,
     pub never: Option<bool>,
     pub hidden_lines: usize,
@@ -48,12 +48,13 @@ pub struct Blocker {
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Score {
     pub build: String,
-    /// Those that do not compile with their mutants.
+    /// The source files that do not compile with their mutants in them.
     pub files_left_out: Vec<PathBuf>,
-    /// The time ran out before each survivor's code was compared with the original's.
+    /// Whether the time ran out before every surviving mutant's code was compared with the original's.
     pub proofs_cut_short: bool,
     pub mutants: usize,
-    /// Fewer, if it is a sample. The counts below are of these.
+    /// The number of mutants that were tested, which is less than `mutants` for a sample. The counts below are of the
+    /// tested mutants.
     pub tested: usize,
     pub killed_by_crash: usize,
     pub killed_by_hang: usize,
@@ -86,13 +87,13 @@ impl Totals {
 }
 
 impl Score {
-    /// Those that were killed, of all but the equivalent ones.
+    /// The killed mutants as a share of all tested mutants that are not equivalent.
     pub fn share(&self) -> Share {
         let killed = self.killed_by_crash + self.killed_by_hang + self.killed_by_status + self.killed_by_output;
         Share { covered: killed as u64, count: (killed + self.survived + self.unreached) as u64 }
     }
 
-    /// For a sample: Wilson's 95% interval, in percent.
+    /// Wilson's 95% confidence interval for the score, in percent. `None` unless only a sample was tested.
     pub fn interval(&self) -> Option<[f64; 2]> {
         const Z: f64 = 1.96;
         let (share, count) =

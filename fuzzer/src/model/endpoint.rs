@@ -1,4 +1,4 @@
-//! Where a target talks. It is always inside the target's own network, so no host can be named.
+//! The socket address of a server or client target. It is always inside the target's own network, so it has no host.
 
 use serde::{Deserialize, Serialize};
 use std::fmt;
@@ -14,7 +14,7 @@ pub enum Address {
 #[derive(Clone, PartialEq, Debug, Serialize, Deserialize)]
 pub struct Endpoint {
     pub address: Address,
-    /// The target calls, and Squall answers.
+    /// Whether the target connects to this address, with Squall as its server. Otherwise the target listens on it.
     pub is_client: bool,
 }
 
@@ -45,12 +45,12 @@ impl Endpoint {
         matches!(self.address, Address::Udp(_))
     }
 
-    /// As on the command line.
+    /// The command-line option that names this endpoint, such as `--serve tcp:80`.
     pub fn option(&self) -> String {
         format!("--{} {}", if self.is_client { "connect" } else { "serve" }, self.address)
     }
 
-    /// See [`ENDPOINT`](crate::abi::path::ENDPOINT).
+    /// The endpoint in the runtime's notation, which [`ENDPOINT`](crate::abi::path::ENDPOINT) describes.
     pub fn for_runtime(&self) -> String {
         let role = if self.is_client { 'c' } else { 's' };
         match &self.address {

@@ -1,9 +1,9 @@
-//! What a finding rests on.
+//! The record of a failure, from which a finding is made.
 
 use super::{Case, Diagnosis, Reproduction};
 use serde::{Deserialize, Serialize};
 
-/// A confirmed failure, with what shows it.
+/// A confirmed failure, with the case that causes it and what the target printed.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Evidence {
     pub diagnosis: Diagnosis,
@@ -13,7 +13,7 @@ pub struct Evidence {
     /// The sanitizer's or the runtime's report, with symbols.
     pub log: String,
     pub reproduction: Reproduction,
-    /// For a target that talks: what each side said.
+    /// For a server or client target, the transcript of the messages that each side sent.
     #[serde(default)]
     pub conversation: String,
 }

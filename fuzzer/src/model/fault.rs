@@ -10,7 +10,7 @@ pub enum FaultKind {
     Memory,
     Disk,
     Network,
-    /// Only `stress` has these two.
+    /// Only `squall stress` injects `Power` and `Process` faults.
     Power,
     Process,
 }
@@ -19,10 +19,10 @@ pub enum FaultKind {
 #[serde(default)]
 pub struct FaultSettings {
     pub kinds: BTreeSet<FaultKind>,
-    /// Patterns, as the user gave them.
+    /// The patterns of `--faults-only` and `--faults-skip`, as the user gave them.
     pub only: Vec<String>,
     pub skip: Vec<String>,
-    /// In bytes, for each run.
+    /// The budgets are in bytes, and apply to each run.
     pub memory_budget: Option<u64>,
     pub disk_budget: Option<u64>,
 }
@@ -32,7 +32,8 @@ impl FaultSettings {
         !self.kinds.is_empty() || self.memory_budget.or(self.disk_budget).is_some()
     }
 
-    /// No more are injected, but the findings still need to know which calls are left alone.
+    /// The settings with injection turned off. The patterns stay, because replaying a finding needs to know which calls
+    /// are exempt.
     pub fn turned_off(self) -> Self {
         Self { only: self.only, skip: self.skip, ..Self::default() }
     }
@@ -45,27 +46,30 @@ pub enum Stream {
     StandardOutput,
 }
 
+/// One call that is made to fail.
 #[derive(Clone, PartialEq, Debug, Serialize, Deserialize)]
 pub struct Fault {
-    /// Such as `realloc`.
+    /// The name of the function that fails, such as `realloc`.
     pub call: String,
-    /// Such as `ENOMEM` or `short`.
+    /// How the call fails, such as `ENOMEM` or `short`.
     pub result: String,
-    /// How many get through a short transfer.
+    /// For a short transfer, the number of bytes that get through.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub bytes: Option<u32>,
-    /// It happens from then on.
+    /// Whether later calls keep failing too.
     pub lasting: bool,
-    /// Each calling function with its line, counted from the function's first, innermost first.
+    /// The callers, innermost first. Each is a function's name and a line number relative to the function's first line.
     pub context: Vec<String>,
-    /// Which call from that context, counted from 1.
+    /// Which of the calls from this context fails, counted from 1.
     pub occurrence: u32,
-    /// Whose frames those are.
+    /// The variant from whose stack `context` was taken.
     pub variant: Variant,
-    /// It is in the last of the earlier inputs, and shows in the one after.
+    /// Whether the fault is injected into the last of the case's earlier inputs, and only shows in the input after
+    /// that.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub earlier: bool,
-    /// For this very input it is the `ordinal`th call of its function with this size, descriptor or set of flags.
+    /// A second way to name the call, which holds only for this exact input: it is call number `ordinal` among the
+    /// function's calls whose size, descriptor or flags equal `detail`.
     pub detail: u64,
     pub ordinal: u32,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -73,15 +77,15 @@ pub struct Fault {
     /// The library function that made the call, such as `fclose`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub through: Option<String>,
-    /// The target's own, innermost first.
+    /// The stack frames in the target's own code, innermost first.
     pub frames: Vec<Frame>,
 }
 
-/// Something that a fault led to which is no finding.
+/// A result of a fault that is worth listing but is not a bug, such as a deliberate abort.
 #[derive(Clone, PartialEq, Debug, Serialize, Deserialize)]
 pub struct Remark {
     pub verdict: Verdict,
-    /// The same for two that say the same.
+    /// Two remarks with the same key are duplicates.
     pub key: String,
     pub story: String,
 }

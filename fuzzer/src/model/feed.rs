@@ -1,4 +1,5 @@
-//! What an input is fed into, beside a file or standard input.
+//! The ways in which an input reaches a target, besides a file or standard input: arguments, environment variables, a
+//! terminal or a socket.
 
 use super::{Endpoint, Word};
 use crate::abi::parts::{self, ARGUMENTS_MARK, Piece};
@@ -8,20 +9,22 @@ use std::os::unix::ffi::OsStringExt;
 
 #[derive(Clone, Default, PartialEq, Debug, Serialize, Deserialize)]
 pub struct Feed {
-    /// The target's arguments have the mark for the input's.
+    /// Whether the target's command has `@@@`, which stands for arguments taken from the input's first line.
     pub arguments: bool,
+    /// The environment variables that each take their value from one line of the input.
     pub variables: Vec<String>,
-    /// The rest of the input is typed.
+    /// Whether the rest of the input is typed on a terminal.
     pub terminal: bool,
-    /// The input is a conversation.
+    /// If set, the input is a sequence of messages for this socket.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub endpoint: Option<Endpoint>,
 }
 
+/// An input, split into the pieces that its [`Feed`] asks for.
 #[derive(PartialEq, Debug)]
 pub struct Parts<'a> {
     pub arguments: Vec<OsString>,
-    /// Those that are set.
+    /// The variables for which the input has a value.
     pub variables: Vec<(&'a str, OsString)>,
     pub rest: &'a [u8],
 }
@@ -31,7 +34,8 @@ impl Feed {
         *self == Self::default()
     }
 
-    /// What the user has given, and otherwise what a target has.
+    /// Combines the options that the user has given, in `self`, with those that the target had before. The user's take
+    /// precedence.
     pub fn over(&self, old: Self) -> Self {
         let variables = if self.variables.is_empty() { old.variables } else { self.variables.clone() };
         Self {
@@ -42,7 +46,7 @@ impl Feed {
         }
     }
 
-    /// As on the command line.
+    /// The command-line options that ask for this feed.
     pub fn options(&self) -> Vec<String> {
         self.variables
             .iter()
@@ -70,7 +74,7 @@ impl Feed {
 }
 
 impl Parts<'_> {
-    /// The target's own arguments, with the input's in place of the mark.
+    /// The target's own arguments, with the input's arguments in place of `@@@`.
     pub fn among(&self, own: &[Word]) -> Vec<Word> {
         let mut all = own.to_vec();
         if let Some(mark) = own.iter().position(|word| word.0 == ARGUMENTS_MARK) {

@@ -67,7 +67,7 @@ impl Frame {
     }
 }
 
-/// The source around a frame's line, as it was compiled.
+/// The source lines around a frame's line, as they were when the target was compiled.
 #[derive(Clone, PartialEq, Debug, Serialize, Deserialize)]
 pub struct Excerpt {
     #[serde(flatten)]
@@ -89,7 +89,7 @@ pub struct Reproduction {
     pub failures: u32,
 }
 
-/// A stack beside the one that failed, such as where the memory was freed.
+/// A further stack that explains a failure, such as the stack that freed the memory.
 #[derive(Clone, PartialEq, Debug, Serialize, Deserialize)]
 pub struct Stack {
     pub label: String,
@@ -99,49 +99,52 @@ pub struct Stack {
 /// What went wrong in one run.
 #[derive(Clone, PartialEq, Debug, Serialize, Deserialize)]
 pub struct Diagnosis {
-    /// The same for two runs that show the same bug.
+    /// The grouping key. Two runs that show the same bug have the same key.
     pub key: String,
     pub kind: Kind,
     /// Such as `heap-use-after-free in parse_node`.
     pub title: String,
     pub message: String,
     pub severity: Severity,
-    /// Why it has that severity.
+    /// Why the bug has this severity.
     #[serde(default)]
     pub reason: String,
     #[serde(default)]
     pub cwe: Option<u32>,
-    /// Where the mistake is likely to be, if not where it showed: the caller of a helper, or the `free`.
+    /// Where the mistake probably is, if that is not where the failure showed. Examples are the caller of a helper
+    /// function, and the `free` before a use after free.
     #[serde(default)]
     pub cause: Option<Frame>,
-    /// Around where it showed, and around the cause.
+    /// The source around the place where the failure showed, and around its cause.
     #[serde(default)]
     pub source: Vec<Excerpt>,
-    /// The target's own, innermost first.
+    /// The stack frames in the target's own code, innermost first.
     pub frames: Vec<Frame>,
     pub stacks: Vec<Stack>,
-    /// The calls that were made to fail, and what came of that in a sentence.
+    /// The names of the calls that were made to fail.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub injected: Vec<String>,
+    /// One sentence on what the injected faults led to.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub story: Option<String>,
-    /// Which variant showed it.
+    /// The variant that showed the failure.
     pub variant: Variant,
-    /// The name of the further build that showed it, if the target itself did not.
+    /// The name of the `--also` build that showed the failure, if the target itself did not.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub build: Option<String>,
-    /// Such as ` with level=9`.
+    /// The `--vary` values that the failure needs, as a suffix for the title such as ` with level=9`.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub needs: String,
 }
 
 impl Diagnosis {
-    /// Such as `heap-use-after-free`.
+    /// The class of bug, which is the title's first word, such as `heap-use-after-free`.
     pub fn class(&self) -> &str {
         self.title.split(' ').next().unwrap_or_default()
     }
 
-    /// Takes in the values that it needs. Where it has no place, those are what tells it from another.
+    /// Records the `--vary` values that the failure needs. A failure with no stack has nothing else to distinguish it,
+    /// so there the values also become part of the key and the title.
     pub fn narrow(&mut self, stress: &super::Stress) {
         self.needs = stress.told_needs();
         if self.frames.is_empty() {
@@ -150,7 +153,7 @@ impl Diagnosis {
         }
     }
 
-    /// Whether it could pass unseen in a build without one.
+    /// Whether the bug could go unnoticed in a build without a sanitizer.
     pub fn needs_sanitizer(&self) -> bool {
         let is_silent = ["-buffer-", "use-after", "uninit", "overlap", "mismatch", "container"]
             .iter()
@@ -158,7 +161,7 @@ impl Diagnosis {
         matches!(self.kind, Kind::Leak | Kind::Undefined | Kind::Race) || self.kind == Kind::Crash && is_silent
     }
 
-    /// For when a replay could not have shown it.
+    /// Explains to the user why a replay was unable to show this bug.
     pub fn why_untested(&self) -> String {
         match &self.build {
             Some(name) => format!("only the further build {name} shows it"),
@@ -187,16 +190,16 @@ pub struct Finding {
     pub id: String,
     pub state: State,
     pub count: u64,
-    /// In RFC 3339.
+    /// This time and `last_seen` are in RFC 3339.
     pub first_seen: String,
     pub last_seen: String,
-    /// Whether it showed again each time its case was tried.
+    /// Whether the bug showed every time that its case was run.
     pub reproducible: bool,
     #[serde(default)]
     pub reproduction: Reproduction,
     #[serde(default)]
     pub minimized: bool,
-    /// The user's own.
+    /// The note that the user gave with `squall mark`.
     #[serde(default)]
     pub note: Option<String>,
     #[serde(flatten)]
@@ -204,12 +207,13 @@ pub struct Finding {
 }
 
 impl Finding {
-    /// One that came from another node has failed there, though not yet here.
+    /// The count to show, which is at least 1. A finding from another node has failed there, even if it has not yet
+    /// failed here.
     pub fn failures(&self) -> u64 {
         self.count.max(1)
     }
 
-    /// Whether it still fails, known or not.
+    /// Whether the finding is not fixed. A known finding is live too.
     pub fn is_live(&self) -> bool {
         self.state != State::Fixed
     }

@@ -1,4 +1,4 @@
-//! How far one target's fuzzing has come.
+//! The statistics of one target's fuzzing, as `status` shows them and `progress.log` keeps them.
 
 use serde::{Deserialize, Serialize};
 
@@ -8,12 +8,12 @@ pub enum Mode {
     /// Many inputs in one process.
     #[value(skip)]
     Harness,
-    /// A whole program, put back to its start in the same process for each input.
+    /// Rewind the program to its start for each input, in the same process
     Rewind,
-    /// A fork at `main` for each input.
+    /// Fork at `main` for each input
     #[default]
     Fork,
-    /// A process that runs its constructors too, for each input.
+    /// Start a process for each input, so that its constructors run too
     Exec,
 }
 
@@ -21,31 +21,33 @@ pub enum Mode {
 #[serde(default)]
 pub struct Progress {
     pub mode: Mode,
-    /// Why it is not a faster one.
+    /// Why the target cannot run in a faster mode.
     pub mode_reason: Option<String>,
     pub sandbox: String,
     pub workers: usize,
-    /// These two add up over every run of the campaign. The rest describe the latest.
+    /// This field and `elapsed_seconds` are totals over every run of the campaign. The other fields describe the latest
+    /// run.
     pub executions: u64,
     pub elapsed_seconds: f64,
     pub corpus: usize,
-    /// Fixed ones too.
+    /// The number of findings, including fixed ones.
     pub findings_so_far: usize,
     pub edges: usize,
     pub total_edges: usize,
     pub executions_per_second: f64,
     pub mean_length: f64,
-    /// Mutants that were stopped for being far slower than their parents.
+    /// The number of mutated inputs that were stopped early, for being far slower than the inputs that they were made
+    /// from.
     pub cut_short: u64,
-    /// The share of covered edges that count the same each time an input runs.
+    /// The share of covered edges whose count is the same each time that an input runs.
     pub stability: f64,
     /// The share of the workers' time that the twin took.
     pub twin_share: f64,
-    /// The twin's runs in each second of that time.
+    /// The twin's runs per second, over the time that the twin took.
     pub twin_speed: f64,
-    /// `elapsed_seconds` when the count of edges last grew.
+    /// The value of `elapsed_seconds` when the last new edge was found.
     pub last_edge_seconds: f64,
-    /// Each worker's runs.
+    /// The number of runs that each worker has made.
     pub worker_executions: Vec<u64>,
     /// What the user should know about the target's behaviour.
     pub notes: Vec<String>,
@@ -53,10 +55,10 @@ pub struct Progress {
     pub fault_sites: Option<FaultProgress>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub replies: Option<Replies>,
-    /// Where targets share the cores: how many this one has now.
+    /// When several targets share the cores, the number of cores that this target has now.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cores: Option<usize>,
-    /// In a farm: this node, or in a view of the whole, every node.
+    /// On a node of a farm, that node. In a campaign that mirrors a farm, every node.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub nodes: Vec<NodeProgress>,
 }
@@ -66,14 +68,14 @@ pub struct Progress {
 pub struct NodeProgress {
     pub name: String,
     pub state: NodeState,
-    /// None if it has not reached the store yet.
+    /// `None` if the node has not reached the store yet.
     pub seconds_since_sync: Option<f64>,
     pub executions_per_second: f64,
-    /// Inputs and findings that it has put into the store, and taken from it.
+    /// The numbers of inputs and findings that the node has uploaded and downloaded.
     pub sent: u64,
     pub received: u64,
     pub requests: u64,
-    /// Why its last attempt failed.
+    /// The error of the node's last sync, if that sync failed.
     pub error: Option<String>,
 }
 
@@ -82,19 +84,20 @@ pub struct NodeProgress {
 pub enum NodeState {
     #[default]
     Running,
-    /// It has neither ended nor been heard from.
+    /// The node has stopped sending heartbeats, without recording that it ended.
     Silent,
     Ended,
 }
 
-/// Counts the contexts from which a call could be made to fail.
+/// Counts fault sites. A site is a call that can be made to fail, together with its callers.
 #[derive(Clone, Copy, PartialEq, Debug, Default, Serialize, Deserialize)]
 pub struct FaultProgress {
     pub reached: usize,
     pub tried: usize,
 }
 
-/// Of a conversation: the classes of reply that have come, and the pairs of them that have followed each other.
+/// The protocol coverage of a server or client target. A state is a class of reply, and a transition is a pair of
+/// states that have followed each other.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Debug, Default, Serialize, Deserialize)]
 pub struct Replies {
     pub states: usize,

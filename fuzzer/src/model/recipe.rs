@@ -1,4 +1,5 @@
-//! How a program was built.
+//! The commands that built a program. They are stored in the program, so that Squall can build it again with other
+//! flags.
 
 use super::Word;
 use serde::{Deserialize, Serialize};
@@ -7,16 +8,16 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-/// A run of clang, without the flags that Squall adds.
+/// One compiler command, without the flags that Squall adds.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Recipe {
     pub folder: Word,
     pub arguments: Vec<Word>,
     pub sanitizers: BTreeSet<String>,
-    /// It asked for undefined behaviour to be fatal. The twin goes on all the same.
+    /// Whether the command asked for undefined behaviour to be fatal. The twin continues after it regardless.
     #[serde(default)]
     pub halts: bool,
-    /// For an object: its source file, and the headers that are not the system's.
+    /// For a command that compiles an object: the source file, and then the headers that are not the system's.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub sources: Option<Vec<SourceFile>>,
 }
@@ -41,13 +42,13 @@ pub struct CargoOptions {
     pub without_sanitizer: bool,
 }
 
-/// A run of Cargo.
+/// One Cargo build.
 #[derive(Serialize, Deserialize)]
 pub struct CargoRecipe {
     pub manifest: Word,
     pub name: String,
     pub options: CargoOptions,
-    /// The user's own, for rustc.
+    /// The flags that the user gave for rustc.
     pub flags: Vec<String>,
     pub sources: Vec<SourceFile>,
 }
@@ -57,7 +58,8 @@ impl CargoRecipe {
 }
 
 impl Recipe {
-    /// In a linked file: the recipe of each object and then of the link, as a line of JSON each.
+    /// The ELF section with the recipes. In a linked file it has one line of JSON for each object, and then one for the
+    /// link.
     pub const SECTION: &str = ".squall.recipes";
 
     pub fn all(section: &[u8]) -> Vec<Self> {
@@ -68,7 +70,8 @@ impl Recipe {
         serde_json::from_slice(section.rsplit(|&byte| byte == b'\n').next()?).ok()
     }
 
-    /// Where a link may have found shared libraries: its `-L` folders, and those of the files that it names.
+    /// The folders in which a link may have found shared libraries: its `-L` folders, and the folders of the libraries
+    /// that it names by path.
     pub fn library_folders(&self) -> Vec<PathBuf> {
         let words = || self.arguments.iter().map(|word| word.0.as_bytes());
         let folders = words().zip([&b""[..]].into_iter().chain(words())).filter_map(|(word, previous)| {

@@ -8,13 +8,14 @@ use std::time::Duration;
 pub struct TargetSpec {
     /// Where the program was when it was copied.
     pub origin: Word,
-    /// Names the folder with the copies, by their contents.
+    /// The name of the folder under `builds/` that holds the copy. It is a hash of the copied files.
     #[serde(deserialize_with = "super::plain_name")]
     pub build: String,
     pub arguments: Vec<Word>,
-    /// What each run finds in its scratch folder.
+    /// The files, folders and links that each run finds in its scratch folder.
     pub placements: Vec<Placement>,
-    /// The user's own files and folders in the temporary folders, which the sandbox would otherwise hide.
+    /// The user's files and folders under the temporary folders. The sandbox hides those folders, except for these
+    /// entries.
     pub visible: Vec<Word>,
     pub limits: Limits,
     #[serde(default, rename = "make")]
@@ -23,13 +24,13 @@ pub struct TargetSpec {
     pub faults: FaultSettings,
     #[serde(default)]
     pub feed: Feed,
-    /// Each rule with the name that it is for.
+    /// The grammar's rules, each as a nonterminal and one expansion of it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub grammar: Vec<(String, String)>,
-    /// The program whose answers the target's should equal.
+    /// The program of `--against`, whose output and exit status the target's should equal.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reference: Option<Box<TargetSpec>>,
-    /// Further builds of the target.
+    /// The builds of `--also`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub also: Vec<TargetSpec>,
 }
@@ -39,18 +40,19 @@ impl TargetSpec {
         self.origin.file_name().unwrap_or_default().to_string_lossy().into()
     }
 
-    /// Its own, and those of the programs that go with it.
+    /// The `build` of this target, of its reference, and of each of its `--also` builds.
     pub fn builds(&self) -> Vec<&str> {
         [self].into_iter().chain(self.reference.as_deref()).chain(&self.also).map(|spec| &*spec.build).collect()
     }
 
-    /// The build that shows a bug, if it is still there.
+    /// The build that showed a bug: the target itself, or an `--also` build. `None` if the target no longer has that
+    /// build.
     pub fn showing(&self, bug: &Diagnosis) -> Option<&Self> {
         bug.build.as_ref().map_or(Some(self), |name| self.also.iter().find(|spec| spec.name() == *name))
     }
 }
 
-/// How a program was built. Only Squall's own builds have a twin, and only those and AFL++'s have edges.
+/// The tool that built a program. Only Squall's builds have a twin, and only Squall's and AFL++'s builds report edges.
 #[derive(Clone, Copy, PartialEq, Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum BuildKind {
@@ -60,7 +62,7 @@ pub enum BuildKind {
     LibFuzzer,
     Rust,
     Other,
-    /// It has only been under `stress`, and the campaign has no copy of it.
+    /// The program has only run under `squall stress`, so the campaign has no copy of it.
     Stressed,
 }
 
@@ -83,10 +85,10 @@ impl Limits {
     }
 }
 
-/// Something that makes a path in the arguments resolve.
+/// A file, folder or link that is put in the scratch folder, so that a relative path in the target's arguments works.
 #[derive(Clone, PartialEq, Debug, Serialize, Deserialize)]
 pub struct Placement {
-    /// Relative to the scratch folder.
+    /// The path, relative to the scratch folder.
     pub at: Word,
     pub what: Placed,
 }

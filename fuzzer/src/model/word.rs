@@ -1,11 +1,11 @@
-//! A path or argument in JSON.
+//! A path or command-line argument that can be stored in JSON, even if it is not UTF-8.
 
 use serde::{Deserialize, Serialize};
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
-/// A string if it is UTF-8, and otherwise an array of bytes.
+/// In JSON, this is a string if it is UTF-8, and otherwise an array of bytes.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Debug, Default, Serialize, Deserialize)]
 #[serde(from = "Written", into = "Written")]
 pub struct Word(pub OsString);

@@ -13,18 +13,18 @@ const SHOWN_BLOCKERS: usize = 10;
 
 /// Such as `87.5% of 1,200`.
 pub fn share(share: Share) -> String {
-    // It is 100% only if it is all.
+    // The percentage is rounded down, so that 100% is shown only for full coverage.
     share
         .percent()
         .map_or("-".into(), |percent| format!("{:.1}% of {}", (percent * 10.0).floor() / 10.0, number(share.count)))
 }
 
-/// Relative, if it is under the working folder.
+/// Shows a path relative to the working folder, if it is under that folder.
 pub fn short(path: &Path) -> String {
     std::env::current_dir().ok().and_then(|here| path.strip_prefix(here).ok()).unwrap_or(path).display().to_string()
 }
 
-/// Its place, how much it hides, and why.
+/// Describes a blocker in three cells: its place, how much code it hides, and its condition.
 pub fn blocker(blocker: &Blocker) -> [String; 3] {
     let functions = if blocker.hidden_functions > 0 {
         format!(", {}", count(blocker.hidden_functions, "function"))
@@ -49,7 +49,7 @@ pub fn blocker(blocker: &Blocker) -> [String; 3] {
     ]
 }
 
-/// Such as `3-5, 9`.
+/// Shows line numbers as ranges, such as `3-5, 9`.
 fn ranges(lines: &[u32]) -> String {
     let range = |run: &[u32]| if let [first, .., last] = run { format!("{first}-{last}") } else { run[0].to_string() };
     Vec::from_iter(lines.chunk_by(|a, b| a + 1 == *b).map(range)).join(", ")

@@ -1,4 +1,5 @@
-//! A folder to attach to a bug report upstream. Nothing in it needs Squall, or names the user's home folder.
+//! Writes a finding as a folder to attach to a bug report. Nothing in the folder needs Squall, or names the user's home
+//! folder.
 
 use super::{finding, script, text};
 use crate::campaign::listing::Listed;
@@ -9,7 +10,7 @@ use crate::sys::printable;
 use anyhow::{Result, ensure};
 use std::path::{Path, PathBuf};
 
-/// Returns the folder that it made inside `to`.
+/// Exports one finding into a new folder inside `to`, and returns that folder.
 pub fn export(listed: &Listed, evidence: &Evidence, to: &Path) -> Result<PathBuf> {
     let folder = to.join(&listed.finding.id);
     ensure!(!folder.exists(), "{} exists already. Move it, or name another folder with --to", folder.display());
@@ -37,7 +38,7 @@ pub fn export(listed: &Listed, evidence: &Evidence, to: &Path) -> Result<PathBuf
     Ok(folder)
 }
 
-/// The home folder as the environment and the user database have it, longest first.
+/// The paths of the user's home folder, from the environment and the user database, longest first.
 pub(super) fn homes() -> Vec<String> {
     let registered = nix::unistd::User::from_uid(nix::unistd::getuid()).ok().flatten().map(|user| user.dir);
     let named = std::env::home_dir().into_iter().chain(registered);
@@ -54,7 +55,7 @@ pub(super) fn without_home(text: &str) -> String {
     homes().iter().fold(text.into(), |text, home| text.replace(home, "~"))
 }
 
-/// Whatever comes from the target is in a code block, where it stays text.
+/// The finding's `README.md`. Any text from the target is put in a code block, so that it cannot be read as Markdown.
 fn write_up(Listed { folder, finding, .. }: &Listed, evidence: &Evidence) -> String {
     let block = |text: &str| text.trim_end().lines().map(|line| format!("    {line}\n")).collect::<String>();
     let code = |text: &str| format!("`{}`", text.replace(['`', '\n'], "'"));

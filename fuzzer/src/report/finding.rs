@@ -1,4 +1,4 @@
-//! A finding in words.
+//! Describes findings as text.
 
 use super::text;
 use crate::campaign::listing::Listed;
@@ -10,7 +10,7 @@ const SHOWN_TEXT: usize = 2048;
 const SHOWN_FRAMES: usize = 16;
 const SHOWN_LINES: usize = 20;
 
-/// The title, with where it is and where the cause is.
+/// A finding in one line: its title, where it showed, and where its cause is.
 pub fn headline(diagnosis: &Diagnosis) -> String {
     let cause = diagnosis.cause.as_ref().filter(|cause| Some(*cause) != diagnosis.frame());
     let cause = cause.map(|cause| format!("from {}", cause.short_place().unwrap_or_else(|| cause.name().into())));
@@ -49,7 +49,8 @@ pub fn table(listed: &[Listed]) -> String {
     text::table(&rows)
 }
 
-/// All that `show` prints. `option` is what another command needs to find the same campaign.
+/// Everything that `squall show` prints. `option` is the `-C` option with which another command finds the same
+/// campaign.
 pub fn story(
     Listed { folder, finding, files, .. }: &Listed,
     evidence: &Evidence,
@@ -119,7 +120,7 @@ pub fn story(
     sections.join("\n\n")
 }
 
-/// What an input that is more than a file comes to.
+/// Shows the command line, variables and keys into which an input is split, for a target that takes more than a file.
 fn parts(spec: &TargetSpec, input: &[u8]) -> String {
     let parts = spec.feed.split(input);
     let variables = parts.variables.iter().map(|(name, value)| format!("{name}={} ", text::quoted(value)));
@@ -133,7 +134,7 @@ fn parts(spec: &TargetSpec, input: &[u8]) -> String {
     format!("That is:\n  {command:.SHOWN_TEXT$}{rest}")
 }
 
-/// Those that hold on any machine.
+/// The facts about a finding that do not depend on this machine or campaign, so that an export can include them.
 pub(super) fn facts(finding: &Finding) -> [(&'static str, String); 3] {
     let diagnosis = &finding.diagnosis;
     let reproduces = match finding.reproduction {
@@ -200,7 +201,7 @@ pub(super) fn input_of(evidence: &Evidence) -> String {
     }
 }
 
-/// As text if it is text, and otherwise as hex.
+/// Shows an input as text if it is text, and otherwise as a hex dump.
 pub(super) fn input(bytes: &[u8]) -> String {
     let is_text = |text: &&str| {
         text.len() <= SHOWN_TEXT
@@ -219,7 +220,8 @@ pub(super) fn input(bytes: &[u8]) -> String {
     if bytes.len() > SHOWN_BYTES { rows + "  ..." } else { rows }
 }
 
-/// The end of what the target printed before any sanitizer's report, which the stacks already tell.
+/// The last lines that the target printed before any sanitizer's report. The report is left out, because the stacks
+/// already show it.
 pub(super) fn own_output(output: &[u8]) -> Option<String> {
     let pattern = |pattern| Regex::new(pattern).expect("the pattern is valid");
     let (starts_report, is_libfuzzers) = (

@@ -1,28 +1,28 @@
-//! A farm's job, as Slurm and Kubernetes take it. Neither form holds a credential.
+//! Writes a farm's job as a Slurm script or a Kubernetes manifest. Neither form contains a credential.
 
 use super::text::quoted;
 use serde_json::{Value, json};
 use std::time::Duration;
 
-/// These say where the store is, and are no secret.
+/// The variables that are copied into a Kubernetes job. They say where the store is, and are not secret.
 const PASSED_ON: [&str; 4] = ["AWS_ENDPOINT_URL", "AWS_ENDPOINT", "AWS_REGION", "AWS_DEFAULT_REGION"];
-/// For fetching the target, and for the last sync.
+/// Added to a job's time limit, for downloading the target and for the last sync.
 const MARGIN: Duration = Duration::from_secs(600);
 const CAMPAIGN: &str = "/campaign";
 
 pub struct FarmJob {
     pub name: String,
     pub nodes: u32,
-    /// For each node.
+    /// The cores and the memory are for each node.
     pub cores: u16,
     pub memory: u64,
     pub time: Option<Duration>,
-    /// For `squall`, but for the campaign folder and the workers.
+    /// The arguments for `squall`, without `-C` and `-j`.
     pub arguments: Vec<String>,
 }
 
 impl FarmJob {
-    /// Tasks get the environment of `sbatch`, and the credentials with it.
+    /// The script for `sbatch`. Its tasks inherit the environment of `sbatch`, which is how they get the credentials.
     pub fn for_slurm(&self, squall: &std::path::Path) -> String {
         let Self { name, nodes, cores, .. } = self;
         let limit = self
@@ -50,9 +50,9 @@ trap : TERM
         )
     }
 
-    /// `secret` is the name of the one that has the credentials.
+    /// The manifest for `kubectl`. `secret` names the Kubernetes Secret that holds the credentials.
     pub fn for_kubernetes(&self, image: &str, secret: Option<&str>) -> Value {
-        // Kubernetes would expand `$(NAME)`.
+        // Dollar signs are doubled, because Kubernetes would otherwise expand `$(NAME)`.
         let plain = |word: &str| word.replace('$', "$$");
         let own = ["-j".into(), self.cores.to_string(), "-C".into(), CAMPAIGN.into()];
         let arguments = Vec::from_iter(self.arguments.iter().chain(&own).map(|word| plain(word)));
@@ -69,7 +69,7 @@ trap : TERM
                 "completions": self.nodes,
                 "parallelism": self.nodes,
                 "backoffLimit": 6 * self.nodes,
-                // A pod that is pre-empted is replaced, however often.
+                // A pod that is pre-empted is always replaced, and does not count towards `backoffLimit`.
                 "podFailurePolicy": {"rules": [{"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget", "status": "True"}]}]},
                 "template": {
                     "metadata": {"labels": labels},

@@ -1,4 +1,4 @@
-//! Writing about a campaign for people: in the terminal, and for a maintainer upstream.
+//! Describes a campaign and its findings, for the terminal, for report files and for a project's maintainers.
 
 pub mod coverage;
 mod export;

@@ -10,7 +10,7 @@ use std::collections::BTreeMap;
 const SHOWN_SURVIVORS: usize = 20;
 const SHOWN_FUNCTIONS: usize = 10;
 
-/// In a sentence, and then what it leaves out.
+/// States the score in one sentence, followed by what the score leaves out.
 pub fn score(score: &Score) -> String {
     let files = Vec::from_iter(score.files_left_out.iter().map(|path| short(path))).join(", ");
     let sentences = [

@@ -1,4 +1,4 @@
-//! A whole campaign, for someone who was not there.
+//! Writes the report on a whole campaign, for a reader who did not watch it run.
 
 use super::text::{self, count, number};
 use super::{coverage, finding, mutants, sarif, templates};
@@ -10,7 +10,7 @@ use crate::store::{Campaign, Findings, TargetFolder};
 use anyhow::Result;
 use serde_json::{Value, json};
 
-/// Of a chart, in its own units.
+/// The size of a chart, in SVG units.
 const WIDTH: f64 = 400.0;
 const HEIGHT: f64 = 120.0;
 
@@ -22,7 +22,7 @@ pub enum Format {
     Junit,
 }
 
-/// `option` is what another command needs to find the same campaign.
+/// Returns the report. `option` is the `-C` option with which another command finds the same campaign.
 pub fn write(campaign: &Campaign, format: Format, option: &str) -> Result<String> {
     let (folders, page) = (
         crate::campaign::named(campaign, &[])?,
@@ -132,7 +132,7 @@ fn one_finding(listed: &Listed, findings: &Findings, option: &str) -> Value {
     })
 }
 
-/// What to do, and the evidence.
+/// Returns advice on whether to keep fuzzing, and the evidence for that advice.
 fn advice(history: &[Progress]) -> [String; 2] {
     let (forecast, last) = (forecast(history), &history[history.len() - 1]);
     let verdict = match forecast.advice {
@@ -148,7 +148,7 @@ fn advice(history: &[Progress]) -> [String; 2] {
         }
     };
     let evidence = format!(
-        "The second half of the {} brought {} and {}. The last new edge was {} ago. As an estimate, as long again would bring about {}.",
+        "The second half of the {} brought {} and {}. The last new edge was {} ago. As an estimate, fuzzing for as long again would bring about {}.",
         text::time(last.elapsed_seconds),
         count(forecast.new_edges, "new edge"),
         count(forecast.new_findings, "new finding"),
@@ -158,7 +158,7 @@ fn advice(history: &[Progress]) -> [String; 2] {
     [verdict.into(), evidence]
 }
 
-/// A line of steps over the time of fuzzing, and the same as ten bars of text.
+/// A chart of `value` over the time of fuzzing, both as an SVG step line and as ten bars of text.
 fn chart(title: &str, history: &[Progress], value: fn(&Progress) -> usize) -> Value {
     let (top, end) = (
         history.iter().map(value).max().unwrap_or(0),

@@ -12,12 +12,12 @@ use std::path::Path;
 
 const IN_PATHS: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_');
 
-/// In a message, brackets would make a link and braces a placeholder.
+/// A SARIF message. Brackets and braces are escaped, because they would make a link or a placeholder.
 fn message(text: &str) -> Value {
     json!({"text": printable(text).replace('\\', "\\\\").replace('[', "\\[").replace(']', "\\]").replace('{', "{{").replace('}', "}}")})
 }
 
-/// A file under the working folder is relative to that, as code scanning needs.
+/// A SARIF location. A file under the working folder gets a relative path, which code scanning needs.
 fn location(frame: &Frame) -> Value {
     let mut location = json!({"logicalLocations": [{"name": printable(&frame.function), "kind": "function"}]});
     if let Some(file) = &frame.file {
@@ -41,7 +41,8 @@ pub fn write(listed: &[Listed], option: &str) -> Result<String> {
         rules
             .entry(rule.clone())
             .or_insert_with(|| json!({"id": rule, "shortDescription": message(&rule), "properties": {"tags": tags}}));
-        // Code scanning refuses a result that is in no file.
+        // Code scanning refuses a result with no location, so a finding with no source line is placed in its input
+        // file.
         let file = files.last().map_or(folder.name(), |file| file.display().to_string());
         let without_source = Frame {
             function: diagnosis.frame().map_or(folder.name(), |frame| frame.function.clone()),

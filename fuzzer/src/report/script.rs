@@ -1,4 +1,5 @@
-//! A shell script that shows a finding without Squall. It can build the target from the commands recorded in it.
+//! Writes `reproduce.sh`, which shows a finding without Squall. The script can rebuild the target from the compiler
+//! commands that are stored in the target.
 
 use super::export::homes;
 use super::shim;
@@ -11,10 +12,11 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-/// Stands for the scratch folder in the arguments, until it becomes a variable.
+/// A placeholder for the scratch folder in the target's arguments. [`Words`] replaces it with a shell variable.
 const SCRATCH: &str = "/squall-scratch";
 
-/// Writes words for the shell, with these folders as variables.
+/// Quotes words for the shell. It holds a list of folders, and replaces each of them with the shell variable that is
+/// paired with it.
 struct Words(Vec<(String, &'static str)>);
 
 impl Words {
@@ -35,7 +37,7 @@ impl Words {
 
 type Files = Vec<(String, Vec<u8>)>;
 
-/// With the files that go beside it.
+/// Returns the script, and the names and contents of the files that have to be beside it.
 pub fn script(spec: &TargetSpec, build: &Build, evidence: &Evidence) -> Result<(String, Files)> {
     let variables = homes().into_iter().map(|home| (home, "HOME"));
     let mut words = Words([(SCRATCH.into(), "scratch")].into_iter().chain(variables).collect());
@@ -135,7 +137,8 @@ pub fn script(spec: &TargetSpec, build: &Build, evidence: &Evidence) -> Result<(
                     .iter()
                     .any(|placed| Path::new(sandbox::WORK).join(word).components().eq(placed.at.components()))
             };
-            // The script runs in another folder than the campaign did.
+            // The script runs in a temporary folder, so a relative path to a copied file is resolved against the folder
+            // that the script was started in.
             let arguments = parts.among(&arguments).into_iter().map(|word| {
                 if is_copied(&word) { format!(" \"$from\"/{}", words.one(&word)) } else { words.all([word]) }
             });
@@ -149,7 +152,8 @@ pub fn script(spec: &TargetSpec, build: &Build, evidence: &Evidence) -> Result<(
         }
         _ => run,
     };
-    // Paths in the arguments go by it too.
+    // The line that sets `SOURCE` moves to the top of the script, because paths in the target's arguments use that
+    // variable too.
     let (source, default) = default
         .strip_prefix("    SOURCE")
         .and_then(|rest| rest.split_once('\n'))
@@ -182,7 +186,8 @@ export UBSAN_OPTIONS=print_stacktrace=1:halt_on_error={halts}
     Ok((script, files))
 }
 
-/// Lines that compile the objects of the program and its libraries, and link them into one `program`.
+/// The lines of the script that compile the objects of the program and of its libraries, and link them all into one
+/// `program`.
 fn compile(build: &Build, is_harness: bool, has_faults: bool, words: &mut Words) -> String {
     let (mut objects, mut links) = (Vec::new(), Vec::new());
     for file in build
@@ -199,7 +204,8 @@ fn compile(build: &Build, is_harness: bool, has_faults: bool, words: &mut Words)
         |root: PathBuf, path: &Path| root.ancestors().find(|folder| path.starts_with(folder)).unwrap_or(&root).into();
     let first = links.first().map(|link| link.folder.to_path_buf()).unwrap_or_default();
     let built_in: PathBuf = objects.iter().map(|recipe| &*recipe.folder).fold(first, shared);
-    // The build folder may be inside the sources, or beside them.
+    // The root is the common ancestor of the build folder and the sources, since the build folder may be inside the
+    // sources or beside them.
     let sources = objects.iter().filter_map(|recipe| Some(&*recipe.sources.as_ref()?.first()?.path));
     let root = Some(sources.fold(built_in.clone(), shared)).filter(|root| root.parent().is_some()).unwrap_or(built_in);
     let mut lines = format!(
@@ -230,7 +236,8 @@ fn compile(build: &Build, is_harness: bool, has_faults: bool, words: &mut Words)
                 .iter()
                 .any(|start| word.0.as_bytes().starts_with(start) && word.0.len() > 2)
         };
-        // With other flags an object may need a member that the first link did not take.
+        // The original archives are linked too, because with other flags an object may need a member that the original
+        // link did not use.
         let archives = link.arguments.iter().filter(|word| word.extension().is_some_and(|end| end == "a"));
         let archives = words.all(archives.map(|word| link.folder.join(word)));
         lines += &format!(
@@ -240,7 +247,8 @@ fn compile(build: &Build, is_harness: bool, has_faults: bool, words: &mut Words)
             " \"${{archives[@]}}\"{}",
             words.all(links.iter().flat_map(|link| &link.arguments).filter(is_library))
         );
-        // The C driver leaves `new` to the C++ library, whose own goes on to `malloc`.
+        // With faults, the link uses the C driver. `operator new` then comes from the C++ library and calls `malloc`,
+        // where `fault.c` can make it fail.
         let driver = if has_faults { "" } else { " --driver-mode=g++" };
         let extras = [
             (is_harness, "-fsanitize=fuzzer"),

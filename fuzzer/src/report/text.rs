@@ -1,4 +1,5 @@
-//! Writing for people. Everything goes through [`printable`], so a target's text cannot draw on the terminal.
+//! Prints and formats text for the terminal. Text goes through [`printable`], so that a target's output cannot send
+//! escape sequences to the terminal.
 
 use crate::sys::printable;
 use anyhow::{Context, Result};
@@ -50,12 +51,13 @@ pub fn check_written(written: io::Result<()>) -> Result<Reader> {
     }
 }
 
-/// Progress or an error, on standard error. A campaign goes on if nobody is listening.
+/// Prints progress or an error on standard error. A failure is ignored: there is nowhere to report it, and it should
+/// not stop a campaign.
 pub fn say(text: &str) {
     let _ = writeln!(stderr(), "{}", printable(text));
 }
 
-/// For pasting into a shell.
+/// Quotes a word, so that it can be pasted into a shell.
 pub fn quoted(word: impl AsRef<OsStr>) -> String {
     let word = word.as_ref();
     match word.to_str().filter(|text| !text.contains(char::is_control)).map(shlex::try_quote) {
@@ -64,7 +66,7 @@ pub fn quoted(word: impl AsRef<OsStr>) -> String {
     }
 }
 
-/// A farm's node: when it last synced, and what that has brought.
+/// One line about a farm's node: when it last synced, what it has exchanged, and its speed or state.
 pub fn node(node: &crate::model::NodeProgress) -> String {
     let synced =
         node.seconds_since_sync.map_or("never synced".into(), |seconds| format!("synced {} ago", time(seconds)));
@@ -79,14 +81,14 @@ pub fn replies(replies: crate::model::Replies) -> String {
     format!("{}, {}", count(replies.states, "state"), count(replies.transitions, "transition"))
 }
 
-/// Such as `1,234,567`.
+/// A number with separators, such as `1,234,567`.
 pub fn number(value: impl TryInto<u64>) -> String {
     let digits = value.try_into().unwrap_or(0).to_string();
     let groups: Vec<_> = digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy).collect();
     groups.join(",")
 }
 
-/// Such as `1 finding` or `2 findings`.
+/// A number with its noun, such as `1 finding` or `2 findings`.
 pub fn count(value: usize, noun: &str) -> String {
     format!("{} {noun}{}", number(value), if value == 1 { "" } else { "s" })
 }
@@ -95,7 +97,7 @@ pub fn time(seconds: f64) -> String {
     humantime::format_duration(std::time::Duration::from_secs(seconds as u64)).to_string()
 }
 
-/// Lines up the columns. The last one may be any width.
+/// Formats rows as a table with aligned columns.
 pub fn table(rows: &[Vec<String>]) -> String {
     let width = |column: usize| {
         rows.iter().filter_map(|row| row.get(column)).map(|cell| cell.chars().count()).max().unwrap_or(0)
@@ -108,13 +110,13 @@ pub fn table(rows: &[Vec<String>]) -> String {
     rows.iter().map(line).collect::<Vec<_>>().join("\n")
 }
 
-/// Shows how far long work has come, on a terminal only, and goes away when it is dropped.
+/// A progress bar. It is drawn only on a terminal, and disappears when it is dropped.
 pub fn bar(what: &'static str, total: usize) -> ProgressBar {
     let style = ProgressStyle::with_template("{msg} {wide_bar} {human_pos}/{human_len} {eta}").expect("it is valid");
     ProgressBar::new(total as u64).with_style(style).with_message(what)
 }
 
-/// The same, for work of unknown length.
+/// Like [`bar`], for work of unknown length.
 pub fn spinner(what: &'static str) -> ProgressBar {
     let style = ProgressStyle::with_template("{spinner} {msg} {elapsed}").expect("it is valid");
     let spinner = ProgressBar::new_spinner().with_style(style).with_message(what);

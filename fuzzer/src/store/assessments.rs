@@ -1,4 +1,5 @@
-//! What `coverage` and `mutants` keep in a target's folder. Neither needs the campaign's lock.
+//! The results of `squall coverage` and `squall mutants` in a target's folder. They are written without the campaign's
+//! lock.
 
 use super::TargetFolder;
 use super::files::{read_json, write_json};
@@ -17,7 +18,7 @@ impl TargetFolder {
         write_json(&self.path.join("coverage.json"), coverage)
     }
 
-    /// None unless it was measured on the present build.
+    /// The last coverage measurement, or `None` if there is none for the current build.
     pub fn coverage(&self) -> Option<Coverage> {
         read_json(&self.path.join("coverage.json")).ok().filter(|coverage: &Coverage| self.has_build(&coverage.build))
     }
@@ -26,7 +27,7 @@ impl TargetFolder {
         write_json(&self.path.join("mutants.json"), score)
     }
 
-    /// None unless it was measured on the present build.
+    /// The last mutation score, or `None` if there is none for the current build.
     pub fn score(&self) -> Option<Score> {
         read_json(&self.path.join("mutants.json")).ok().filter(|score: &Score| self.has_build(&score.build))
     }
@@ -35,6 +36,7 @@ impl TargetFolder {
         self.spec().is_ok_and(|spec| spec.build == build)
     }
 
+    /// Each record is a mutant's id and whether the user marked it as equivalent. The last record for an id wins.
     fn marks(&self) -> Log<(String, bool)> {
         Log::at(self.path.join("equivalent.log"))
     }

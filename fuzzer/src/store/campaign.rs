@@ -19,7 +19,7 @@ pub(super) struct Marker {
 
 pub struct Campaign {
     path: PathBuf,
-    /// Held by the one process that may write.
+    /// The lock on the folder, if this process holds it. Only the holder may change the campaign.
     lock: Option<File>,
 }
 
@@ -28,12 +28,12 @@ impl Campaign {
         path.join(MARKER).exists()
     }
 
-    /// For reading, whether or not the campaign is running.
+    /// Opens a campaign for reading, whether or not it is running.
     pub fn open(path: &Path) -> Result<Self> {
         if !Self::is_in(path) {
             bail!("{} holds no campaign. Start one with `squall run`, or name its folder with -C", path.display());
         }
-        // Where it is damaged, the next run says so.
+        // A damaged marker is taken for the current format. The next `squall run` reports and replaces it.
         let marker = match read_json(&path.join(MARKER)) {
             Err(error) if error.is::<serde_json::Error>() => Marker { format: FORMAT },
             marker => marker?,
@@ -48,10 +48,11 @@ impl Campaign {
         Ok(Self { path: path.canonicalize()?, lock: None })
     }
 
-    /// For writing. Makes the campaign if the folder is missing or empty.
+    /// Opens a campaign for writing and takes its lock. Creates the campaign if the folder is missing or empty.
     pub fn take(path: &Path) -> Result<Self> {
         fs::create_dir_all(path).with_context(|| format!("cannot make the campaign folder {}", path.display()))?;
-        // Other commands hold the lock for a moment, to see whether it is free or to carry out a request.
+        // The lock is tried several times, because other commands take it briefly to see whether the campaign is
+        // running or to carry out a request from the inbox.
         let mut attempts = (0..20).map(|attempt| {
             std::thread::sleep(Duration::from_millis(attempt * 2));
             lock(path).transpose()
@@ -72,12 +73,12 @@ impl Campaign {
         Ok(Self { lock: Some(lock), ..Self::open(path)? })
     }
 
-    /// For writing, unless another process is.
+    /// Takes the lock, or returns `None` if another process holds it.
     pub fn try_take(&self) -> Result<Option<Self>> {
         Ok(lock(&self.path)?.map(|lock| Self { path: self.path.clone(), lock: Some(lock) }))
     }
 
-    /// Removes a campaign in which no target ever started.
+    /// Removes a campaign in which no target ever started. This is only tidying, so a failure is ignored.
     pub fn remove_if_empty(&self, keep_folder: bool) {
         if self.lock.is_some() && names(&self.path).is_ok_and(|names| names == [MARKER]) {
             let _ = fs::remove_file(self.path.join(MARKER));
@@ -87,7 +88,7 @@ impl Campaign {
         }
     }
 
-    /// Clears away the builds that have been replaced, and those that never started.
+    /// Removes the builds that have been replaced, and the builds that never started.
     pub fn remove_unused_builds(&self) {
         names(&self.path).unwrap_or_default().iter().for_each(|name| self.target(name).remove_unused_builds());
     }
@@ -100,12 +101,13 @@ impl Campaign {
         TargetFolder { path: self.path.join(name), name: name.into() }
     }
 
-    /// In order of name.
+    /// The campaign's targets, sorted by name.
     pub fn targets(&self) -> Result<Vec<TargetFolder>> {
         Ok(names(&self.path)?.iter().map(|name| self.target(name)).filter(TargetFolder::exists).collect())
     }
 }
 
+/// Returns `None` if another process holds the lock. On a file system that has no locks, the lock counts as taken.
 fn lock(folder: &Path) -> Result<Option<File>> {
     let lock = File::open(folder).with_context(|| format!("cannot open {}", folder.display()))?;
     Ok((!matches!(lock.try_lock(), Err(TryLockError::WouldBlock))).then_some(lock))

@@ -7,7 +7,10 @@ use std::ffi::OsString;
 use std::fs::{self, File};
 use std::path::PathBuf;
 
-/// A file appears whole, so killing Squall loses nothing that was added. [`Corpus::sync`] guards against power loss.
+/// A corpus folder that is open for adding inputs.
+///
+/// Each file is written under a temporary name and then renamed, so killing Squall loses no input that was added. Only
+/// [`Corpus::sync`] protects the inputs against a power loss.
 pub struct Corpus {
     folder: PathBuf,
     partial: PathBuf,
@@ -29,7 +32,7 @@ impl Corpus {
     pub fn add(&mut self, input: &[u8]) -> Result<()> {
         let name = content_name(input);
         let path = self.folder.join(&name);
-        // A file that power loss cut short has the name but not the length.
+        // A power loss can leave a file with the right name and the wrong length. Such a file is written again.
         if self.names.insert(name.into()) || !fs::metadata(&path).is_ok_and(|file| file.len() == input.len() as u64) {
             super::full_disk::retrying(|| {
                 Ok(fs::write(&self.partial, input).and_then(|()| fs::rename(&self.partial, &path))?)
@@ -40,13 +43,14 @@ impl Corpus {
         Ok(())
     }
 
-    /// Puts what was added on the disk, a file at a time for as long as `go_on` says. The kernel writes the rest soon.
+    /// Syncs the added files to the disk one at a time, until `go_on` returns false. Any files that remain are left to
+    /// the kernel's write-back, or to the next call.
     pub fn sync(&mut self, go_on: impl Fn() -> bool) -> Result<()> {
         if self.unsynced.is_empty() {
             return Ok(());
         }
         while let Some(path) = self.unsynced.pop_if(|_| go_on()) {
-            // Someone may be pruning the folder.
+            // The file may be gone, because another thread or the user may be pruning the folder.
             if let Ok(file) = File::open(&path) {
                 super::full_disk::retrying(|| Ok(file.sync_data()?))
                     .with_context(|| format!("cannot write {}", path.display()))?;

@@ -1,4 +1,4 @@
-//! Lists, reads and writes whole files, so that no crash leaves half of one.
+//! Lists folders, and reads and writes whole files. A crash never leaves a file half written.
 
 use super::full_disk;
 use anyhow::{Context, Result};
@@ -9,13 +9,14 @@ use std::io::{ErrorKind, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
-/// Starts the name of a file that is still being written.
+/// The prefix of the name of a file that is still being written.
 pub(super) const PARTIAL: &str = ".partial";
 
 pub(super) fn is_partial(name: &OsStr) -> bool {
     name.as_encoded_bytes().starts_with(PARTIAL.as_bytes())
 }
 
+/// The names in a folder, sorted. A missing folder has none.
 pub fn names(folder: &Path) -> Result<Vec<OsString>> {
     let entries = match fs::read_dir(folder) {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
@@ -51,12 +52,13 @@ pub(super) fn write_json(path: &Path, value: &impl Serialize) -> Result<()> {
     write_durably(path, &[serde_json::to_vec(value)?, vec![b'\n']].concat(), 0o666)
 }
 
-/// After a crash or power loss the file is either as it was or complete.
+/// Replaces a file, so that after a crash or a power loss it is either unchanged or complete.
 pub fn write_durably(path: &Path, contents: &[u8], mode: u32) -> Result<()> {
     write_whole(path, contents, mode, true)
 }
 
-/// Unless it `is_durable`, that holds only for a crash.
+/// Replaces a file, so that after a crash it is either unchanged or complete. With `is_durable`, the same holds after a
+/// power loss.
 pub fn write_whole(path: &Path, contents: &[u8], mode: u32, is_durable: bool) -> Result<()> {
     let folder = path.parent().unwrap_or(Path::new("."));
     let write = || -> Result<()> {

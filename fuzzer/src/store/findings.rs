@@ -12,7 +12,7 @@ use std::time::SystemTime;
 
 const ID_LEN: usize = 10;
 const MAX_UNCONFIRMED: usize = 8;
-/// A log is compacted once it has this many bytes, and has doubled.
+/// The log is compacted once it has this many bytes, and has doubled since it was last compacted.
 const LONG_LOG: u64 = 4 << 20;
 const OUTPUT: &str = "output.txt";
 const CONVERSATION: &str = "conversation.txt";
@@ -24,22 +24,22 @@ pub struct Findings {
     log: Log<Record>,
     entries: BTreeMap<String, Entry>,
     ids_by_key: HashMap<String, String>,
-    /// Findings whose count has grown since it was logged.
+    /// The ids of the findings whose count has grown since it was last logged.
     recounted: BTreeSet<String>,
-    /// Findings that have been recorded since the log was read.
+    /// The ids of the findings that have been recorded since the log was loaded.
     recorded: BTreeSet<String>,
-    /// Those of them that were new, or back after a fix.
+    /// The ids in `recorded` whose findings were new, or came back after a fix.
     news: BTreeSet<String>,
-    /// How much of the log has been read.
+    /// The number of bytes of the log that have been read.
     read: u64,
     compacted_len: u64,
-    /// Findings whose inputs have gone.
+    /// The ids of the findings whose input files are missing.
     lost: BTreeSet<String>,
-    /// Findings that have been given a case since the log was read.
+    /// The ids of the findings whose case has been saved since the log was loaded.
     confirmed: BTreeSet<String>,
 }
 
-/// From [`Findings::case_files`].
+/// Reads a case from the files that [`Findings::case_files`] lists, and checks each file against its name.
 pub fn read_case(files: &[PathBuf], faults: &[Fault], stress: Option<&Stress>) -> Result<Case> {
     let read = |path: &PathBuf| {
         let input = fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
@@ -59,7 +59,8 @@ pub fn read_case(files: &[PathBuf], faults: &[Fault], stress: Option<&Stress>) -
     })
 }
 
-/// `input` is the name of the finding's.
+/// Identifies one version of a finding, so that a farm can tell when to share it again. `input` is the file name of the
+/// finding's input.
 pub fn revision(id: &str, input: &str, minimized: bool) -> String {
     format!("{id} {input} {minimized}")
 }
@@ -94,7 +95,7 @@ impl Findings {
         Ok(findings)
     }
 
-    /// Takes in what another process has logged. Returns whether there was anything.
+    /// Applies the records that another process has logged since the last call. Returns whether there were any.
     pub fn refresh(&mut self) -> Result<bool> {
         let records = self.log.read_from(&mut self.read)?;
         let has_changed = !records.is_empty();
@@ -131,7 +132,7 @@ impl Findings {
         self.recorded.iter().filter_map(|id| Some(&self.entries.get(id)?.finding))
     }
 
-    /// Whether it has been seen for the first time, or again after a fix, since the log was read.
+    /// Whether the finding was first seen, or came back after a fix, since the log was loaded.
     pub fn is_new(&self, id: &str) -> bool {
         self.news.contains(id)
     }
@@ -162,23 +163,26 @@ impl Findings {
         read_case(&self.case_files(id), self.faults(id), self.stress(id))
     }
 
-    /// Whether a case of this [`weight`](Case::weight) would be an improvement.
+    /// Whether a case of this [`weight`](Case::weight) should replace the finding's case, because it is lighter or
+    /// because the finding's files are missing.
     pub fn would_shrink(&self, id: &str, weight: (usize, usize, usize)) -> bool {
         self.entries.get(id).is_some_and(|entry| weight < entry.case.weight()) || self.lost.contains(id)
     }
 
-    /// Whether it is live, and has its inputs for the campaign's copy of the target.
+    /// Whether the finding can be run on the campaign's copy of the target. It has to be live, have its input files,
+    /// and not come from `squall stress`.
     pub fn can_replay(&self, id: &str) -> bool {
         self.get(id).is_some_and(Finding::is_live) && !self.lost.contains(id) && self.stress(id).is_none()
     }
 
-    /// Differs whenever its case or description has got better.
+    /// The finding's [`revision`], which changes when it gets a better case or is minimised. `None` if the finding
+    /// cannot be replayed.
     pub fn revision(&self, id: &str) -> Option<String> {
         let Entry { finding, case } = self.entries.get(id).filter(|_| self.can_replay(id))?;
         Some(revision(id, case.input().0, finding.minimized))
     }
 
-    /// Whether its case has been seen to fail since the log was read.
+    /// Whether the finding's case has been seen to fail since the log was loaded.
     pub fn is_confirmed(&self, id: &str) -> bool {
         self.confirmed.contains(id) || self.recorded.contains(id)
     }
@@ -204,8 +208,8 @@ impl Findings {
         })
     }
 
-    /// Counts a confirmed failure, and keeps its case if that is the best so far. Returns the finding, and whether it
-    /// is news: seen for the first time, or back after a fix.
+    /// Counts a confirmed failure, and keeps its case if that case is the best so far. Returns the finding, and whether
+    /// the finding is new or has come back after a fix.
     pub fn record(&mut self, evidence: Evidence) -> Result<(Finding, bool)> {
         let (finding, is_news) = match self.with_key(&evidence.diagnosis.key).cloned() {
             None => {
@@ -242,7 +246,8 @@ impl Findings {
         }
     }
 
-    /// Takes in what another node has confirmed, unless this one has as good a case. Returns the finding's id here.
+    /// Adds a finding that another node of the farm has confirmed. If this node has the finding already, the better of
+    /// the two cases is kept. Returns the finding's id on this node.
     pub fn adopt(&mut self, evidence: Evidence, minimized: bool, first_seen: &str) -> Result<String> {
         let own = self.with_key(&evidence.diagnosis.key).cloned();
         let first_seen = humantime::parse_rfc3339(first_seen).map_or_else(|_| now(), |_| first_seen.into());
@@ -265,7 +270,8 @@ impl Findings {
         Ok(id)
     }
 
-    /// Takes the result of minimising. None means that its case did not fail again.
+    /// Stores the result of minimising a finding. `evidence` is `None` if the finding's case did not fail again, and
+    /// `is_done` says whether minimising ran to its end.
     pub fn finish(&mut self, id: &str, evidence: Option<Evidence>, is_done: bool) -> Result<()> {
         let Some(Entry { finding, case }) = self.entries.get(id).cloned() else { return Ok(()) };
         let finding = Finding { minimized: is_done, ..finding };
@@ -280,7 +286,8 @@ impl Findings {
         }
     }
 
-    /// Takes what a finding's own case does on a new build. A single try says less about how often it fails than is known.
+    /// Replaces a finding's description with what its case does on a new build. The stored rate of reproduction is kept
+    /// if it rests on more tries than the new rate.
     pub fn redescribe(&mut self, id: &str, mut evidence: Evidence) -> Result<()> {
         let Some(finding) = self.get(id).cloned() else { return Ok(()) };
         if evidence.reproduction.tries < finding.reproduction.tries {
@@ -289,7 +296,7 @@ impl Findings {
         self.save(finding, evidence)
     }
 
-    /// Makes `evidence` the finding's case and description. Keys that it had before still lead to it.
+    /// Makes `evidence` the finding's case and description. The finding's earlier keys still lead to it.
     fn save(&mut self, finding: Finding, evidence: Evidence) -> Result<()> {
         let folder = self.folder.join(&finding.id);
         for input in evidence.case.inputs().collect::<BTreeSet<_>>() {
@@ -307,13 +314,15 @@ impl Findings {
         let superseded = self.case_files(&finding.id);
         let (reproducible, reproduction) = (evidence.is_reproducible(), evidence.reproduction);
         let finding = Finding { diagnosis: evidence.diagnosis, reproducible, reproduction, ..finding };
-        // A fixed finding's case may be all that is left of an earlier bug, so only a live finding's is replaced.
+        // The old input files are deleted only for a live finding. For a fixed finding they may be the only record of
+        // an earlier bug.
         let replaces = self.get(&finding.id).is_some_and(Finding::is_live);
         self.commit(Entry { finding, case })?;
         superseded.iter().filter(|file| replaces && !kept.contains(*file)).try_for_each(|file| remove_if_present(file))
     }
 
-    /// Saves an input that crashed once and never again, unless enough have been.
+    /// Saves an input that crashed once and never again, and returns its path. Returns `None` if the folder already
+    /// holds `MAX_UNCONFIRMED` such inputs.
     pub fn keep_unconfirmed(&self, input: &[u8]) -> Result<Option<PathBuf>> {
         let folder = self.folder.with_file_name("unconfirmed");
         let path = (super::names(&folder)?.len() < MAX_UNCONFIRMED).then(|| folder.join(content_name(input)));
@@ -327,7 +336,7 @@ impl Findings {
         self.commit(entry)
     }
 
-    /// Without a note, the one that it has stays.
+    /// Marks a finding as known or open. With no `note` the existing note is kept, and an empty `note` removes it.
     pub fn mark(&mut self, id: &str, is_known: bool, note: Option<String>) -> Result<()> {
         let Some(mut entry) = self.entries.get(id).cloned() else { return Ok(()) };
         entry.finding.state = if is_known { State::Known } else { State::Open };
@@ -335,7 +344,7 @@ impl Findings {
         self.commit(entry)
     }
 
-    /// Counts another failure of a known kind. [`Findings::flush`] writes the counts.
+    /// Counts one more failure of an existing finding. [`Findings::flush`] writes the counts to the log.
     pub fn seen(&mut self, id: &str) {
         self.seen_times(id, 1);
     }
@@ -362,7 +371,8 @@ impl Findings {
         Ok(())
     }
 
-    /// Leaves one record for each key, and each finding's present one last.
+    /// Rewrites the log with one record for each key. A finding's current key comes last, so that it wins when the log
+    /// is read.
     fn compact(&mut self) -> Result<()> {
         let with_key = |(key, id): (&String, &String)| {
             let mut entry = self.entries.get(id).filter(|entry| entry.finding.diagnosis.key != *key)?.clone();

@@ -20,21 +20,21 @@ pub enum InboxRequest {
         evidence: Box<Evidence>,
     },
     Found(Box<Evidence>),
-    /// The names of files that have been added to the corpus.
+    /// The names of files that have been added to the corpus folder, and should now be run.
     Imported(Vec<String>),
 }
 
 pub struct Inbox(pub(super) PathBuf);
 
 impl Inbox {
-    /// Returns the request's file, which is there until it has been carried out.
+    /// Adds a request to the inbox. Returns its file, which exists until the request has been carried out.
     pub fn post(&self, request: &InboxRequest) -> Result<PathBuf> {
         let time = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_nanos();
         let path = self.0.join(format!("{time:020}-{}.json", std::process::id()));
         write_json(&path, request).map(|()| path)
     }
 
-    /// Oldest first. One that is damaged is set aside.
+    /// Carries out and removes every request, oldest first. A damaged request is renamed and skipped.
     pub fn drain(&self, mut carry_out: impl FnMut(InboxRequest) -> Result<()>) -> Result<()> {
         let paths = names(&self.0)?.into_iter().map(|name| self.0.join(name));
         for path in paths.filter(|path| path.extension().is_some_and(|extension| extension == "json")) {

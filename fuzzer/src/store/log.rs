@@ -19,19 +19,19 @@ impl<T: Serialize + DeserializeOwned> Log<T> {
         Self { path, records: PhantomData }
     }
 
-    /// Every whole record. One that a crash cut short, or that is damaged, costs only its own line.
+    /// Reads every complete record. A line that is damaged, or was cut short by a crash, is skipped.
     pub fn read(&self) -> Result<Vec<T>> {
         self.read_from(&mut 0)
     }
 
-    /// The whole lines from `offset` on, which is moved past them.
+    /// Reads the complete records from `offset` on, and moves `offset` past them.
     pub fn read_from(&self, offset: &mut u64) -> Result<Vec<T>> {
-        // One that has been compacted is read again from its start.
+        // A log that is shorter than `offset` has been compacted, so it is read again from its start.
         let bytes = self.bytes(|len| {
             *offset *= u64::from(*offset <= len);
             *offset
         })?;
-        // A last line that checks is whole, even if an editor has taken its newline.
+        // A last line with a valid checksum is complete, even if an editor has removed its newline.
         let end = memchr::memrchr(b'\n', &bytes).map_or(0, |at| at + 1);
         let end = if decode::<T>(&bytes[end..]).is_some() { bytes.len() } else { end };
         *offset += end as u64;
@@ -46,7 +46,7 @@ impl<T: Serialize + DeserializeOwned> Log<T> {
         }
     }
 
-    /// To the end, from where `start` says for a file of that length.
+    /// Reads to the end of the file. `start` is given the file's length, and returns the offset to read from.
     fn bytes(&self, start: impl FnOnce(u64) -> u64) -> Result<Vec<u8>> {
         let mut bytes = Vec::new();
         let read = File::open(&self.path).and_then(|mut file| {
@@ -61,7 +61,7 @@ impl<T: Serialize + DeserializeOwned> Log<T> {
         }
     }
 
-    /// With `durable`, the records are on the disk when this returns.
+    /// Appends records. With `durable`, they are on the disk when this returns.
     pub fn append(&self, records: &[T], durable: bool) -> Result<()> {
         let append = || -> Result<()> {
             let mut file = File::options().read(true).append(true).create(true).open(&self.path)?;
@@ -114,7 +114,7 @@ fn decode<T: DeserializeOwned>(line: &[u8]) -> Option<T> {
     serde_json::from_str(checked(line)?).ok()
 }
 
-/// Moves the lines that do not check to a file beside the log. Returns how many there were.
+/// Moves the lines with a wrong checksum to a `.damaged` file beside the log. Returns how many there were.
 pub(super) fn set_aside_damage(path: &Path) -> Result<usize> {
     let bytes = read_or_empty(path)?;
     let lines = bytes.split_inclusive(|&byte| byte == b'\n').filter(|line| !line.trim_ascii().is_empty());

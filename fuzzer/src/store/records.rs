@@ -6,13 +6,10 @@ use serde::{Deserialize, Serialize};
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub(super) enum Record {
-    /// Replaces whatever came before for this id.
+    /// A finding's full state, which replaces all earlier records with the same id.
     Finding(Box<Entry>),
-    Seen {
-        id: String,
-        count: u64,
-        last_seen: String,
-    },
+    /// A new count for an existing finding.
+    Seen { id: String, count: u64, last_seen: String },
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -35,7 +32,7 @@ pub(super) struct StoredCase {
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(tag = "tag", rename_all = "kebab-case")]
 pub(super) enum Part {
-    /// The harness's argument, the `@@` file or standard input.
+    /// The bytes for the harness's argument, the `@@` file or standard input.
     Input {
         #[serde(deserialize_with = "crate::model::plain_name")]
         file: String,
@@ -51,7 +48,7 @@ impl StoredCase {
         Self { parts: Vec::from_iter(part), earlier, faults: case.faults.clone(), stress: case.stress.clone() }
     }
 
-    /// As [`Case::weight`].
+    /// The same as [`Case::weight`], without reading the files.
     pub fn weight(&self) -> (usize, usize, usize) {
         (self.faults.len(), self.earlier.len(), self.input().1)
     }

@@ -1,4 +1,4 @@
-//! Sets aside what is damaged in a campaign folder, and clears away what a kill has left half written.
+//! Sets aside the damaged files of a campaign folder, and removes the temporary files that a killed Squall has left.
 
 use super::campaign::{FORMAT, MARKER, Marker};
 use super::files::{is_partial, names, read_json, write_json};
@@ -9,9 +9,11 @@ use anyhow::{Context, Result};
 use std::fs;
 use std::path::{Path, PathBuf};
 
-/// Renames it, and returns a note that ends with what `then` happens.
+/// Renames a damaged file or folder to `NAME.damaged`, and returns a note for the user. `then` is the note's last
+/// sentence, and says what happens next.
 pub fn set_aside(path: &Path, then: &str) -> Result<String> {
     let aside = path.with_added_extension("damaged");
+    // A rename replaces an older file, but not an older folder. If this removal fails, the rename reports the error.
     let _ = fs::remove_dir_all(&aside);
     fs::rename(path, &aside).with_context(|| format!("cannot move {} aside", path.display()))?;
     Ok(format!(
@@ -26,7 +28,7 @@ fn is_damaged<T: serde::de::DeserializeOwned>(path: &Path) -> bool {
 }
 
 impl Campaign {
-    /// For the process that holds the lock.
+    /// Repairs every target, and adds a note for each damaged file. The caller has to hold the lock.
     pub fn repair(&self, notes: &mut Vec<String>) -> Result<()> {
         let marker = self.path().join(MARKER);
         if is_damaged::<Marker>(&marker) {
@@ -39,7 +41,8 @@ impl Campaign {
 }
 
 fn remove_partial_files(folder: &Path) -> Result<()> {
-    // `corpus import` writes beside a running campaign, and names its file after its process.
+    // `corpus import` writes without the lock, and ends its temporary file's name with its process id. Such a file is
+    // left alone while that process exists.
     let is_in_use = |name: &str| name.rsplit_once('-').is_some_and(|(_, pid)| Path::new("/proc").join(pid).exists());
     let partial = names(folder)?.into_iter().filter(|name| is_partial(name) && !is_in_use(&name.to_string_lossy()));
     // A leftover that cannot be removed is never read, so it does not stop the campaign.
@@ -56,7 +59,7 @@ impl TargetFolder {
         {
             notes.push(set_aside(
                 path,
-                if spec.is_some() { "Its copy serves" } else { "Name the target's command again" },
+                if spec.is_some() { "Its backup copy is used instead" } else { "Name the target's command again" },
             )?);
             spec.iter().try_for_each(|spec| write_json(path, spec))?;
         }
@@ -85,7 +88,8 @@ impl TargetFolder {
         Ok(())
     }
 
-    /// The inputs of findings that the log has lost, or was never told of. Running them brings those back.
+    /// The input files under `findings/` that belong to no finding in the log, because the record was damaged or never
+    /// written. Running these inputs as seeds recreates their findings.
     pub fn orphaned_inputs(&self) -> Result<Vec<PathBuf>> {
         let (findings, all, mut inputs) = (self.findings()?, self.path.join("findings"), Vec::new());
         for id in names(&all)?.iter().filter(|id| findings.get(&id.to_string_lossy()).is_none()) {

@@ -1,4 +1,4 @@
-//! One target's folder: where each thing is in it.
+//! One target's folder in a campaign, and the path of each file in it.
 
 use super::files::{PARTIAL, is_partial, names, read_json, write_json, write_whole};
 use super::log::Log;
@@ -32,7 +32,7 @@ impl TargetFolder {
         [SPEC, SPEC_COPY].iter().any(|name| self.path.join(name).exists())
     }
 
-    /// Fails if someone else has put files where this target would go. Seeds in its corpus folder are welcome.
+    /// Fails if the folder holds files that Squall did not write. Seeds that the user has put in `corpus/` are allowed.
     pub fn check_is_ours(&self) -> Result<()> {
         let is_expected = |name: &OsString| {
             is_partial(name) || ["builds", "corpus", "data", "tokens.json", "pulled.log"].iter().any(|own| name == own)
@@ -56,7 +56,7 @@ impl TargetFolder {
         write_whole(&self.path.join(SPEC_COPY), &serde_json::to_vec(spec)?, 0o666, false)
     }
 
-    /// Holds the copies of the data that `stress` has findings on.
+    /// The folder with the copies of the data that findings of `squall stress` need.
     pub fn data_folder(&self) -> PathBuf {
         self.path.join("data")
     }
@@ -65,7 +65,8 @@ impl TargetFolder {
         self.path.join("builds")
     }
 
-    /// Removes every build but the one that the saved target uses, and the folder itself if that leaves it empty.
+    /// Removes every build that the saved target does not use, and the target's folder too if that leaves it empty.
+    /// This only frees space, so a failure is ignored.
     pub(super) fn remove_unused_builds(&self) {
         let used = self.spec();
         if used.is_err() && self.exists() || self.check_is_ours().is_err() {
@@ -94,7 +95,7 @@ impl TargetFolder {
         Ok(self.progress_log().last()?.unwrap_or_default())
     }
 
-    /// A log that has grown long loses most of its records, evenly.
+    /// Appends a record to the progress log. A log that has grown long is first thinned out, evenly over time.
     pub fn log_progress(&self, progress: &Progress, is_durable: bool) -> Result<()> {
         const LONG: u64 = 4 << 20;
         let log = self.progress_log();
@@ -124,32 +125,33 @@ impl TargetFolder {
         Inbox(self.path.join("inbox"))
     }
 
-    /// Where inputs go that have been taken out of the corpus.
+    /// The folder to which `corpus minimize` moves the inputs that it takes out of the corpus.
     pub fn retired_folder(&self) -> PathBuf {
         self.path.join("retired")
     }
 
-    /// Has an empty file for each input of the corpus that is there for something other than its edges.
+    /// The folder with an empty file for each pinned input. Pruning keeps a pinned input even if it adds no edge.
     pub fn pinned_folder(&self) -> PathBuf {
         self.path.join("pinned")
     }
 
-    /// Holds what the corpus was last pruned of.
+    /// The folder with the inputs that the last automatic pruning took out of the corpus.
     pub fn superseded_folder(&self) -> PathBuf {
         self.path.join("superseded")
     }
 
-    /// Has a file for each finding that `--on-finding` has yet to be told of.
+    /// The folder with a file for each finding on which the `--on-finding` command has yet to run.
     pub fn unannounced_folder(&self) -> PathBuf {
         self.path.join("unannounced")
     }
 
-    /// For a target that follows a farm's: the names of the packs that it has taken in.
+    /// The names of the packs that have been read from a farm's store. The log exists only if the target itself came
+    /// from the store.
     pub fn pulled_log(&self) -> Log<String> {
         Log::at(self.path.join("pulled.log"))
     }
 
-    /// Is there while the build is one from a store on which the findings have not been tried.
+    /// A file that exists from when a new build arrives from a store until the findings are rechecked on it.
     pub fn unchecked_mark(&self) -> PathBuf {
         self.path.join("unchecked")
     }

@@ -1,4 +1,4 @@
-//! A target as the store holds it, for machines that do not have it: its options, and an archive of its builds.
+//! A target in the store, for machines that do not have it: a manifest with its options, and an archive of its builds.
 
 use super::Remote;
 use super::heartbeat::{seal, unseal};
@@ -20,13 +20,13 @@ const MAX_UNPACKED: u64 = 8 << 30;
 pub struct Manifest {
     pub spec: TargetSpec,
     pub tokens: Vec<Vec<u8>>,
-    /// Tells this store from one that was in its place before.
+    /// A random number that distinguishes this store from an earlier store at the same URL.
     pub lineage: u64,
-    /// The hash of `builds/HASH.zip`.
+    /// The hash of the archive, which is stored as `builds/HASH.zip`.
     archive: String,
 }
 
-/// Whether it names something inside whichever folder it is joined to.
+/// Whether the path stays inside any folder that it is joined to.
 pub fn stays_inside(path: &Path) -> bool {
     path.components().all(|part| matches!(part, Component::Normal(_))) && path.components().count() > 0
 }
@@ -36,7 +36,7 @@ fn all_specs(spec: &TargetSpec) -> impl Iterator<Item = &TargetSpec> {
 }
 
 impl Manifest {
-    /// None if the store has no such target.
+    /// Reads and checks a target's manifest. Returns `None` if the store has no such target.
     pub fn read(remote: &Remote) -> Result<Option<Self>> {
         let Some(bytes) = remote.get(MANIFEST)? else { return Ok(None) };
         let manifest: Self = unseal(&bytes).context("its target.json is damaged")?;
@@ -66,7 +66,7 @@ impl Manifest {
         Ok(remote.get(&format!("builds/{}.zip", self.archive))?.filter(|bytes| content_name(bytes) == self.archive))
     }
 
-    /// Puts the builds into a campaign, unless they are there.
+    /// Unpacks the target's builds into a campaign, unless the campaign has complete copies of them.
     pub fn unpack(&self, remote: &Remote, folder: &TargetFolder) -> Result<()> {
         let builds = Vec::from_iter(all_specs(&self.spec).map(|spec| Build::at(&folder.builds(), spec)));
         if builds.iter().all(Build::is_whole) {
@@ -92,7 +92,8 @@ impl Manifest {
     }
 }
 
-/// Makes this the store's target. Unless it `may_replace`, another build that is there stays, and the result is false.
+/// Uploads a target to the store. Without `may_replace`, a target that is already there is kept. Returns whether the
+/// store now has this build.
 pub fn ship(
     remote: &Remote,
     folder: &TargetFolder,

@@ -1,4 +1,4 @@
-//! A node's figures, which also tell the others that it is there.
+//! A node's statistics, which it uploads regularly. The uploads also show the other nodes that it is alive.
 
 use super::{Remote, RemoteObject};
 use crate::model::{Progress, content_name};
@@ -7,25 +7,26 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 
-/// A node writes one in every so many rounds.
+/// A node writes a heartbeat once in this many rounds.
 pub(super) const ROUNDS: u64 = 3;
-/// One that has missed this many is taken to have gone.
+/// A node that has missed this many heartbeats is taken to be gone.
 const MISSED: u32 = 3;
 
 #[derive(Default, Clone, Serialize, Deserialize)]
 pub struct Heartbeat {
-    /// Of this run alone.
+    /// The statistics of this run, without those of earlier runs of the node's campaign.
     pub progress: Progress,
     /// How often this run has seen each finding.
     pub counts: BTreeMap<String, u64>,
 }
 
-/// Between two rounds. It grows with the farm, so that the store gets about the same number of them.
+/// The time between two sync rounds. It grows with the number of nodes, so that the load on the store stays about the
+/// same.
 pub fn interval(nodes: usize) -> Duration {
     (Duration::from_millis(60) * nodes as u32).clamp(Duration::from_secs(2), Duration::from_secs(120))
 }
 
-/// JSON, after a line with its hash.
+/// Encodes a value as a line with a hash, followed by the JSON that the hash covers.
 pub(super) fn seal(value: &impl Serialize) -> Result<Vec<u8>> {
     let json = serde_json::to_vec(value)?;
     Ok([content_name(&json).as_bytes(), b"\n", &json].concat())
@@ -37,12 +38,13 @@ pub(super) fn unseal<T: DeserializeOwned>(bytes: &[u8]) -> Option<T> {
 }
 
 impl Heartbeat {
-    /// `now` is by the store's clock, and `nodes` is how many are thought to be alive.
+    /// Whether a heartbeat is recent enough for its node to count as alive. `now` is by the store's clock, and `nodes`
+    /// is the number of nodes that are thought to be alive.
     pub fn is_recent(listed: &RemoteObject, now: SystemTime, nodes: usize) -> bool {
         now.duration_since(listed.modified).unwrap_or_default() <= interval(nodes) * ROUNDS as u32 * MISSED
     }
 
-    /// Those of `listed`, which are in `folder`, that check.
+    /// Downloads the `listed` heartbeats from `folder`, and leaves out any that are missing or damaged.
     pub fn read(remote: &Remote, folder: &str, listed: &[RemoteObject]) -> Result<Vec<(RemoteObject, Self)>> {
         let all = remote.get_all(&Vec::from_iter(listed.iter().map(|object| format!("{folder}/{}", object.name))))?;
         Ok(listed.iter().zip(all).filter_map(|(listed, bytes)| Some((listed.clone(), unseal(&bytes?)?))).collect())

@@ -1,7 +1,7 @@
-//! Shares a target's corpus, findings and figures through a store that only keeps objects. `docs/farm.md` has the layout.
+//! Shares a target's corpus, findings and statistics through an object store. `docs/farm.md` describes the layout.
 //!
-//! Whatever comes from the store is data. It is checked against its hash, and no part of it becomes a local path unless
-//! the user asks for the store's targets, which [`bundle`] unpacks.
+//! Nothing from the store is trusted. Each object is checked against its hash. No part of it becomes a local path
+//! unless the user asks for the store's targets, which [`bundle`] checks and unpacks.
 
 pub mod bundle;
 mod heartbeat;

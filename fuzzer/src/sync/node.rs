@@ -1,9 +1,12 @@
-//! One node's rounds with the store.
+//! The protocol by which one node syncs with the store, in rounds.
 //!
-//! Each node publishes what it finds. If all read all of that, requests would grow with the square of the farm. So a node
-//! reads only a few such packs in a round, and everything from one leader. The leader reads them all, publishes what was
-//! new to it, and deletes them. Nobody is asked who leads, and two leaders only cost requests: each deletes nothing but
-//! what its own packs cover.
+//! Each node uploads what it finds as packs. If every node read every pack, the number of requests would grow with the
+//! square of the number of nodes. So in each round a node reads all of one leader's new packs, and only a few packs of
+//! other nodes. The leader reads every pack, uploads what was new to it, and deletes the packs that it has read. From
+//! time to time it also uploads a *base*, which is a pack with everything that it has.
+//!
+//! Each node works out the leader from the heartbeats, without a vote. Two leaders at once only cost extra requests,
+//! because a leader deletes nothing that its own packs do not cover.
 
 use super::heartbeat::{self, Heartbeat};
 use super::{Pack, PackName, Remote};
@@ -14,32 +17,32 @@ use rustc_hash::{FxBuildHasher, FxHashSet};
 use std::collections::{BTreeMap, BTreeSet};
 use std::hash::BuildHasher;
 
-/// Of the packs that are not a leader's, a node reads this many in a round.
+/// In one round, a node reads at most this many packs from nodes that are not leaders.
 const PEER_PACKS_PER_ROUND: usize = 8;
 const MAX_ROUND_BYTES: u64 = 256 << 20;
 const ITEMS_PER_PACK: usize = 16_384;
-/// When a leader has this many packs, it writes a base, and leaves only the last few for nodes that lag.
+/// When a leader has this many packs, it writes a new base and deletes them, except the last few for nodes that lag.
 const PACKS_PER_BASE: usize = 32;
 const MAX_KNOWN: usize = 1 << 22;
 
-/// Something to publish, by the name under which the host has it.
+/// A reference to something that the host has and the node should upload.
 #[derive(Clone, PartialEq)]
 pub enum Item {
     Case(String, Vec<Fault>),
-    /// Its id, and what tells one state of it from the next.
+    /// A finding's id and its revision.
     Finding(String, String),
 }
 
-/// The campaign around a node.
+/// What a node needs from the campaign that it runs in.
 pub trait Host {
-    /// What it has kept since it was last asked, whoever found it.
+    /// The items that the campaign has saved since the last call, whichever node found them.
     fn news(&mut self) -> Vec<Item>;
     fn everything(&mut self) -> Result<Vec<Item>>;
-    /// Takes items from the end until they come to about `bytes`.
+    /// Removes items from the end of `items` and reads them into a pack, until the pack has about `bytes`.
     fn load(&mut self, items: &mut Vec<Item>, bytes: u64) -> Pack;
-    /// Returns the findings that it now has from there.
+    /// Gives the campaign a downloaded pack. Returns the findings that the campaign adopted from it.
     fn take_in(&mut self, pack: Pack, is_same_build: bool) -> Result<Vec<Item>>;
-    /// Whether it has run all that it has taken in.
+    /// Whether the campaign has run every input that it was given.
     fn is_idle(&self) -> bool;
     fn heartbeat(&mut self) -> Heartbeat;
     fn complain(&mut self, note: String);
@@ -50,22 +53,23 @@ pub struct Node {
     pub name: String,
     build: String,
     rounds: u64,
-    /// Of its last pack.
+    /// The number of the last pack that this node uploaded.
     number: u64,
-    /// How many are alive, of any build.
+    /// The number of nodes that are alive, whatever their build.
     pub farm_size: usize,
     pub is_leader: bool,
-    /// Since it last became the leader.
+    /// Whether this node has uploaded a base since it last became the leader.
     has_base: bool,
     has_caught_up: bool,
     outbox: Vec<Item>,
-    /// Items that the store has.
+    /// The hashes of the items that the store is known to have.
     known: FxHashSet<u64>,
-    /// The packs that are listed and have been dealt with, each with whether it could be read.
+    /// The packs in the store that this node has dealt with, each with whether it could be decoded.
     seen: BTreeMap<PackName, bool>,
-    /// For each node that has a base, the number up to which all of its packs are in.
+    /// For each node that has a base, the pack number up to which this node has read everything.
     through: BTreeMap<String, u64>,
-    /// Packs that the host had run by the last round. By this one, what it kept of them is among its news.
+    /// The packs whose inputs the host had finished running by the previous round. Whatever the host kept of them is
+    /// uploaded in this round, after which a leader can delete them.
     settled: BTreeSet<PackName>,
     pub sent: u64,
     pub received: u64,
@@ -81,7 +85,7 @@ impl Item {
 }
 
 impl Node {
-    /// `name` has to be new to the store, and have no dot.
+    /// `name` has to be one that the store has never seen, and must not contain a dot.
     pub fn new(remote: Remote, name: String, build: String, host: &mut impl Host) -> Result<Self> {
         let (known, seen, through, settled) = Default::default();
         let outbox = host.everything()?;
@@ -105,7 +109,7 @@ impl Node {
         })
     }
 
-    /// After an error, nothing is lost: the next round does the rest.
+    /// Syncs with the store once. An error loses nothing, because the next round does whatever is left.
     pub fn round(&mut self, host: &mut impl Host) -> Result<()> {
         let is_idle = host.is_idle();
         let mut listed = Vec::from_iter(
@@ -113,7 +117,7 @@ impl Node {
         );
         listed.sort();
         self.seen.retain(|name, _| listed.binary_search_by(|(other, _)| other.cmp(name)).is_ok());
-        // A new node's figures change quickly.
+        // The second round sends a heartbeat too, because a new node's statistics change quickly.
         if self.rounds.is_multiple_of(heartbeat::ROUNDS) || self.rounds == 1 {
             self.elect_leader(host, &listed)?;
         }
@@ -123,7 +127,7 @@ impl Node {
         };
         let settled = self.seen.iter().filter(is_done).map(|(name, _)| name.clone()).collect();
         let covered = std::mem::replace(&mut self.settled, settled);
-        // While it lags, more would only pile up.
+        // While the host is still running earlier downloads, more of them would only pile up.
         if is_idle || !self.has_caught_up {
             self.read(host, &listed)?;
         }
@@ -134,7 +138,7 @@ impl Node {
         Ok(())
     }
 
-    /// Publishes what is left, and says that it has ended.
+    /// Uploads everything that is left, and records in the store that this node has ended.
     pub fn leave(&mut self, host: &mut impl Host) -> Result<()> {
         self.publish(host)?;
         while !self.outbox.is_empty() {
@@ -148,14 +152,16 @@ impl Node {
         format!("{}.{}", self.build, self.name)
     }
 
-    /// Of the living nodes of its build, the leader is one that has a base, and then the first by name.
+    /// Uploads a heartbeat and works out whether this node leads. Among the live nodes with the same build, a node that
+    /// has a base is preferred, and then the first by name.
     fn elect_leader(&mut self, host: &mut impl Host, packs: &[(PackName, u64)]) -> Result<()> {
         self.remote.put(&format!("nodes/{}", self.heartbeat_name()), heartbeat::seal(&host.heartbeat())?)?;
         let mut nodes = self.remote.list("nodes")?;
         let Some(now) = nodes.iter().find(|node| node.name == self.heartbeat_name()).map(|own| own.modified) else {
             return Ok(());
         };
-        // How long a node may be silent depends on how many there are.
+        // The silence that is allowed depends on the number of nodes, so silent nodes are removed until that number
+        // settles.
         while let count = nodes.len()
             && nodes.extract_if(.., |node| !Heartbeat::is_recent(node, now, count)).count() > 0
         {}
@@ -166,7 +172,8 @@ impl Node {
         Ok(())
     }
 
-    /// The packs of a node with a base that are needed, in order: those that carry on from what is in, or else the base.
+    /// Chooses which of one leader's packs to read, in order. These are the packs that follow on from what has been
+    /// read, or the latest base if there is a gap.
     fn needed_of<'a>(&mut self, run: &'a [(PackName, u64)]) -> Vec<&'a (PackName, u64)> {
         let (mut through, mut needed) = (self.through.get(&run[0].0.node).copied().unwrap_or(0), Vec::new());
         loop {
@@ -184,7 +191,7 @@ impl Node {
             through = pack.0.number;
             needed.push(pack);
         }
-        // What those cover counts as read.
+        // Packs that an earlier base or pack has covered count as read.
         let done = self.through.get(&run[0].0.node).copied().unwrap_or(0);
         run.iter()
             .filter(|(name, _)| name.number <= done)
@@ -206,7 +213,8 @@ impl Node {
         }
         self.through.retain(|node, _| leaders.contains(node));
         others.shuffle(&mut rand::rng());
-        // Those of another build may have no leader any more, and come in over time.
+        // Packs of this build come first. Packs of another build may have no leader any more, so they are read a few at
+        // a time.
         others.sort_by_key(|(name, _)| name.build != self.build);
         let own_build = others.iter().filter(|(name, _)| name.build == self.build).count();
         wanted.extend(others.into_iter().take(PEER_PACKS_PER_ROUND + if self.is_leader { own_build } else { 0 }));
@@ -222,7 +230,7 @@ impl Node {
             self.remote.get_all(&Vec::from_iter(wanted[..fitting].iter().map(|(name, _)| name.to_string())))?;
         let mut has_gap = BTreeSet::new();
         for ((name, _), bytes) in wanted.iter().zip(contents) {
-            // One that has gone since it was listed is covered by a leader's.
+            // A pack that has been deleted since the listing is covered by one of a leader's packs.
             let Some(bytes) = bytes else {
                 has_gap.insert(&name.node);
                 continue;
@@ -256,14 +264,14 @@ impl Node {
             is_base,
             hash: content_name(&bytes),
         };
-        // A put that fails may have arrived all the same, so its number is not used again.
+        // An upload that fails may still have arrived, so its number is never used again.
         self.number = number;
         self.remote.put(&name.to_string(), bytes)?;
         self.sent += if is_base { 0 } else { count };
         Ok(())
     }
 
-    /// A leader passes on what it has from others too.
+    /// Uploads one pack of new items. A leader also uploads the items that it has kept from other nodes' packs.
     fn publish(&mut self, host: &mut impl Host) -> Result<()> {
         self.outbox.extend(host.news());
         if self.known.len() > MAX_KNOWN {
@@ -282,6 +290,7 @@ impl Node {
         Ok(())
     }
 
+    /// The leader's extra work: it uploads a base when one is due, and deletes the packs that its own now cover.
     fn lead(&mut self, host: &mut impl Host, listed: &[(PackName, u64)], covered: BTreeSet<PackName>) -> Result<()> {
         let own = Vec::from_iter(listed.iter().map(|(name, _)| name).filter(|name| name.node == self.name));
         let mut spare = Vec::from_iter(covered.iter().filter(|name| self.seen.contains_key(name)));
@@ -292,7 +301,8 @@ impl Node {
                 host.complain("the corpus is over 512 MiB, so the store's packs are not compacted".into());
                 return Ok(());
             }
-            // A first base has what others' packs held, so nobody may think that they have read it.
+            // A first base gets a new number, because it holds items from other nodes' packs and no node may take it as
+            // already read.
             let number = self.number + u64::from(!self.has_base);
             self.put(pack, number, true)?;
             self.has_base = true;

@@ -1,4 +1,4 @@
-//! The store: a folder, or a bucket of S3's kind.
+//! A farm's object store, which is a folder or an S3-compatible bucket.
 
 use crate::sys::Stop;
 use anyhow::{Context, Result, anyhow, bail, ensure};
@@ -16,13 +16,13 @@ use url::Url;
 /// Nothing larger is written or read.
 pub const MAX_OBJECT: u64 = 1 << 30;
 const AT_ONCE: usize = 16;
-/// S3 lists this many for each request.
+/// S3 lists this many objects in each request.
 const PAGE: usize = 1000;
 const SECRETS: [&str; 3] = ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"];
 
 #[derive(Clone)]
 pub struct Remote {
-    /// Its [`Remote::address`].
+    /// The store's [`Remote::address`].
     pub url: String,
     store: Arc<dyn ObjectStore>,
     prefix: Path,
@@ -41,7 +41,7 @@ pub struct Traffic {
 pub struct RemoteObject {
     pub name: String,
     pub len: u64,
-    /// By the store's own clock.
+    /// The time of the last write, by the store's own clock.
     pub modified: SystemTime,
 }
 
@@ -53,13 +53,14 @@ fn bucket(url: &Url) -> Result<Arc<dyn ObjectStore>> {
         "there are no credentials. Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or to ask this machine's metadata service, \
          end the URL with ?credentials=metadata"
     );
+    // Installing fails only if a provider is installed already, which does no harm.
     #[expect(
         deprecated,
         reason = "it has no post-quantum key exchange, but the other provider takes minutes to compile"
     )]
     let _ = rustls::crypto::ring::default_provider().install_default();
     let options = ClientOptions::new()
-        // Only an endpoint that the user has named can be a plain one.
+        // Plain HTTP is used only if the user has named such an endpoint.
         .with_allow_http(true)
         .with_connect_timeout(Duration::from_secs(5))
         .with_read_timeout(Duration::from_secs(60))
@@ -69,7 +70,7 @@ fn bucket(url: &Url) -> Result<Arc<dyn ObjectStore>> {
     Ok(Arc::new(builder.with_client_options(options).with_retry(retries).build().map_err(without_secrets)?))
 }
 
-/// A server may quote a key in its complaint.
+/// Turns an error into a short message with the credentials hidden, since a server may quote them in its response.
 fn without_secrets(error: Error) -> anyhow::Error {
     let secrets = SECRETS.iter().flat_map(env::var).filter(|secret| !secret.is_empty());
     let cause = std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source())
@@ -80,7 +81,7 @@ fn without_secrets(error: Error) -> anyhow::Error {
 }
 
 impl Remote {
-    /// In a form that means the same on another machine: a URL for S3, or an absolute path.
+    /// Normalises a store's name to a form that means the same on another machine: an S3 URL or an absolute path.
     pub fn address(text: &str) -> Result<String> {
         let folder = |path: &std::path::Path| {
             ensure!(!path.is_file(), "the store {} is a file, and has to be a folder", path.display());
@@ -95,7 +96,7 @@ impl Remote {
         if !text.contains("://") {
             return folder(text.as_ref());
         }
-        // What is wrong with a URL is told without it, since it may hold a password.
+        // These errors do not quote the URL, because it may hold a password.
         let url = Url::parse(text).context("the store's URL cannot be read")?;
         ensure!(
             url.username().is_empty() && url.password().is_none(),
@@ -114,7 +115,7 @@ impl Remote {
         }
     }
 
-    /// Makes no request.
+    /// Prepares to use a store. It does not contact the store.
     pub fn open(text: &str) -> Result<Self> {
         let address = Self::address(text)?;
         match Url::parse(&address) {
@@ -137,12 +138,12 @@ impl Remote {
         Ok(Self { url, store, prefix, runtime, given_up: Stop::default(), traffic: Arc::default() })
     }
 
-    /// The part for one target, with traffic of its own.
+    /// The part of the store that belongs to one target. Its traffic is counted separately.
     pub fn within(&self, name: &str) -> Self {
         Self { prefix: self.prefix.clone().join(name), traffic: Arc::default(), ..self.clone() }
     }
 
-    /// Makes every request fail from now on, those under way too.
+    /// Makes every request fail from now on, including the requests that are under way.
     pub fn give_up(&self) {
         self.given_up.now();
     }
@@ -161,12 +162,12 @@ impl Remote {
         self.runtime.block_on(async {
             match future::select(std::pin::pin!(work), std::pin::pin!(given_up)).await {
                 future::Either::Left((result, _)) => result.map_err(without_secrets),
-                future::Either::Right(_) => bail!("there was no time left to wait for it"),
+                future::Either::Right(_) => bail!("the run ended before the store answered"),
             }
         })
     }
 
-    /// Fails only if the store answers, and refuses the credentials.
+    /// Fails if the store refuses the credentials. A store that cannot be reached is not an error here.
     pub fn check_access(&self) -> Result<()> {
         let refusal = async {
             let answer = tokio::time::timeout(Duration::from_secs(3), self.store.head(&self.path("target.json"))).await;
@@ -176,7 +177,7 @@ impl Remote {
         Ok(())
     }
 
-    /// The names of the folders at its top, which are its targets.
+    /// The names of the store's top-level folders, of which there is one for each target.
     pub fn folders(&self) -> Result<Vec<String>> {
         let listing = self.request(1, self.store.list_with_delimiter(Some(&self.prefix)))?;
         let decoded =
@@ -195,12 +196,12 @@ impl Remote {
             })
         };
         let all = Vec::from_iter(all.into_iter().filter_map(listed));
-        // About what S3's XML takes for each.
+        // An entry in S3's XML listing takes about 250 bytes besides its name.
         self.traffic.bytes.fetch_add(all.iter().map(|object| 250 + object.name.len() as u64).sum(), Relaxed);
         Ok(all)
     }
 
-    /// None for each that is not there, or is too large.
+    /// Downloads several objects. The result is `None` for an object that is missing or too large.
     pub fn get_all(&self, names: &[String]) -> Result<Vec<Option<Vec<u8>>>> {
         let get = async |name: &String| match self.store.get(&self.path(name)).await {
             Err(Error::NotFound { .. }) => Ok(None),
@@ -223,7 +224,7 @@ impl Remote {
         self.request(1, self.store.put(&self.path(name), contents.into())).map(drop)
     }
 
-    /// Writes it only if there is none. Returns whether the object now has these contents.
+    /// Creates an object unless it exists. Returns whether the object now has these contents.
     pub fn claim(&self, name: &str, contents: Vec<u8>) -> Result<bool> {
         let create = async {
             let mode = object_store::PutMode::Create.into();

@@ -1,4 +1,5 @@
-//! A farm of made-up campaigns around real nodes, on a store in memory. `SQUALL_NODES=1000` makes it a measurement.
+//! Tests the sync protocol with real nodes, fake campaigns and a store in memory. Set `SQUALL_NODES=1000` to measure a
+//! large farm.
 
 use super::*;
 use object_store::memory::InMemory;
@@ -11,7 +12,7 @@ use std::sync::atomic::Ordering::Relaxed;
 const INPUT_BYTES: usize = 200;
 const EDGES: f64 = 20_000.0;
 
-/// Each input has one edge, which its first bytes give.
+/// Each fake input covers one edge, whose number is in the input's first bytes.
 #[derive(Default)]
 struct Campaign {
     edges: BTreeSet<u32>,
@@ -29,7 +30,8 @@ impl Campaign {
         }
     }
 
-    /// Low edges are so easy that every node finds its own input for them, and high ones are rare.
+    /// Edges with low numbers are so common that every node finds its own input for them. Edges with high numbers are
+    /// rare.
     fn fuzz(&mut self, random: &mut StdRng, seconds: u64) {
         for _ in 0..4 * seconds {
             let edge = EDGES.powf(random.random::<f64>().powi(3)) as u32;

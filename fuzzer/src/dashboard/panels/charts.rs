@@ -1,4 +1,4 @@
-//! Coverage and speed over time.
+//! The charts of coverage and speed over time.
 
 use super::style::{Colours, compact, panel, span_of};
 use crate::dashboard::monitor::Target;
@@ -13,7 +13,7 @@ pub fn draw(frame: &mut Frame, area: Rect, target: &Target, colours: Colours) {
     let [left, right] = Layout::horizontal([Constraint::Fill(1); 2]).areas(area);
     let (history, progress) = (&target.history, &target.progress);
     let edges: Vec<_> = history.iter().map(|point| (point.seconds, point.edges as f64)).collect();
-    // One step for each column or so, since the speed over less than that is noise.
+    // Speed is averaged over about one column of the chart, because over a shorter time it is mostly noise.
     let stride = history.len().div_ceil(usize::from(right.width).max(1)).max(1);
     let steps = history.iter().step_by(stride).zip(history.iter().step_by(stride).skip(1));
     let speeds = steps.map(|(from, to)| {

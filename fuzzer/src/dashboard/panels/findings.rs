@@ -1,4 +1,4 @@
-//! The list of findings. Only the rows that are in sight are made.
+//! The list of findings. Only the visible rows are built.
 
 use super::style::{Colours, compact, on_one_line, panel, span_of};
 use crate::dashboard::monitor::{self, Snapshot};
@@ -11,7 +11,7 @@ use ratatui::layout::Rect;
 use ratatui::style::Style;
 use ratatui::widgets::{Paragraph, Row, Table};
 
-/// Each column with its width, and the width of screen that it needs.
+/// Each column, with its width and the least screen width at which it is shown.
 const COLUMNS: [(&str, u16, u16); 8] = [
     ("ID", 10, 100),
     ("TARGET", 14, 120),
@@ -93,7 +93,7 @@ pub fn draw(frame: &mut Frame, area: Rect, snapshot: &Snapshot, view: &mut View)
     frame.render_widget(Table::new(rows, widths).header(header).block(block), area);
 }
 
-/// The end of a headline is what tells two bugs in one function apart, so the middle goes.
+/// Shortens a headline by cutting out its middle. The end is kept, because it distinguishes two bugs in one function.
 fn shortened(text: &str, room: usize) -> String {
     let characters: Vec<_> = text.chars().collect();
     if characters.len() <= room || room < 8 {

@@ -1,4 +1,4 @@
-//! The keys that work now, or what is being typed.
+//! The footer, which lists the available keys or shows the text that is being typed.
 
 use super::style::{Colours, on_one_line};
 use crate::dashboard::monitor::Snapshot;

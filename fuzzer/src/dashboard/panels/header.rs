@@ -1,4 +1,4 @@
-//! What is being fuzzed, and how far it has come.
+//! The header, which names the target and gives its main statistics.
 
 use super::style::{Colours, compact, on_one_line, span_of};
 use crate::dashboard::monitor::{Snapshot, Target};

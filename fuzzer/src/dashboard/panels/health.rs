@@ -1,4 +1,4 @@
-//! What is wrong, and what to do about it.
+//! The health panel, which shows the campaign's warnings and their remedies.
 
 use super::style::{Colours, on_one_line, panel};
 use crate::dashboard::monitor::Target;

@@ -8,7 +8,7 @@ use ratatui::Frame;
 use ratatui::layout::Constraint::{Fill, Length};
 use ratatui::layout::Layout;
 
-/// With fewer lines than this the charts are left out, and with fewer still the workers and the health.
+/// The heights of terminal below which the charts are left out, and then the panels for workers and health.
 const LINES_FOR_CHARTS: u16 = 20;
 const LINES_FOR_HEALTH: u16 = 12;
 

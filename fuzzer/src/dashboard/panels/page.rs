@@ -8,7 +8,7 @@ use ratatui::layout::Rect;
 use ratatui::text::{Line, Span};
 use ratatui::widgets::Paragraph;
 
-/// Keeps `scroll` within the text, and returns how many lines are in sight.
+/// Draws a page of text. Limits `scroll` to the text's length, and returns the number of visible lines.
 pub fn draw(frame: &mut Frame, area: Rect, title: &str, text: &str, scroll: &mut usize) -> usize {
     let (width, height) = (usize::from(area.width.saturating_sub(2)), usize::from(area.height.saturating_sub(2)));
     let text = printable(text).replace('\t', "    ");
@@ -25,7 +25,7 @@ pub fn draw(frame: &mut Frame, area: Rect, title: &str, text: &str, scroll: &mut
     height.max(1)
 }
 
-/// At a space, if there is one in the second half of the line.
+/// Wraps a line. It breaks at a space if there is one in the second half of the width.
 fn wrap(mut line: &str, width: usize) -> Vec<&str> {
     let mut parts = Vec::new();
     loop {

@@ -5,7 +5,8 @@ use ratatui::style::{Color, Style};
 use ratatui::text::Span;
 use ratatui::widgets::Block;
 
-/// Only those of the terminal's own colours that read well on light and on dark, and never a background.
+/// Whether colour is on. The dashboard uses only those standard colours that are legible on both light and dark
+/// terminals, and never sets a background.
 #[derive(Clone, Copy)]
 pub struct Colours(pub bool);
 
@@ -28,7 +29,7 @@ pub fn on_one_line(text: &str) -> String {
     printable(text).replace(['\n', '\t'], " ")
 }
 
-/// Such as `980`, `12.3k` or `456M`.
+/// A number in short form, such as `980`, `12.3k` or `456M`.
 pub fn compact(value: f64) -> String {
     match [(1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k")].into_iter().find(|(unit, _)| value >= unit * 0.9995) {
         Some((unit, suffix)) => format!("{:.*}{suffix}", usize::from(value < unit * 99.95), value / unit),
@@ -36,7 +37,7 @@ pub fn compact(value: f64) -> String {
     }
 }
 
-/// In its two largest units, such as `3h 20m`.
+/// A time in its two largest units, such as `3h 20m`.
 pub fn span_of(seconds: f64) -> String {
     crate::report::text::time(seconds.max(0.0)).split(' ').take(2).collect::<Vec<_>>().join(" ")
 }

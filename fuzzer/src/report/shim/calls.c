@@ -15,7 +15,7 @@ PLAIN static long perform(const char *call, long number, unsigned long detail, l
         full = fault->error;
         /* fall through */
     case ERROR:
-        /* A failed close still frees the descriptor, and a connect that does not block reports later. */
+        /* A failed close still frees the descriptor, and a non-blocking connect reports its error later. */
         if (number == SYS_close) syscall(number, a);
         if (number == SYS_connect && syscall(number, a, &nowhere, sizeof nowhere) && errno == EINPROGRESS) return -1;
         return errno = fault->error, -1;
@@ -73,7 +73,8 @@ PLAIN static long perform(const char *call, long number, unsigned long detail, l
     return errno = saved, result;
 }
 
-/* stdio calls these inside libc, where no symbol of ours would reach. So each starts with a jump to its replacement. */
+/* Overwrites the start of a libc function with a jump to its replacement. Defining the symbol would not be enough,
+ * because stdio calls these functions inside libc. */
 PLAIN static void replace(const char *name, long (*replacement)(long, long, long, long, long, long)) {
     unsigned char jump[12] = {0x48, 0xb8, [10] = 0xff, 0xe0}, *code = dlsym(dlopen("libc.so.6", RTLD_LAZY), name);
     memcpy(jump + 2, &replacement, 8);

@@ -25,7 +25,8 @@ fn row(fault: &Fault) -> String {
     format!("    {{\"{call}\", {}, {}, {kind}, {error}, {bytes}, {lasting}, 0}},\n", fault.detail, fault.ordinal)
 }
 
-/// Its details are those that the runtime puts in a fingerprint.
+/// The C code that replaces one function. It has to compute the same `detail` for a call as the runtime does, or the
+/// faults would not match.
 fn replacement(function: Function) -> String {
     use Function::*;
     let name = function.name();

@@ -11,12 +11,12 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-/* Some of this runs before a sanitizer is ready. */
+/* Some of this code runs before a sanitizer is ready, so none of it is instrumented. */
 #define PLAIN __attribute__((no_sanitize("address", "undefined")))
 
 enum effect { ERROR, FULL, SHORT, TRICKLE, RESET, END, STALL, DELAY, DROP, DUPLICATE, REORDER };
 
-/* Each is the `ordinal`th such call with this size, descriptor or set of flags. */
+/* Each fault fails call number `ordinal` among the calls with the same size, descriptor or flags. */
 static struct fault {
     const char *call;
     unsigned long detail;
