@@ -4,7 +4,7 @@ use std::env;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-/// All other symbols are made local, so that the runtime can sit beside any program's own.
+/// The symbols that the runtime exports. All others are made local, so that they cannot clash with a program's own.
 const INTERFACE: [&str; 4] = ["__squall_*", "__wrap_*", "__sanitizer_*", "__ubsan_*"];
 /// Symbols that a program may also define itself.
 const REPLACEABLE: [&str; 6] =
@@ -48,8 +48,10 @@ fn runtime(object: &Path, twin: bool) {
         .args(["--crate-name=squall_runtime", "--crate-type=staticlib"])
         .args(["-Cforce-unwind-tables", "-Cforce-frame-pointers"])
         .args(twin.then_some("--cfg=twin")));
-    run(Command::new("ld").args(["-r", "--undefined=__wrap_main", "-o"]).arg(object).arg(archive));
-    // In the twin they must be strong, to win over the sanitizers' weak ones.
+    run(Command::new("ld")
+        .args(["-r", "--undefined=__wrap_main", "--script=fuzzer/runtime/glue/runtime.ld", "-o"])
+        .args([object, &archive]));
+    // In the twin the replaceable symbols stay strong, because they must win over the sanitizers' weak definitions.
     let weak = if twin { &[][..] } else { &REPLACEABLE };
     run(Command::new("objcopy")
         .args(["--strip-debug", "--remove-section=.llvm*", "--wildcard"])

@@ -27,6 +27,8 @@ pub const DESCRIPTOR_VARIABLE: &str = "SQUALL_SHARED_FD";
 pub const LIBFUZZER_COMMAND: &str = "__libfuzzer";
 /// The section of an executable or shared library that holds its twin.
 pub const TWIN_SECTION: &str = ".squall.twin";
+/// The section of an executable that holds all of the runtime's code.
+pub const RUNTIME_SECTION: &str = ".squall.text";
 /// Makes a running target add its stack to the report.
 pub const SAMPLE_SIGNAL: i32 = 62;
 /// The signals that mean a bug.

@@ -5,7 +5,7 @@
 counters:
     .zero 65536
 
-    .text
+    .section .squall.text, "ax", @progbits
     .globl __sanitizer_cov_trace_pc
     .hidden __sanitizer_cov_trace_pc
 __sanitizer_cov_trace_pc:

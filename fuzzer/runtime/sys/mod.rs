@@ -91,6 +91,8 @@ pub fn gate_address() -> usize {
 // The compiler calls these for copies and comparisons. The target's own may be instrumented or intercepted.
 global_asm!(
     ".text",
+    // None of them uses the stack, so one unwinding record covers them all.
+    ".cfi_startproc",
     "memcpy: mov rax, rdi; mov rcx, rdx; rep movsb; ret",
     "memmove: mov rax, rdi; sub rax, rsi; cmp rax, rdx; jae memcpy",
     "    mov rax, rdi",
@@ -102,6 +104,7 @@ global_asm!(
     "4:  ret",
     "strlen: mov rax, -1",
     "5:  inc rax; cmp byte ptr [rdi + rax], 0; jne 5b; ret",
+    ".cfi_endproc",
 );
 
 /// A variable for the thread that runs the fork server or the batch loop.

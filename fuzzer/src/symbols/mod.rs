@@ -25,6 +25,8 @@ pub struct Symbol {
     pub module: PathBuf,
     /// Every name that the symbol table has for the function.
     pub aliases: Vec<String>,
+    /// The address is in the section that holds the code of Squall's runtime.
+    is_in_runtime_section: bool,
     /// The MD5 of the source file.
     checksum: Option<[u8; 16]>,
 }
@@ -61,6 +63,7 @@ struct Module {
     debug: addr2line::Context<Reader>,
     /// Start, end and name of each function, in order.
     functions: Vec<(u64, u64, String)>,
+    runtime_section: Range<u64>,
     resolved: HashMap<u64, Vec<Symbol>>,
 }
 
@@ -93,7 +96,7 @@ impl Symbolizer {
         if let Some(symbols) = module.resolved.get(&address) {
             return symbols.clone();
         }
-        let mut bare = unnamed();
+        let mut bare = Symbol { is_in_runtime_section: module.runtime_section.contains(&address), ..unnamed() };
         if let Some((offset, aliases)) = module.function_at(address) {
             bare.frame.function = aliases.iter().min_by_key(|name| name.len()).cloned().unwrap_or_default();
             (bare.offset_in_function, bare.aliases) = (Some(offset), aliases);
@@ -117,7 +120,9 @@ impl Module {
             .filter_map(|symbol| Some((symbol.address(), symbol.address() + symbol.size(), symbol.name().ok()?.into())))
             .collect();
         functions.sort();
-        Some(Self { debug, functions, resolved: HashMap::new() })
+        let runtime = file.section_by_name(crate::abi::RUNTIME_SECTION);
+        let runtime_section = runtime.map_or(0..0, |section| section.address()..section.address() + section.size());
+        Some(Self { debug, functions, runtime_section, resolved: HashMap::new() })
     }
 
     /// How far the address is into its function, and that function's names.

@@ -1,7 +1,7 @@
-//! Tells the target's own frames from those of libc, the sanitizers and the language's library.
+//! Tells the target's own frames from those of Squall's runtime, libc, the sanitizers and the language's library.
 //!
-//! That goes by the module and the source file. Names count only in code that has no source lines and is linked into
-//! the target itself, so a function of the user's is never dropped for what it is called.
+//! Squall's runtime is recognised by address, and the rest by module and source file. A function's name counts only if
+//! the function has no source lines, so a function of the user's is never dropped for what it is called.
 
 use super::Symbol;
 
@@ -10,7 +10,8 @@ const RUNTIME_MODULES: [&str; 16] = [
     "libc.so", "libc-2", "libm.so", "libpthread", "ld-linux", "linux-vdso", "libstdc++", "libc++", "libgcc_s", "libunwind",
     "libasan", "libubsan", "libtsan", "liblsan", "libclang_rt", "squall-preload",
 ];
-/// The ways into a sanitizer or libc. What they call has names that look like anyone's.
+/// The functions through which a program enters a sanitizer or libc. The frames above an entry are dropped too, because
+/// their names could be anyone's.
 #[rustfmt::skip]
 const ENTRY_STARTS: [&str; 10] = [
     "__interceptor_", "___interceptor_", "__asan", "__msan", "__tsan", "__lsan", "__ubsan", "__sanitizer", "operator new",
@@ -18,6 +19,8 @@ const ENTRY_STARTS: [&str; 10] = [
 ];
 const ENTRIES: [&str; 9] =
     ["abort", "raise", "malloc", "calloc", "realloc", "free", "__assert_fail", "__stack_chk_fail", "__cxa_throw"];
+/// Campaigns may hold a target whose runtime has no section of its own, so the runtime's name is listed too. The ids of
+/// those campaigns' findings depend on exactly which frames this list drops.
 const RUNTIME_STARTS: [&str; 6] = ["__", "_start", "_Unwind", "_IO_", "squall_runtime", "fuzzer::"];
 const LIBRARY_STARTS: [&str; 5] = ["std::", "core::", "alloc::", "rust_", "libfuzzer_sys::"];
 #[rustfmt::skip]
@@ -25,7 +28,7 @@ const GO_PACKAGES: [&str; 18] = [
     "archive", "bufio", "bytes", "compress", "crypto", "database", "encoding", "fmt", "internal", "io", "log", "net", "os",
     "path", "runtime", "strings", "sync", "syscall",
 ];
-/// An entry is at most this far from the top.
+/// An entry function is looked for among this many innermost frames.
 const MAX_RUNTIME_DEPTH: usize = 16;
 
 fn has_source(symbol: &Symbol) -> bool {
@@ -42,13 +45,15 @@ fn is_entry(symbol: &Symbol) -> bool {
     !has_source(symbol) && symbol.aliases.iter().any(is_it)
 }
 
+/// Whether the frame belongs to Squall's runtime, libc or a sanitizer.
 pub fn is_runtime(symbol: &Symbol) -> bool {
     let is_named_so = || RUNTIME_STARTS.iter().any(|start| symbol.frame.function.starts_with(start));
-    is_in_runtime_module(symbol)
+    symbol.is_in_runtime_section
+        || is_in_runtime_module(symbol)
         || !has_source(symbol) && (symbol.frame.file.is_some() || is_entry(symbol) || is_named_so())
 }
 
-/// Code from the standard library of C++, Rust or Go. It is shown, but the fault is its caller's.
+/// Whether the frame is in the standard library of C++, Rust or Go. Such a frame is shown, but its caller is blamed.
 pub fn is_library(symbol: &Symbol) -> bool {
     match &symbol.frame.file {
         Some(file) => {
@@ -69,12 +74,13 @@ pub fn is_library(symbol: &Symbol) -> bool {
     }
 }
 
+/// Keeps the target's own frames, from the innermost one out to `main` or the harness.
 pub fn own(mut symbols: Vec<Symbol>) -> Vec<Symbol> {
     let outermost = |name| symbols.iter().rposition(|symbol: &Symbol| symbol.frame.function == name);
     if let Some(start) = outermost("LLVMFuzzerTestOneInput").or_else(|| outermost("main")) {
         symbols.truncate(start + 1);
     }
-    // A panic hook that aborts, as cargo-afl's does, is the same for every panic.
+    // Drop the frames of the panic hook. A hook that aborts, as cargo-afl's does, looks the same for every panic.
     let calls_hook = |name: &str| name.starts_with("std::panicking::") && name.ends_with("panic_with_hook");
     symbols.drain(..symbols.iter().position(|symbol| calls_hook(&symbol.frame.function)).unwrap_or(0));
     let top =

@@ -27,6 +27,7 @@ mod power;
 mod reports;
 mod rewinding;
 mod running;
+mod runtime_frames;
 mod rust;
 mod sandbox;
 mod scribbling;
