@@ -3,12 +3,24 @@
 use core::cell::UnsafeCell;
 use core::ops::Range;
 
-/// `T` must be valid for any bits. Values are copied in and out, and an access past the end does nothing.
+/// A type that can be an element of an [`Area`].
+///
+/// # Safety
+/// Every pattern of bits must be a valid value, and the type must hold no pointer.
+pub unsafe trait Plain: Copy + Send {}
+
+// SAFETY: it is an integer.
+unsafe impl Plain for u8 {}
+// SAFETY: it holds only integers.
+unsafe impl Plain for [u64; 2] {}
+
+/// Values are copied in and out, and an access past the end does nothing. An area has no constructor: it exists only as
+/// a part of the mapped memory.
 #[repr(C, align(4096))]
 pub struct Area<T, const N: usize>(UnsafeCell<[T; N]>);
 
-// SAFETY: no reference into the array is handed out, and a torn value is still a valid one.
-unsafe impl<T: Copy, const N: usize> Sync for Area<T, N> {}
+// SAFETY: no reference into the array is handed out, and a plain value is valid even if it is torn.
+unsafe impl<T: Plain, const N: usize> Sync for Area<T, N> {}
 
 impl<T: Copy, const N: usize> Area<T, N> {
     pub fn as_ptr(&self) -> *mut T {

@@ -1,9 +1,9 @@
 //! Divides an input that holds more than a file: first a line of arguments, then a line for each variable's value, and
 //! then the file, standard input or keys.
 
-/// The argument that stands for those of the input.
+/// The argument that is replaced by the arguments from the input.
 pub const ARGUMENTS_MARK: &str = "@@@";
-/// What a line has beyond this is dropped. The kernel would refuse an argument of four times as much.
+/// The rest of a longer line is dropped. The kernel refuses an argument of four times this length.
 pub const MAX_LINE: usize = 32 << 10;
 pub const MAX_VARIABLES: usize = 32;
 
@@ -11,13 +11,13 @@ pub const MAX_VARIABLES: usize = 32;
 pub enum Piece {
     /// An argument starts.
     Argument,
-    /// The value of the variable with this index starts. One that has no line stays unset.
+    /// The value of the variable with this index starts. A variable that has no line stays unset.
     Value(usize),
-    /// Of whichever started last. Never NUL.
+    /// The next byte of the current argument or value. It is never NUL.
     Byte(u8),
 }
 
-/// Returns the rest.
+/// Passes the arguments and the values to `take`, and returns the rest of the input.
 pub fn split(mut input: &[u8], has_arguments: bool, variables: usize, mut take: impl FnMut(Piece)) -> &[u8] {
     input = input.strip_prefix(b"\xef\xbb\xbf").unwrap_or(input);
     if has_arguments {

@@ -1,19 +1,20 @@
-//! An input as one side of a conversation. The engine follows this script over real sockets, and the runtime without them.
+//! Reads an input as one side of a network session. The engine follows this script over real sockets, and the runtime
+//! over simulated sockets.
 
 use core::ops::Range;
 
-/// Stands between two messages.
+/// The separator between two messages.
 pub const NEXT: &[u8] = b"<|next|>";
-/// Those after this many are not sent.
+/// Messages after this many are not sent.
 pub const MAX_MESSAGES: usize = 256;
-/// A conversation ends at a reply that is longer, since it may be a stream without end.
+/// A session ends at a reply that is longer than this, because the reply may be an endless stream.
 const MAX_REPLY: usize = 16 << 20;
-/// After this many connections that took no message, more would not either.
+/// A session ends after this many connections that took no message.
 const MAX_RETRIES: u8 = 3;
 /// The port from which the target is called.
 pub const PEER_PORT: u16 = 40_404;
 
-/// A state is a class of reply. The first counters of all are one for each pair of them.
+/// A state is a class of reply. The first [`TRANSITIONS`] edge counters are reserved, one for each pair of states.
 pub const STATES: usize = 128;
 pub const TRANSITIONS: usize = STATES * STATES;
 const START: usize = 0;
@@ -24,7 +25,7 @@ fn first_len(input: &[u8]) -> usize {
     (0..input.len()).find(|&at| input[at] == NEXT[0] && input[at..].starts_with(NEXT)).unwrap_or(input.len())
 }
 
-/// Where each message is. There is at least one.
+/// The range of each message in the input. There is always at least one message.
 pub fn spans(input: &[u8]) -> impl Iterator<Item = Range<usize>> {
     let from = |start: usize| Some(start..start + first_len(input.get(start..)?));
     core::iter::successors(from(0), move |last| from(last.end + NEXT.len()))
@@ -32,7 +33,7 @@ pub fn spans(input: &[u8]) -> impl Iterator<Item = Range<usize>> {
 
 #[derive(Clone, Copy, PartialEq, Debug)]
 pub enum Step<'a> {
-    /// Drop the old connection, and make a new one.
+    /// Drop the old connection, and connect again.
     Connect,
     Send(&'a [u8]),
     /// Send no more on this connection.
@@ -51,8 +52,9 @@ enum Link {
 pub struct Script {
     pub is_client: bool,
     pub is_datagram: bool,
-    /// Where the last message started, and where the next does.
+    /// Where in the input the last message started.
     asked: Option<usize>,
+    /// Where in the input the next message starts.
     next: usize,
     sent: usize,
     retries: u8,
@@ -82,7 +84,7 @@ impl Script {
         }
     }
 
-    /// Takes in what the target has sent. Returns whether the conversation can go on.
+    /// Records that the target has sent `len` bytes, which start with `bytes`. Returns whether the session can go on.
     pub fn hear(&mut self, bytes: &[u8], len: usize) -> bool {
         self.reply.iter_mut().skip(self.reply_len).zip(bytes).for_each(|(to, from)| *to = *from);
         self.reply_len = self.reply_len.saturating_add(len);
@@ -98,14 +100,15 @@ impl Script {
         self.is_closed
     }
 
-    /// For a client's own connection too. Returns whether the conversation can go on.
+    /// Records a new connection, whichever side made it. Returns whether the session can go on.
     pub fn note_connected(&mut self) -> bool {
         self.retries += u8::from(self.link != Link::Never && self.asked.is_none());
         (self.link, self.is_closed, self.state, self.asked, self.reply_len) = (Link::Open, false, START, None, 0);
         self.retries <= MAX_RETRIES
     }
 
-    /// What to do now that the target waits. `mark` gets the transition that its reply has made.
+    /// Says what to do now that the target is waiting. `mark` is called with the state transition that the target's
+    /// reply has made.
     pub fn step<'a>(&mut self, input: &'a [u8], mark: impl FnOnce(usize)) -> Step<'a> {
         if self.link == Link::Open {
             let state = match &self.reply[..self.reply_len.min(self.reply.len())] {
@@ -133,7 +136,8 @@ impl Script {
     }
 }
 
-/// A status code, or else the first word, or else the first few bytes. What only echoes the request does not count.
+/// Classifies a reply by its status code, or else its first word, or else its first few bytes. Parts that only echo the
+/// request are ignored.
 fn class(reply: &[u8], asked: &[u8]) -> usize {
     fn words(text: &[u8]) -> impl Iterator<Item = &[u8]> {
         let line = text[..text.len().min(32)].split(|byte| b"\r\n".contains(byte)).next().unwrap_or_default();

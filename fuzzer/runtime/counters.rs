@@ -95,7 +95,7 @@ fn add_maps(state: &mut State, count: usize) {
         let shared_counters = shared().counters.as_ptr().wrapping_add(edges.start);
         state.maps[index] = Map {
             counters: if edges.start == state.executable.0 { state.executable.1 } else { shared_counters },
-            ceilings: shared().ceilings.as_ptr().wrapping_add(edges.start),
+            max_counts: shared().max_counts.as_ptr().wrapping_add(edges.start),
             first_edge: edges.start,
             lines: edges.len().div_ceil(LINE),
         };

@@ -23,7 +23,7 @@ unsafe extern "C" fn before_constructors(_: i32, _: Strings, environment: String
     }
     header()
         .traits
-        .store(harness::traits() | twin::traits() | faults::traits() | traits::FEEDS | traits::TALKS, Relaxed);
+        .store(harness::traits() | twin::traits() | faults::traits() | traits::FEEDS | traits::SESSIONS, Relaxed);
     signals::install();
     if !session::has_trait(traits::HARNESS) {
         rewind::watch();

@@ -130,11 +130,11 @@ fn page_that_children_lose() -> *const u8 {
 #[inline]
 fn run_slot(buffer: &mut [u8], is_runner: *const u8) -> bool {
     let request = slot::request();
-    let (input, mutant) = match request.flags & (request::MUTATE | request::CROSS_OVER) {
+    let (input, mutated) = match request.flags & (request::MUTATE | request::CROSS_OVER) {
         0 => (slot::bytes(request.input), Span::default()),
         _ => mutate(&request, buffer),
     };
-    slot::begin(mutant);
+    slot::begin(mutated);
     let mut ending = if test_one_input(input, buffer, true) == -1 { ending::REJECTED } else { ending::RETURNED };
     // SAFETY: the page is never unmapped.
     if unsafe { is_runner.read_volatile() } == 0 {
@@ -146,7 +146,7 @@ fn run_slot(buffer: &mut [u8], is_runner: *const u8) -> bool {
     if session::batch_has(batch::TIDY) && scratch::tidy() {
         session::notify(notice::LEFT_FILES);
     }
-    slot::finish(SlotResult { ending, mutant, flags: faults::take_flags(), ..SlotResult::default() })
+    slot::finish(SlotResult { ending, mutated, flags: faults::take_flags(), ..SlotResult::default() })
 }
 
 /// Lets the target's own mutator or crossover make the input, and keeps that where the engine can read it.
@@ -171,9 +171,9 @@ fn mutate(request: &Request, buffer: &mut [u8]) -> (&'static [u8], Span) {
     counters::clear();
     // A length of 0 means that the mutator had nothing to offer.
     let made = if len == 0 { input } else { &buffer[..len.min(max_len)] };
-    let span = Span::new(header().mutants_len.fetch_add(made.len() as u32, Relaxed) as usize, made.len());
-    shared().mutants.write(span.start as usize, made);
-    match shared().mutants.pointer(span.range()) {
+    let span = Span::new(header().mutated_len.fetch_add(made.len() as u32, Relaxed) as usize, made.len());
+    shared().mutated_inputs.write(span.start as usize, made);
+    match shared().mutated_inputs.pointer(span.range()) {
         // SAFETY: the range is inside the shared memory, which is never unmapped.
         Some(start) => (unsafe { core::slice::from_raw_parts(start, made.len()) }, span),
         None => (&[], Span::default()),

@@ -104,7 +104,7 @@ extern "C" fn clock_gettime(clock: i32, time: *mut Time) -> i32 {
     let state = state();
     state.readings = state.readings.saturating_add(1);
     // A server's waits are for its peer, and a leap to the real time would make its connections time out.
-    if state.readings >= 2 && !state.is_real && !has_threads() && !crate::session::set_up_with(crate::abi::setup::TALK)
+    if state.readings >= 2 && !state.is_real && !has_threads() && !crate::session::set_up_with(crate::abi::setup::SESSION)
     {
         let waits = Usage::own().waits();
         state.waited += u32::from(state.readings > 2 && waits != state.waits);
@@ -125,7 +125,7 @@ extern "C" fn clock_gettime(clock: i32, time: *mut Time) -> i32 {
 /// Over real sockets, a server's timers really run out, and its clock has to agree.
 fn long_wait(state: &mut State) -> u64 {
     const MONOTONIC: i32 = 1;
-    if !crate::session::set_up_with(crate::abi::setup::TALK) || crate::intercept::is_on() {
+    if !crate::session::set_up_with(crate::abi::setup::SESSION) || crate::intercept::is_on() {
         return 0;
     }
     let mut now = Time::default();

@@ -26,11 +26,11 @@ pub fn bytes(span: Span) -> &'static [u8] {
     }
 }
 
-/// Marks the run as started. `mutant` is its input, if the target's own mutator made that.
+/// Marks the run as started. `mutated` is its input, if the target's own mutator made that.
 #[inline]
-pub fn begin(mutant: Span) {
+pub fn begin(mutated: Span) {
     let hits = Span::new(if IS_TWIN { header().comparison_count.load(Relaxed) as usize } else { 0 }, 0);
-    shared().results.set(index(), SlotResult { hits, mutant, ..SlotResult::default() });
+    shared().results.set(index(), SlotResult { hits, mutated, ..SlotResult::default() });
     header().phase.store(phase::RUNNING, Relaxed);
     twin::begin_run();
 }
@@ -66,7 +66,7 @@ pub fn finish(mut slot: SlotResult) -> bool {
         slot.hits = Span { start, len: header.comparison_count.load(Relaxed).saturating_sub(start) };
     } else {
         let len =
-            if request.flags & (request::MUTATE | request::CROSS_OVER) == 0 { request.input } else { slot.mutant }.len;
+            if request.flags & (request::MUTATE | request::CROSS_OVER) == 0 { request.input } else { slot.mutated }.len;
         let kept = len < header.watch_below.load(Relaxed) && reached_watched();
         let summary = counters::scan();
         (slot.cost, slot.pattern) = (summary.cost.saturating_sub(slot.cost), summary.pattern());
@@ -83,7 +83,7 @@ pub fn finish(mut slot: SlotResult) -> bool {
         && header.report_len.load(Relaxed) == 0
         && (header.hit_count.load(Relaxed) as usize) < HITS_PER_TURN
         && (header.comparison_count.load(Relaxed) as usize) < abi::MAX_COMPARISONS / 2
-        && (header.mutants_len.load(Relaxed) as usize) < abi::MAX_INPUT
+        && (header.mutated_len.load(Relaxed) as usize) < abi::MAX_INPUT
 }
 
 fn reached_watched() -> bool {

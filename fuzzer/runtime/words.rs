@@ -29,7 +29,7 @@ fn split(take: impl FnMut(Piece)) -> &'static [u8] {
 pub fn rest() -> &'static [u8] {
     match () {
         _ if are_fed() => split(|_| {}),
-        _ if session::set_up_with(setup::TALK) => &[],
+        _ if session::set_up_with(setup::SESSION) => &[],
         _ => slot::bytes(slot::request().input),
     }
 }

@@ -16,7 +16,7 @@ macro_rules! functions {
                 [$($name,)*][self as usize]
             }
 
-            /// Every way into it. stdio takes those that cannot be cancelled.
+            /// Every symbol through which the function is called. stdio uses the `_nocancel` forms.
             pub fn symbols(self) -> &'static [&'static CStr] {
                 const SYMBOLS: &[&[&CStr]] = &[$(&[$($symbol),*],)*];
                 SYMBOLS[self as usize]
@@ -32,7 +32,7 @@ functions! {
     AlignedAlloc "aligned_alloc" c"aligned_alloc" c"memalign",
     PosixMemalign "posix_memalign" c"posix_memalign",
     Valloc "valloc" c"valloc" c"pvalloc",
-    // These come to `malloc` or `realloc`, except in a sanitizer.
+    // In libc the next five call `malloc` or `realloc`, but a sanitizer has its own versions.
     ReallocArray "reallocarray" c"reallocarray",
     Strdup "strdup" c"strdup" c"__strdup",
     Strndup "strndup" c"strndup" c"__strndup",
@@ -73,7 +73,7 @@ functions! {
     Recv "recv" c"recv",
     RecvFrom "recvfrom" c"recvfrom",
     RecvMsg "recvmsg" c"recvmsg",
-    // Only a tracer fails it.
+    // Only the tracer of `stress` fails `fork`, so it has no symbol.
     Fork "fork",
 }
 
@@ -89,11 +89,13 @@ impl Function {
         (self as usize) < Self::Mmap as usize
     }
 
+    /// Whether the function needs a hook only when a sanitizer defines it.
     pub fn is_only_a_sanitizers(self) -> bool {
         self.allocates() && self as usize >= Self::ReallocArray as usize
     }
 
-    /// `detail` is a size, a descriptor or flags. The compiler may turn one allocating function into another.
+    /// `detail` is a size, a descriptor or flags. All allocating functions count as `malloc`, because the compiler may
+    /// turn one into another.
     pub fn fingerprint(self, detail: usize) -> u64 {
         let family = if self.allocates() { Self::Malloc } else { self };
         1 << 63 | (family as u64) << 48 | (detail as u64).min(Self::DETAIL)

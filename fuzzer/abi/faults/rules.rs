@@ -55,7 +55,7 @@ effects! {
     Denied "EACCES" 13,
     ReadOnly "EROFS" 30,
     TooManyFiles "EMFILE" 24,
-    /// Some of the bytes really get through. On a disk, one that lasts leaves it full.
+    /// Only some of the bytes get through. If the fault lasts and the call is a write to a file, the disk is then full.
     Short "short" 0,
     Refused "ECONNREFUSED" 111,
     TimedOut "ETIMEDOUT" 110,
@@ -93,7 +93,8 @@ impl Effect {
         Self::ALL.iter().copied().filter(move |effect| bits & effect.bit() != 0)
     }
 
-    /// Whether it can happen either once or from then on. A full disk and a dead connection always stay so.
+    /// Whether the effect can happen either once or repeatedly. A full disk and a dead connection are not listed,
+    /// because they always persist.
     pub fn may_last(self) -> bool {
         use Effect::*;
         matches!(self, NoMemory | Io | TooManyFiles | Short | Refused | TryAgain | NoProcess)
@@ -104,13 +105,14 @@ impl Effect {
 #[derive(Clone, Copy, Debug)]
 pub struct Facts {
     pub call: Call,
-    /// The bytes that it is for. An `open` is for none, and a `mkdir`, which takes no descriptor, for one.
+    /// How many bytes the call asks for. It is 0 for `open`, and 1 for `mkdir`, which marks a call that needs no
+    /// descriptor.
     pub len: usize,
-    /// It makes a file or makes one longer, or the file has data that is not on the disk yet.
+    /// The call creates or extends a file, or the file has data that is not on the disk yet.
     pub needs_space: bool,
-    /// It opens for writing.
+    /// The call opens a file for writing.
     pub writes: bool,
-    /// The caller has been promised all of its bytes, or an event when there are more.
+    /// The caller has been promised either all of its bytes, or an event when more arrive.
     pub must_be_whole: bool,
     pub can_peek: bool,
 }
@@ -164,7 +166,7 @@ impl Facts {
     }
 }
 
-/// What earlier faults have left behind.
+/// The lasting effects of the faults that have fired in this run.
 #[derive(Clone, Copy, Default)]
 pub struct World {
     full: Option<Effect>,
@@ -173,12 +175,12 @@ pub struct World {
 }
 
 impl World {
-    /// Takes in a fault that has fired.
+    /// Records a fault that has fired.
     pub fn note(&mut self, call: Call, effect: Effect, amount: u32, lasts: bool) {
         match effect {
             Effect::NoSpace | Effect::Quota => self.full = Some(effect),
             Effect::Short if lasts && call == Call::Write => self.full = Some(Effect::NoSpace),
-            // A server that takes the next connection is right to try again at once.
+            // A failure of `accept` never lasts, because a server is right to try again at once.
             _ if lasts && effect.may_last() && call != Call::Accept => {
                 self.repeating[call as usize] = Some((effect, amount))
             }
@@ -197,7 +199,7 @@ impl World {
         self.full.filter(|effect| takes_space && facts.allowed() & effect.bit() != 0)
     }
 
-    /// The fault that happens to this call again, with its amount.
+    /// The lasting fault that applies to this call, with its amount.
     pub fn repeat(&self, facts: &Facts) -> Option<(Effect, u32)> {
         self.repeating[facts.call as usize].filter(|(effect, _)| facts.allowed() & effect.bit() != 0)
     }

@@ -72,7 +72,7 @@ pub fn begin() -> bool {
         }
         if intercept::is_on() { end_run(status) } else { sys::exit(status) }
     }
-    let talks = session::set_up_with(setup::TALK);
+    let talks = session::set_up_with(setup::SESSION);
     let refuse = |reason| {
         header().escape.store(reason, Relaxed);
         if talks { give_up() } else { false }
@@ -163,7 +163,7 @@ pub fn escape(reason: u32) {
     if intercept::is_on() {
         intercept::switch(false);
         header().escape.store(reason, Relaxed);
-        match session::set_up_with(setup::TALK) {
+        match session::set_up_with(setup::SESSION) {
             false => state().files.release(),
             true if reason == escape::SIGNAL => {}
             true => give_up(),

@@ -72,7 +72,7 @@ impl Launch {
             (self.spec.feed.arguments, setup::ARGUMENTS),
             (!self.spec.feed.variables.is_empty(), setup::VARIABLES),
             (self.spec.feed.terminal, setup::TERMINAL),
-            (self.spec.feed.endpoint.is_some(), setup::TALK),
+            (self.spec.feed.endpoint.is_some(), setup::SESSION),
         ];
         flags.into_iter().filter_map(|(is_set, flag)| is_set.then_some(flag)).sum()
     }

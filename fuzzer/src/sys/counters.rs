@@ -31,7 +31,7 @@ impl Counters {
     pub fn take(&mut self, shared: &Shared, wants_hits: bool, mut visit: impl FnMut(Hit)) -> Summary {
         let map = Map {
             counters: self.segment.as_raw().cast(),
-            ceilings: shared.ceilings.as_ptr(),
+            max_counts: shared.max_counts.as_ptr(),
             first_edge: 0,
             lines: self.line_count,
         };

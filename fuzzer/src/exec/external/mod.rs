@@ -110,7 +110,7 @@ pub fn serve(job: &OsStr) -> Result<std::convert::Infallible> {
     let header = &shared.header;
     header.runtime_version.store(abi::VERSION, Relaxed);
     header.traits.store(
-        traits::FEEDS | traits::TALKS | if job.make == BuildKind::LibFuzzer { traits::LEAK_SANITIZER } else { 0 },
+        traits::FEEDS | traits::SESSIONS | if job.make == BuildKind::LibFuzzer { traits::LEAK_SANITIZER } else { 0 },
         Relaxed,
     );
     let furnished = job.entries().map(walkdir::DirEntry::into_path).collect();

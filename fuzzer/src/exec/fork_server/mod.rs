@@ -180,7 +180,7 @@ impl ForkServer {
         );
         ensure!(
             spec.feed.is_plain()
-                || self.has_trait(if spec.feed.endpoint.is_some() { traits::TALKS } else { traits::FEEDS }),
+                || self.has_trait(if spec.feed.endpoint.is_some() { traits::SESSIONS } else { traits::FEEDS }),
             "{origin} was built by an older Squall, which cannot give it its input in that way: rebuild it"
         );
         Ok(())
@@ -262,7 +262,7 @@ impl ForkServer {
             &header.fault,
             &header.report_len,
             &header.hit_count,
-            &header.mutants_len,
+            &header.mutated_len,
             &header.comparison_count,
         ] {
             field.store(0, Relaxed);
@@ -385,7 +385,7 @@ impl Executor for ForkServer {
     }
 
     fn set_maximum_counts(&mut self, first_edge: usize, counts: &[u8]) {
-        self.shared.ceilings.write(first_edge, counts);
+        self.shared.max_counts.write(first_edge, counts);
     }
 
     fn set_hints(&mut self, hints: &[Comparison]) {

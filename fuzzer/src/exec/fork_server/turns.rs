@@ -216,9 +216,9 @@ impl ForkServer {
                 (ending, _) => ending,
             };
             if batch.requests[first + index].flags & (request::MUTATE | request::CROSS_OVER) != 0 {
-                let len = (slot.mutant.len as usize).min(self.launch.spec.limits.max_len);
+                let len = (slot.mutated.len as usize).min(self.launch.spec.limits.max_len);
                 let start = batch.bytes.len();
-                append(&self.shared.mutants, Span { len: len as u32, ..slot.mutant }.range(), &mut batch.bytes);
+                append(&self.shared.mutated_inputs, Span { len: len as u32, ..slot.mutated }.range(), &mut batch.bytes);
                 let made = &mut batch.requests[first + index];
                 let flags = made.flags & !(request::MUTATE | request::CROSS_OVER);
                 *made = Request { input: Span::new(start, batch.bytes.len() - start), flags, ..*made };

@@ -1,47 +1,7 @@
-//! The one pass over the edge counters that follows each run.
-//!
-//! Counters are read in lines of 64. Most lines are zero, so a first loop lists the others without a branch, and
-//! everything else looks only at that list.
+//! The scan in SSE2 and AVX2. It is here, and not in the runtime's `arch`, because the engine runs it too.
 
-use super::Hit;
+use super::lines::{LINE, Line, Map, Scan, Summary, mix};
 use core::arch::x86_64::*;
-
-pub const LINE: usize = 64;
-
-/// One object's counters, and the ceilings that belong to them.
-#[derive(Clone, Copy)]
-pub struct Map {
-    pub counters: *mut u8,
-    pub ceilings: *const u8,
-    pub first_edge: usize,
-    pub lines: usize,
-}
-
-/// A line that is not all zero.
-#[derive(Clone, Copy)]
-pub struct Line {
-    counters: *mut u8,
-    first_edge: usize,
-    taken: u64,
-}
-
-#[derive(Default, Debug, PartialEq)]
-pub struct Summary {
-    pub new: bool,
-    pub cost: u32,
-    hash: u64,
-}
-
-impl Summary {
-    pub fn pattern(&self) -> u32 {
-        (self.hash >> 32) as u32
-    }
-}
-
-/// Adds a map to `summary`, writes its nonzero lines to `lines`, and returns how many there are.
-///
-/// Safety: the map's pointers must be aligned to and valid for its lines, and `lines` must have room for one more.
-pub type Scan = unsafe fn(&Map, *mut Line, &mut Summary) -> usize;
 
 /// The fastest scan that this processor can run.
 pub fn best() -> Scan {
@@ -77,7 +37,7 @@ macro_rules! scan_with {
                     for part in 0..LINE / WIDTH {
                         let counters = load(line.counters, part);
                         taken |= nonzero(counters) << (part * WIDTH);
-                        above = $or(above, $subtract(counters, load(map.ceilings.add(offset), part)));
+                        above = $or(above, $subtract(counters, load(map.max_counts.add(offset), part)));
                         sums = $add(sums, $sum(counters, zero));
                     }
                     (line.first_edge, line.taken) = (map.first_edge + offset, taken);
@@ -97,38 +57,10 @@ scan_with!(sse2, "sse2", __m128i, _mm_setzero_si128, _mm_or_si128, _mm_cmpeq_epi
 #[rustfmt::skip]
 scan_with!(avx2, "avx2", __m256i, _mm256_setzero_si256, _mm256_or_si256, _mm256_cmpeq_epi8, _mm256_movemask_epi8, _mm256_subs_epu8, _mm256_sad_epu8, _mm256_add_epi64);
 
-#[inline]
-fn mix(taken: u64, first_edge: usize) -> u64 {
-    let place = (first_edge as u64 + 1).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-    let product = u128::from(taken ^ place) * 0xd6e8_feb8_6659_fd93;
-    product as u64 ^ (product >> 64) as u64
-}
-
-impl Line {
-    /// # Safety
-    /// The line's counters must still be mapped.
-    pub unsafe fn each_hit(&self, mut visit: impl FnMut(Hit)) {
-        let mut taken = self.taken;
-        while taken != 0 {
-            let index = taken.trailing_zeros() as usize;
-            // SAFETY: the index is inside the line.
-            visit(Hit::new(self.first_edge + index, unsafe { self.counters.add(index).read() }));
-            taken &= taken - 1;
-        }
-    }
-
-    /// # Safety
-    /// The line's counters must still be mapped.
-    #[inline]
-    pub unsafe fn clear(&self) {
-        // SAFETY: passed on to the caller.
-        unsafe { self.counters.cast::<[u8; LINE]>().write([0; LINE]) }
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::abi::Hit;
     use rand::{RngExt, SeedableRng, rngs::StdRng};
 
     const EDGES: usize = 20 * LINE;
@@ -137,8 +69,9 @@ mod tests {
     #[derive(Clone)]
     struct Bytes([u8; EDGES]);
 
-    fn run(scan: Scan, mut counters: Bytes, ceilings: &Bytes) -> (Summary, Vec<Hit>) {
-        let map = Map { counters: counters.0.as_mut_ptr(), ceilings: ceilings.0.as_ptr(), first_edge: 4096, lines: 20 };
+    fn run(scan: Scan, mut counters: Bytes, max_counts: &Bytes) -> (Summary, Vec<Hit>) {
+        let map =
+            Map { counters: counters.0.as_mut_ptr(), max_counts: max_counts.0.as_ptr(), first_edge: 4096, lines: 20 };
         let mut lines = [Line { counters: map.counters, first_edge: 0, taken: 0 }; 21];
         let (mut summary, mut hits) = (Summary::default(), Vec::new());
         // SAFETY: the arrays have the sizes that the map states.
@@ -161,16 +94,16 @@ mod tests {
             for _ in 0..random.random_range(0..40) {
                 counters.0[random.random_range(0..EDGES)] = random.random();
             }
-            let mut ceilings = counters.clone();
+            let mut max_counts = counters.clone();
             for _ in 0..30 {
-                ceilings.0[random.random_range(0..EDGES)] = random.random();
+                max_counts.0[random.random_range(0..EDGES)] = random.random();
             }
-            let (summary, hits) = run(best(), counters.clone(), &ceilings);
+            let (summary, hits) = run(best(), counters.clone(), &max_counts);
             let taken = counters.0.iter().enumerate().filter(|(_, count)| **count > 0);
             assert_eq!(hits, taken.map(|(edge, &count)| Hit::new(4096 + edge, count)).collect::<Vec<_>>());
             assert_eq!(summary.cost, counters.0.iter().map(|&count| u32::from(count)).sum::<u32>());
-            assert_eq!(summary.new, counters.0.iter().zip(ceilings.0).any(|(&count, ceiling)| count > ceiling));
-            assert_eq!((summary, hits), run(sse2, counters, &ceilings));
+            assert_eq!(summary.new, counters.0.iter().zip(max_counts.0).any(|(&count, most)| count > most));
+            assert_eq!((summary, hits), run(sse2, counters, &max_counts));
         }
     }
 
