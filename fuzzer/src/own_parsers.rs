@@ -41,6 +41,7 @@ fn parse(input: &[u8]) -> Result<()> {
                 campaign::captures::conversations(rest, &Endpoint { address, is_client: rest.len() % 2 == 0 })?;
             }
         }
+        "coverage mapping" => coverage_mapping(rest)?,
         "pack" => in_campaign(|path| {
             let mut findings = Campaign::open(path)?.target("target".as_ref()).findings()?;
             let mut shared = Pack::decode(rest, &content_name(rest))?.findings.into_iter();
@@ -50,6 +51,19 @@ fn parse(input: &[u8]) -> Result<()> {
         name @ ("target.json" | "coverage.json" | "mutants.json") => with_file(name, rest)?,
         name @ ("findings.log" | "progress.log" | "faults.log" | "remarks.log") => with_file(name, &as_log(rest))?,
         _ => bail!("there is no such parser"),
+    }
+    Ok(())
+}
+
+/// The input is an ELF file. Its bytes also serve as the counters and the bitmaps.
+fn coverage_mapping(elf: &[u8]) -> Result<()> {
+    use crate::assess::coverage::llvm::{Counts, Dialect, FileCoverage, Function, Module};
+    let (dialect, mut counts) = (Dialect { clang_version: 18 + (elf.len() as u32 + 1) % 3 }, Counts::default());
+    counts.add(elf, elf);
+    let modules = [Module::read(elf, dialect)?];
+    for file in FileCoverage::all(&Function::all(&modules, &[counts], dialect)?) {
+        assert!(file.totals().all().iter().take(4).all(|share| share.covered <= share.count));
+        assert!(file.line_counts().is_sorted_by_key(|(lines, _)| lines.start));
     }
     Ok(())
 }

@@ -1,8 +1,8 @@
-//! A further build of a campaign's target, laid out as the campaign's own is.
+//! Builds a campaign's target again, in a folder with the same layout as the campaign's own build.
 
-use super::Job;
+use super::Assessment;
 use crate::exec::{Build, Launch};
-use crate::model::{BuildKind, CargoRecipe, Recipe, SourceFile, TargetSpec, Variant};
+use crate::model::{CargoRecipe, Recipe, SourceFile, TargetSpec, Variant};
 use crate::store::write_whole;
 use crate::sys::elf;
 use crate::toolchain::{Module, Rebuilder};
@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 
 const NAMED_FILES: usize = 5;
 
-/// The campaign's copy of a target, whose sources are known to be as they were.
+/// The campaign's copy of a target. It exists only if every source file is still what was compiled.
 pub struct Original {
     pub spec: TargetSpec,
     pub build: Build,
@@ -21,19 +21,25 @@ pub struct Original {
 }
 
 impl Original {
-    pub fn of(job: &Job) -> Result<Self> {
-        let (spec, name) = (job.folder.spec()?, job.folder.name());
-        ensure!(spec.kind == BuildKind::Squall, "{name} was not built by Squall, so it has no record of its sources");
-        let build = Build::at(&job.folder.builds(), &spec);
+    pub fn of(assessment: &Assessment) -> Result<Self> {
+        let (spec, name) = (assessment.folder.spec()?, assessment.folder.name());
+        let build = Build::at(&assessment.folder.builds(), &spec);
         let modules = Vec::from_iter(build.objects(Variant::Fast).iter().filter_map(|file| Module::at(file)));
-        let program = elf::map(&build.program(Variant::Fast))?;
+        // A campaign of `squall stress` holds no copy of its program.
+        let program = Some(build.program(Variant::Fast)).filter(|program| program.exists());
+        let program = program.map(|program| elf::map(&program)).transpose()?;
+        let program = program.as_deref().unwrap_or_default();
         let cargo: Option<CargoRecipe> =
-            elf::section(&program, CargoRecipe::SECTION).map(serde_json::from_slice).transpose()?;
+            elf::section(program, CargoRecipe::SECTION).map(serde_json::from_slice).transpose()?;
+        ensure!(
+            cargo.is_some() || modules.iter().any(|module| module.is_program),
+            "{name} was not built by Squall, so it has no record of its sources"
+        );
         let original = Self { spec, build, modules, cargo };
         ensure!(
             (original.cargo.is_some() || original.units().count() > 0)
                 && original.units().all(|unit| unit.sources.is_some()),
-            "{name} does not record all of its sources: it was built by an older Squall, or with `ld -r`. Rebuild it from clean, and run it again"
+            "{name} does not record all of its sources: its objects were joined with `ld -r`, or were not compiled by Squall. Rebuild it from clean, and run it again"
         );
         let changed = BTreeSet::from_iter(original.sources().into_iter().filter_map(|source| {
             match SourceFile::at(&source.path) {
@@ -63,12 +69,13 @@ impl Original {
             .collect()
     }
 
-    /// The new build, in a folder like the campaign's `builds`.
-    pub fn launch(&self, job: &Job, builds: &Path) -> Launch {
-        Launch::new(TargetSpec { reference: None, also: Vec::new(), ..self.spec.clone() }, builds, job.sandbox)
+    /// Describes how to run the new build, which goes into the folder `builds`.
+    pub fn launch(&self, assessment: &Assessment, builds: &Path) -> Launch {
+        Launch::new(TargetSpec { reference: None, also: Vec::new(), ..self.spec.clone() }, builds, assessment.sandbox)
     }
 
-    /// Links each module from the `objects` of its units, which are in the order of [`Original::units`], and its `glue`.
+    /// Links each module from the objects of its units and the object that `glue` makes for it, and returns each
+    /// module's path with its new contents. `objects` is in the order of [`Original::units`].
     pub fn link(
         &self,
         rebuilder: &Rebuilder,
@@ -88,7 +95,8 @@ impl Original {
         self.modules.iter().enumerate().map(link).collect()
     }
 
-    /// Puts the campaign's files into the new build as its `variant`, with these in place of their originals.
+    /// Copies the campaign's fast variant into the new build, where it becomes `variant`. A file that is in `replaced`
+    /// gets the contents given there.
     pub fn lay_out(&self, new: &Build, variant: Variant, mut replaced: Vec<(PathBuf, Vec<u8>)>) -> Result<()> {
         for file in self.build.files().into_iter().filter(|file| !file.starts_with("twin")) {
             let original = self.build.folder().join(&file);

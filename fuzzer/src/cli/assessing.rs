@@ -2,7 +2,7 @@
 
 use super::corpus::OneTarget;
 use super::options::SandboxOptions;
-use crate::assess::Job;
+use crate::assess::Assessment;
 use crate::report::text;
 use crate::store::Campaign;
 use crate::sys::{Stop, process};
@@ -38,7 +38,7 @@ fn percent(text: &str) -> Result<f64, String> {
 
 impl Assessing {
     /// Calls `work` on the chosen target, with a progress bar that is cleared before this returns.
-    pub fn with_job<T>(&self, work: impl FnOnce(&Campaign, &Job) -> Result<T>) -> Result<T> {
+    pub fn with_job<T>(&self, work: impl FnOnce(&Campaign, &Assessment) -> Result<T>) -> Result<T> {
         let ((campaign, folder), bar) = (self.one_target.open()?, text::bar("Reading", 0));
         let tell = |what: &'static str, done: usize, total: usize| {
             if done == 0 {
@@ -52,7 +52,14 @@ impl Assessing {
         let (workers, stop) = (self.jobs.map_or_else(process::usable_cores, usize::from), &Stop::on_signals()?);
         let result = work(
             &campaign,
-            &Job { folder: &folder, only: &self.only, sandbox: self.sandbox.choose()?, workers, stop, tell: &tell },
+            &Assessment {
+                folder: &folder,
+                only: &self.only,
+                sandbox: self.sandbox.choose()?,
+                workers,
+                stop,
+                show_progress: &tell,
+            },
         );
         bar.finish_and_clear();
         result

@@ -3,7 +3,7 @@
 use super::Exit;
 use super::assessing::Assessing;
 use super::options;
-use crate::assess::mutants::{self, Plan};
+use crate::assess::mutants::{self, MutationOptions};
 use crate::campaign::corpus;
 use crate::report::{self, text};
 use anyhow::{Result, ensure};
@@ -64,7 +64,8 @@ impl Mutants {
             return self.mark().map(|()| Exit::Clean);
         }
         let tested = self.assessing.with_job(|campaign, job| {
-            let tested = mutants::test(job, &Plan { time: self.time, fuzz: self.fuzz, rng_seed: self.rng_seed })?;
+            let tested =
+                mutants::test(job, &MutationOptions { time: self.time, fuzz: self.fuzz, rng_seed: self.rng_seed })?;
             corpus::keep(campaign, job.folder, &tested.new_inputs)?;
             if job.only.is_empty() {
                 job.folder.save_score(&tested.score)?;

@@ -19,7 +19,7 @@ pub struct Totals {
     pub mcdc: Share,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Coverage {
     pub build: String,
     pub inputs: usize,

@@ -39,11 +39,17 @@ pub struct Rebuilder {
 
 impl Rebuilder {
     pub fn new() -> Result<Self> {
-        let (clang, cxx) = (Clang::find()?, Clang::find()?.speaking(Language::Cxx));
+        let rebuilder = Self::for_glue()?;
         ensure!(
-            !clang.is_gcc,
-            "this takes clang, for a target that gcc has built too. On Debian: apt-get install clang-19 libclang-rt-19-dev llvm-19"
+            !rebuilder.clang.is_gcc,
+            "this takes clang, for a target that gcc has built too. On Debian: apt-get install clang-19 libclang-rt-19-dev"
         );
+        Ok(rebuilder)
+    }
+
+    /// A rebuilder that is only going to compile [`Rebuilder::glue`], for which gcc will do.
+    pub fn for_glue() -> Result<Self> {
+        let (clang, cxx) = (Clang::find()?, Clang::find()?.speaking(Language::Cxx));
         Ok(Self { clang, cxx, scratch: tempfile::tempdir()? })
     }
 

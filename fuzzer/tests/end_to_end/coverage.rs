@@ -50,14 +50,19 @@ fn it_is_what_llvm_cov_says_of_an_ordinary_build_even_after_a_clean() {
         squall cc main.c -L. -lparse -Wl,-rpath,$PWD -o target",
     );
     project.shell("rm made.ver parse.o libparse.so target").exits(0);
-    let own = project.squall("coverage --json --lcov own.info").exits(0).json();
-    let theirs = project.shell(
-        "clang-19 -fprofile-instr-generate -fcoverage-mapping -fcoverage-mcdc main.c parse.c -o plain
+    agrees_with_llvm_cov(&project, "clang-19 main.c parse.c");
+}
+
+/// Compares `squall coverage`, which is given no LLVM tool, with `llvm-cov` on the program that `compile` builds.
+fn agrees_with_llvm_cov(project: &Project, compile: &str) {
+    let own = project.shell(&format!("{}; squall coverage --json --lcov own.info", hide("llvm-*"))).exits(0).json();
+    let theirs = project.shell(&format!(
+        "{compile} -fprofile-instr-generate -fcoverage-mapping -fcoverage-mcdc -o plain
         for input in squall-out/target/corpus/*; do LLVM_PROFILE_FILE=%p.raw ./plain <$input; done
         llvm-profdata-19 merge *.raw -o merged
         llvm-cov-19 export plain -instr-profile merged -format lcov >theirs.info
         llvm-cov-19 export plain -instr-profile merged -summary-only",
-    );
+    ));
     let theirs = theirs.exits(0).json();
     for kind in ["functions", "lines", "regions", "branches", "mcdc"] {
         let theirs = &theirs["data"][0]["totals"][kind];
@@ -65,6 +70,57 @@ fn it_is_what_llvm_cov_says_of_an_ordinary_build_even_after_a_clean() {
         assert!(number(&theirs["covered"]) > 0.0);
     }
     assert_eq!(project.read("own.info"), project.read("theirs.info"));
+}
+
+#[test]
+fn templates_macros_and_long_decisions_count_as_in_llvm_cov() {
+    let project = Project::new();
+    let header = "#define BETWEEN(x, low, high) ((x) >= (low) && (x) <= (high))
+        #define IS_DIGIT(x) BETWEEN(x, '0', '9')
+        #define CHECK(x) do { \\
+            if (!(x)) \\
+                return 0; \\
+        } while (0)
+        template <class T> T larger(T a, T b) {
+            // Only one instantiation takes this branch.
+            if (a > b || (sizeof(T) == 1 && a == 'z'))
+                return a;
+
+            return b;
+        }
+        inline int used_once(int x) { return x ? 1 : 2; }
+        inline int never_used(int x) { return x ? 3 : 4; }";
+    let other = "#include \"../shared.h\"
+        int other(const char *text) {
+            CHECK(text[0] != 'q');
+            switch (text[0]) {
+            case 'a': case 'b': return used_once(text[1]);
+            case 'c': break;
+            default:
+        #if 0
+                return 9;
+        #endif
+                if (IS_DIGIT(text[0]) || text[0] == '-') return 5;
+            }
+            return larger(1L, 2L);
+        }";
+    let main = r#"#include "shared.h"
+        extern "C" long read(int, void *, unsigned long);
+        int other(const char *);
+        int main() {
+            char text[9] = {0};
+            read(0, text, 8);
+            auto is = [&](int at) { return text[at] == 'a'; };
+            int sum = other(text) + larger(text[0], text[1]);
+            if ((is(0) || is(1)) && (is(2) || (is(3) && !is(4))) || text[5] == 'x')
+                for (char *at = text; *at; at++) sum += IS_DIGIT(*at);
+            return sum < 0;
+        }"#;
+    project.write("shared.h", header).write("more/other.cc", other).write("main.cc", main);
+    project.seeds(&["a", "aba", "ba-a", "ba-aa", "c", "q", "7za", "-----x", "za1a9"]);
+    project.squall("c++ -w main.cc more/other.cc -o target").exits(0);
+    project.fuzz(0, "").exits(0);
+    agrees_with_llvm_cov(&project, "clang++-19 -w main.cc more/other.cc");
 }
 
 #[test]

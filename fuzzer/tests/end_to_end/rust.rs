@@ -64,7 +64,7 @@ fn cargo_fuzz_targets_run_unchanged() {
         .says("attempt to add with overflow")
         .says("|     \"sirocco\",");
     project
-        .squall("coverage -C plain --only src/lib.rs")
+        .shell(&format!("{}; squall coverage -C plain --only src/lib.rs", hide("llvm-* clang*")))
         .exits(0)
         .says("83.3% of 6")
         .says("src/lib.rs:3 in wind::parse");

@@ -220,6 +220,14 @@ impl Project {
     }
 }
 
+/// Shell commands that take the system's programs that match any of the patterns off the path.
+pub fn hide(patterns: &str) -> String {
+    format!(
+        "mkdir -p .path; cp -sfP /usr/bin/* .path; (cd .path; rm -f {patterns})
+        PATH=$(dirname $(which squall)):$PWD/.path:$(dirname $(which cargo))"
+    )
+}
+
 pub fn text(value: &Value) -> &str {
     value.as_str().unwrap()
 }

@@ -1,65 +1,46 @@
 //! Finds the branches behind which the most code has never run.
 //!
-//! What a branch hides is the lines that it leads to, and those of the functions that never ran and are named there.
+//! A branch hides the lines that it leads to. It also hides every function that never ran and is named on those lines,
+//! or in another function that it hides.
 
-use super::llvm::{Function, Lines};
+use super::llvm::{Function, Kind, Lines, Span};
 use crate::model::{Blocker, Frame};
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-pub const KEPT: usize = 50;
-const CODE: u64 = 0;
-const EXPANSION: u64 = 1;
-
-/// A line and a column, from 1.
-type Place = [u64; 2];
-type Span = [Place; 2];
-
-/// A function, with all of its instantiations together.
+/// A function, with the counts of all its instantiations added up.
 #[derive(Default)]
 struct Body {
     name: String,
     count: u64,
     regions: BTreeMap<Span, u64>,
-    /// How often each was true, and false. One in a macro goes by where that is used, and its number there.
+    /// How often each branch was true, and how often false. The key is the branch's span and 0. For a branch inside a
+    /// macro it is the span of the macro's use, and a number that tells the macro's branches apart.
     branches: BTreeMap<(Span, usize), [u64; 2]>,
 }
 
-fn span(numbers: &[u64]) -> Span {
-    [[numbers[0], numbers[1]], [numbers[2], numbers[3]]]
-}
-
-fn bodies(functions: &[Function]) -> BTreeMap<(&Path, Span), Body> {
+fn bodies<'a>(functions: &[Function<'a>]) -> BTreeMap<(&'a Path, Span), Body> {
     let mut bodies = BTreeMap::<_, Body>::new();
     for function in functions {
-        let own = Vec::from_iter(function.regions.iter().filter(|region| region[5] == 0 && region[7] == CODE));
-        let (Some(file), Some(start), Some(end)) = (
-            function.filenames.first(),
-            own.iter().map(|region| span(*region)[0]).min(),
-            own.iter().map(|region| span(*region)[1]).max(),
-        ) else {
-            continue;
-        };
-        let body = bodies.entry((&**file, [start, end])).or_default();
+        let Some(main_file) = function.mapping.main_file() else { continue };
+        let own = Vec::from_iter(
+            function.regions().filter(|(region, _)| region.file == main_file && region.kind == Kind::Code),
+        );
+        let bounds = |side: usize| own.iter().map(move |(region, _)| region.span[side]);
+        let (Some(start), Some(end)) = (bounds(0).min(), bounds(1).max()) else { continue };
+        let body = bodies.entry((&*function.mapping.files[main_file], [start, end])).or_default();
         let symbol = function.name.rsplit([':', ';']).next().unwrap_or_default();
         body.name =
             Frame { function: addr2line::demangle_auto(symbol.into(), None).into(), ..Frame::default() }.name().into();
-        body.count = body.count.saturating_add(function.count);
-        for region in own {
-            let count = body.regions.entry(span(region)).or_default();
-            *count = count.saturating_add(region[4]);
+        body.count = body.count.saturating_add(function.calls());
+        for (region, more) in own {
+            let count = body.regions.entry(region.span).or_default();
+            *count = count.saturating_add(more);
         }
-        for (index, branch) in function.branches.iter().enumerate() {
-            let user = |&(_, file): &(Span, u64)| {
-                function
-                    .regions
-                    .iter()
-                    .find(|region| region[7] == EXPANSION && region[6] == file && file != 0)
-                    .map(|region| (span(region), region[5]))
-            };
-            let place = std::iter::successors(Some((span(branch), branch[6])), user).last().unwrap_or_default().0;
-            let counts = body.branches.entry((place, if branch[6] == 0 { 0 } else { index + 1 })).or_default();
-            *counts = [0, 1].map(|way| counts[way].saturating_add(branch[4 + way]));
+        for (number, (branch, more)) in (1..).zip(function.branches()) {
+            let (_, span) = function.mapping.outwards(branch.file, branch.span).last().unwrap_or_default();
+            let counts = body.branches.entry((span, if branch.file == main_file { 0 } else { number })).or_default();
+            *counts = [0, 1].map(|way| counts[way].saturating_add(more[way]));
         }
     }
     bodies
@@ -71,24 +52,22 @@ struct Source<'a> {
 }
 
 impl Source<'_> {
+    /// The text of a span, on one line.
     fn at(&self, [[first, from], [last, to]]: Span) -> String {
-        let part = |line: u64| {
+        let part = |line: u32| {
             let text = self.text.get(line as usize - 1)?;
-            text.get(
-                if line == first { from as usize - 1 } else { 0 }..if line == last {
-                    text.len().min(to as usize - 1)
-                } else {
-                    text.len()
-                },
-            )
+            let start = if line == first { from.saturating_sub(1) as usize } else { 0 };
+            let end = if line == last { text.len().min(to.saturating_sub(1) as usize) } else { text.len() };
+            text.get(start..end)
         };
         String::from_utf8_lossy(&Vec::from_iter((first.max(1)..=last).filter_map(part)).join(&b' ')).into()
     }
 
+    /// The lines of a span that have code and never ran.
     fn unrun(&self, [start, end]: Span) -> impl Iterator<Item = u32> {
         self.lines
             .counts
-            .range(start[0] as u32..=end[0].max(start[0]) as u32)
+            .range(start[0]..=end[0].max(start[0]))
             .filter(|(_, count)| **count == 0)
             .map(|(line, _)| *line)
     }
@@ -102,13 +81,14 @@ impl Source<'_> {
     }
 }
 
-/// The worst first.
-pub fn find(functions: &[Function], lines: &BTreeMap<PathBuf, Lines>) -> Vec<Blocker> {
+/// Returns the blockers in the files that `lines` has, starting with the one that hides the most.
+pub fn find(functions: &[Function], lines: &BTreeMap<&Path, Lines>) -> Vec<Blocker> {
     let read = |path| std::fs::read(path).unwrap_or_default().split(|&byte| byte == b'\n').map(Vec::from).collect();
     let sources =
-        HashMap::<_, _>::from_iter(lines.iter().map(|(path, lines)| (&**path, Source { text: read(path), lines })));
+        HashMap::<_, _>::from_iter(lines.iter().map(|(&path, lines)| (path, Source { text: read(path), lines })));
     let mut bodies = bodies(functions);
     bodies.retain(|(file, _), _| sources.contains_key(file));
+    // For the name of each function that never ran: how many lines it has, and the words in it.
     let mut unrun = HashMap::<&str, (usize, BTreeSet<String>)>::new();
     for ((file, span), body) in bodies.iter().filter(|(_, body)| body.count == 0) {
         let name = body
@@ -117,11 +97,12 @@ pub fn find(functions: &[Function], lines: &BTreeMap<PathBuf, Lines>) -> Vec<Blo
             .find(|part| !part.is_empty())
             .and_then(|name| name.rsplit("::").next())
             .unwrap_or_default();
-        // Of several with one name, a call leads to only one.
+        // A call leads to only one of the functions with a name, so only the first is counted.
         unrun
             .entry(name)
             .or_insert_with(|| (sources[file].unrun(*span).count(), sources[file].words(*span).into_iter().collect()));
     }
+    // How many lines and functions that never ran are reached from these names.
     let behind = |mut named: Vec<String>| {
         let mut seen = BTreeMap::new();
         while let Some(name) = named.pop() {
@@ -141,11 +122,11 @@ pub fn find(functions: &[Function], lines: &BTreeMap<PathBuf, Lines>) -> Vec<Blo
             let squeezed = |span| Vec::from_iter(source.at(span).split_whitespace()).join(" ");
             blockers.push(Blocker {
                 file: file.into(),
-                line: place[0][0] as u32,
+                line: place[0][0],
                 function: body.name.clone(),
-                source: squeezed([[place[0][0], 1], [place[0][0], u32::MAX.into()]]),
+                source: squeezed([[place[0][0], 1], [place[0][0], u32::MAX]]),
                 condition: taken.map(|_| squeezed(place)),
-                // A macro may negate the branch inside it.
+                // A macro may negate the branch inside it, so the missing value is given only for other branches.
                 never: taken.filter(|_| body.branches.contains_key(&(place, 0))).map(|taken| !taken),
                 hidden_lines: own + further,
                 hidden_functions,
@@ -157,8 +138,9 @@ pub fn find(functions: &[Function], lines: &BTreeMap<PathBuf, Lines>) -> Vec<Blo
     blockers
 }
 
-/// The regions that never ran, by the branch before each and the one way that it went. Rust has no branches, and there
-/// it is the region's own start.
+/// Groups the regions that never ran by what kept them from running: the span of the nearest branch before them that
+/// only went one way, and the value that it always had. Rust's mapping has no branches, so there the key is the span of
+/// the first region in a row that never ran.
 fn gates(body: &Body, source: &Source) -> BTreeMap<(Span, Option<bool>), Vec<Span>> {
     let (mut gates, mut end, mut last) = (BTreeMap::<_, Vec<_>>::new(), [0; 2], None);
     let blocks =

@@ -1,11 +1,12 @@
-//! Proves mutants equivalent: the optimiser makes the very same objects with them.
+//! Proves a mutant equivalent by showing that the optimiser makes identical objects with it and without it.
 //!
-//! A compile for each survivor would take longer than all the testing. So one compile has a mutant in each function, and only
-//! those whose function has come out the same get one of their own.
+//! Compiling once for each survivor would take longer than all the testing. So survivors are first screened in rounds,
+//! each of which compiles one mutant in every function. Only a mutant that leaves its function's code unchanged is then
+//! compiled alone.
 
 use super::schema::{Source, remap, uses};
 use super::sites::Site;
-use crate::assess::Job;
+use crate::assess::Assessment;
 use crate::assess::rebuilt::Original;
 use crate::model::Recipe;
 use crate::toolchain::Rebuilder;
@@ -15,9 +16,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::time::Instant;
 
-/// With nothing inlined or moved between functions, a mutant changes only its own.
-const APART: [&str; 4] = ["-O1", "-g0", "-fno-inline", "-ffunction-sections"];
-const WHOLE: [&str; 2] = ["-O2", "-g0"];
+/// The flags for screening. Nothing is inlined or moved between functions, so a mutant changes only its own function.
+const SCREENING: [&str; 4] = ["-O1", "-g0", "-fno-inline", "-ffunction-sections"];
+/// The flags for the proof itself.
+const PROVING: [&str; 2] = ["-O2", "-g0"];
 
 type Sections = BTreeSet<(String, Vec<u8>)>;
 
@@ -28,7 +30,7 @@ struct Prover<'a> {
 }
 
 impl Prover<'_> {
-    /// None if it does not compile.
+    /// Returns the object with these mutants in it, or `None` if they do not compile.
     fn compile(&self, unit: &Recipe, flags: &[&str], sites: &[&Site]) -> Result<Option<Vec<u8>>> {
         let remap = remap(self.rebuilder, &self.source.path, &self.source.with(sites.iter().copied()))?;
         let object = self.rebuilder.compile(unit, &Vec::from_iter(flags.iter().map(OsString::from).chain(remap)))?;
@@ -37,7 +39,7 @@ impl Prover<'_> {
 
     /// The code of each function, by the name of its section.
     fn functions(&self, sites: &[&Site]) -> Result<Option<Sections>> {
-        let Some(object) = self.compile(self.units[0], &APART, sites)? else { return Ok(None) };
+        let Some(object) = self.compile(self.units[0], &SCREENING, sites)? else { return Ok(None) };
         let file = object::File::parse(&*object)?;
         let code = |section: object::Section| {
             Some((section.name().ok()?.strip_prefix(".text.")?.into(), section.data().ok()?.into()))
@@ -46,10 +48,12 @@ impl Prover<'_> {
     }
 
     fn objects(&self, sites: &[&Site]) -> Result<Option<Vec<Vec<u8>>>> {
-        self.units.iter().map(|unit| self.compile(unit, &WHOLE, sites)).collect()
+        self.units.iter().map(|unit| self.compile(unit, &PROVING, sites)).collect()
     }
 }
 
+/// Whether a section, whose name may be mangled, can be the code of this function. Operators and destructors are mangled
+/// beyond recognition, so they match every C++ section.
 fn is_named(section: &str, function: &str) -> bool {
     let name = function.rsplit("::").next().unwrap_or_default();
     section == name
@@ -57,9 +61,9 @@ fn is_named(section: &str, function: &str) -> bool {
         || name.starts_with(['~', 'o']) && section.starts_with("_Z") && !name.chars().all(char::is_alphanumeric)
 }
 
-/// Those of the `survivors` that it has proved so by the `deadline`.
+/// Returns the survivors that could be proved equivalent before the deadline.
 pub fn equivalent(
-    job: &Job,
+    assessment: &Assessment,
     (original, rebuilder): (&Original, &Rebuilder),
     sources: &[Source],
     survivors: &BTreeSet<usize>,
@@ -72,7 +76,7 @@ pub fn equivalent(
         source,
         units: original.units().filter(|unit| uses(unit, source)).collect(),
     }));
-    let plain = job.share_out("Compiling", &provers, |(), prover| {
+    let plain = assessment.share_out("Compiling", &provers, |(), prover| {
         Ok(if has_time() { Some((prover.functions(&[])?, prover.objects(&[])?)) } else { None })
     })?;
     let mut rounds = Vec::new();
@@ -84,7 +88,7 @@ pub fn equivalent(
             rounds[round].1.push((number, site));
         }
     }
-    let proved = job.share_out("Comparing code", &rounds, |(), (index, round)| {
+    let proved = assessment.share_out("Comparing code", &rounds, |(), (index, round)| {
         let (prover, (functions, objects)) = (&provers[*index], &plain[*index]);
         let mutated = if has_time() {
             prover.functions(&Vec::from_iter(round.iter().map(|(_, site)| *site)))?

@@ -1,7 +1,8 @@
-//! One build with every mutant in it. Each is a choice at run time, between its replacement and the original.
+//! Makes one build that holds every mutant, which is known as a mutant schema. Each mutant becomes an expression that
+//! chooses at run time between its replacement and the original code.
 
 use super::sites::{self, Cast, Site};
-use crate::assess::Job;
+use crate::assess::Assessment;
 use crate::assess::rebuilt::Original;
 use crate::exec::Launch;
 use crate::model::{Recipe, Variant};
@@ -12,9 +13,10 @@ use std::ffi::OsString;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-/// In the shared memory, the bytes for the mutants come after the active one's number.
+/// The shared memory starts with the number of the active mutant. From this offset on it has a byte for each mutant,
+/// which is set when a run reaches that mutant.
 pub const FIRST_FLAG: usize = 4;
-/// After this many rounds of errors, a file is left as it is.
+/// A file that still has compile errors after this many rounds of dropping mutants loses all of its mutants.
 const MAX_ROUNDS: usize = 12;
 const SWITCH: &str = "#ifndef __ASSEMBLER__
 extern unsigned char __squall_switches[] __attribute__((visibility(\"default\")));
@@ -28,20 +30,21 @@ __attribute__((no_sanitize(\"address\"), noinline, unused)) static int __squall_
 pub struct Source {
     pub path: PathBuf,
     pub text: Vec<u8>,
-    /// Each by its number, which is never 0.
+    /// The file's mutants by their numbers, which start at 1.
     pub sites: BTreeMap<usize, Site>,
-    /// Its errors could not be pinned on any mutants, so it has none.
+    /// Whether the file has lost all of its mutants, because its compile errors could not be traced to particular ones.
     pub is_given_up: bool,
 }
 
-/// A source with its mutants. For each: its number, where its replacement is, and where all of its choice is.
-struct Woven {
+/// The text of a source file with all of its mutants in it.
+struct Schema {
     text: Vec<u8>,
+    /// For each mutant: its number, the range of its test and replacement, and the range of its whole expression.
     places: Vec<(usize, Range<usize>, Range<usize>)>,
 }
 
 impl Source {
-    /// With these mutants, and no choice. They must not overlap.
+    /// The text with these mutants always active. They must not overlap.
     pub fn with<'a>(&self, sites: impl IntoIterator<Item = &'a Site>) -> Vec<u8> {
         let (mut text, mut sites) = (self.text.clone(), Vec::from_iter(sites));
         sites.sort_by_key(|site| std::cmp::Reverse(site.range.start));
@@ -52,36 +55,36 @@ impl Source {
         text
     }
 
-    fn weave(&self) -> Woven {
+    fn schema(&self) -> Schema {
         let mut sites = Vec::from_iter(&self.sites);
         sites.sort_by_key(|(_, site)| (site.range.start, std::cmp::Reverse(site.range.end), site.cast));
-        let (mut woven, mut open, mut done) =
-            (Woven { text: Vec::new(), places: Vec::new() }, Vec::<(usize, usize)>::new(), 0);
+        let (mut schema, mut open, mut done) =
+            (Schema { text: Vec::new(), places: Vec::new() }, Vec::<(usize, usize)>::new(), 0);
         for next in sites.into_iter().map(Some).chain([None]) {
             let start = next.map_or(self.text.len(), |(_, site)| site.range.start);
             while let Some((end, index)) = open.pop_if(|(end, _)| *end <= start) {
-                woven.text.extend([&self.text[std::mem::replace(&mut done, end)..end], b"))"].concat());
-                woven.places[index].2.end = woven.text.len();
+                schema.text.extend([&self.text[std::mem::replace(&mut done, end)..end], b"))"].concat());
+                schema.places[index].2.end = schema.text.len();
             }
-            woven.text.extend(&self.text[std::mem::replace(&mut done, start)..start]);
+            schema.text.extend(&self.text[std::mem::replace(&mut done, start)..start]);
             let Some((&number, site)) = next else { break };
             let cast = match site.cast {
                 Cast::Nothing => "(void)",
                 Cast::Truth => "!!",
                 Cast::Same => "",
             };
-            let first = woven.text.len();
-            woven.text.extend(
+            let first = schema.text.len();
+            schema.text.extend(
                 [format!("(__squall_is({number}) ? (").as_bytes(), &site.flat, b") : ", cast.as_bytes(), b"("].concat(),
             );
-            open.push((site.range.end, woven.places.len()));
-            woven.places.push((number, first..woven.text.len(), first..first));
+            open.push((site.range.end, schema.places.len()));
+            schema.places.push((number, first..schema.text.len(), first..first));
         }
-        woven
+        schema
     }
 }
 
-impl Woven {
+impl Schema {
     fn offset(&self, line: usize, column: usize) -> usize {
         let start =
             if line < 2 { 0 } else { memchr::memchr_iter(b'\n', &self.text).nth(line - 2).map_or(0, |at| at + 1) };
@@ -92,8 +95,8 @@ impl Woven {
         sites::lines_of(&self.text, &(at..at))
     }
 
-    /// The mutants that may have caused an error here: the one that it is in, or those of a constant that its line uses, or
-    /// those on its line.
+    /// The mutants that may have caused a compile error at this offset. That is the mutant around the offset if there is
+    /// one, or else the mutants in a constant that the error's line uses, or else the mutants on that line.
     fn culprits(&self, at: usize) -> Vec<usize> {
         let innermost = self.places.iter().find(|(_, own, _)| own.contains(&at));
         if let Some((number, ..)) = innermost.or(self.places.iter().rfind(|(.., whole)| whole.contains(&at))) {
@@ -112,7 +115,7 @@ impl Woven {
         self.places.iter().filter(|(_, own, _)| line.contains(&own.start)).map(|(number, ..)| *number).collect()
     }
 
-    /// All the mutants of the function that has the last one before here.
+    /// Finds the last mutant before this offset, and returns all the mutants of its function.
     fn neighbours(&self, source: &Source, at: usize) -> Vec<usize> {
         let last =
             self.places.iter().rfind(|(_, own, _)| own.start < at).map(|(number, ..)| &source.sites[number].function);
@@ -124,18 +127,18 @@ pub fn uses(unit: &Recipe, source: &Source) -> bool {
     unit.sources.iter().flatten().any(|used| *used.path == *source.path)
 }
 
-/// Makes the compiler read another file in the place of one.
+/// Returns the flags that make the compiler read `text` in place of the file at `path`.
 pub fn remap(rebuilder: &Rebuilder, path: &Path, text: &[u8]) -> Result<[OsString; 4]> {
     let pair = OsString::from_iter([path.as_os_str(), ";".as_ref(), rebuilder.file("", text)?.as_os_str()]);
     Ok(["-Xclang".into(), "-remap-file".into(), "-Xclang".into(), pair])
 }
 
-pub fn read_sources(job: &Job, original: &Original) -> Result<Vec<Source>> {
+pub fn read_sources(assessment: &Assessment, original: &Original) -> Result<Vec<Source>> {
     let is_c = |unit: &Recipe| {
         unit.sources.iter().flatten().next().is_some_and(|main| main.path.extension().is_some_and(|end| end == "c"))
     };
     let paths = BTreeSet::from_iter(
-        original.sources().into_iter().map(|source| source.path.to_path_buf()).filter(|path| job.wants(path)),
+        original.sources().into_iter().map(|source| source.path.to_path_buf()).filter(|path| assessment.wants(path)),
     );
     let (mut sources, mut numbers) = (Vec::new(), 1..);
     for path in paths.into_iter().filter(|path| path.extension().is_none_or(|end| !end.eq_ignore_ascii_case("s"))) {
@@ -152,9 +155,10 @@ pub fn read_sources(job: &Job, original: &Original) -> Result<Vec<Source>> {
     Ok(sources)
 }
 
-/// Builds into `builds`, and takes out of the `sources` the mutants that do not compile, or that no unit has.
+/// Builds the target with its mutants into `builds`. Mutants that do not compile, or that the preprocessor leaves out
+/// of every unit, are removed from `sources`.
 pub fn build(
-    job: &Job,
+    assessment: &Assessment,
     original: &Original,
     rebuilder: &Rebuilder,
     sources: &mut [Source],
@@ -183,17 +187,17 @@ pub fn build(
     );
     let mut built = vec![None; units.len()];
     for round in 0.. {
-        let woven = Vec::from_iter(sources.iter().map(Source::weave));
+        let schemata = Vec::from_iter(sources.iter().map(Source::schema));
         let remaps = sources
             .iter()
-            .zip(&woven)
-            .map(|(source, woven)| remap(rebuilder, &source.path, &woven.text))
+            .zip(&schemata)
+            .map(|(source, schema)| remap(rebuilder, &source.path, &schema.text))
             .collect::<Result<Vec<_>>>()?;
         let due = Vec::from_iter((0..units.len()).filter(|&index| built[index].is_none()));
         if due.is_empty() {
             break;
         }
-        let results = job.map("Building", &due, |&index| {
+        let results = assessment.map("Building", &due, |&index| {
             let remaps = sources
                 .iter()
                 .zip(&remaps)
@@ -213,18 +217,24 @@ pub fn build(
         })?;
         let mut dropped = BTreeSet::new();
         for (index, result) in due.into_iter().zip(results) {
-            let (unit, said) = (units[index], result.as_ref().err().map_or("", String::as_str));
+            let (unit, messages) = (units[index], result.as_ref().err().map_or("", String::as_str));
             let locate = |found: regex_lite::Captures| {
                 let path = unit.folder.join(&found[1]).canonicalize().ok()?;
-                let (source, woven) = sources.iter().zip(&woven).find(|(source, _)| source.path == path)?;
-                Some((&found[4] == "note", source, woven, woven.offset(found[2].parse().ok()?, found[3].parse().ok()?)))
+                let (source, schema) = sources.iter().zip(&schemata).find(|(source, _)| source.path == path)?;
+                Some((
+                    &found[4] == "note",
+                    source,
+                    schema,
+                    schema.offset(found[2].parse().ok()?, found[3].parse().ok()?),
+                ))
             };
             let (notes, errors): (Vec<_>, Vec<_>) =
-                place.captures_iter(said).filter_map(locate).partition(|(is_note, ..)| *is_note);
-            let culprits =
-                |all: &[(_, _, &Woven, _)]| Vec::from_iter(all.iter().flat_map(|(.., woven, at)| woven.culprits(*at)));
-            let neighbours = errors.iter().flat_map(|(_, source, woven, at)| woven.neighbours(source, *at)).collect();
-            // A note counts only where no error has a mutant, as for a template that is used elsewhere.
+                place.captures_iter(messages).filter_map(locate).partition(|(is_note, ..)| *is_note);
+            let culprits = |all: &[(_, _, &Schema, _)]| {
+                Vec::from_iter(all.iter().flat_map(|(.., schema, at)| schema.culprits(*at)))
+            };
+            let neighbours = errors.iter().flat_map(|(_, source, schema, at)| schema.neighbours(source, *at)).collect();
+            // The compiler's notes are used only if no error is near a mutant, as when a template fails where it is used.
             let mut blamed = [culprits(&errors), culprits(&notes), neighbours]
                 .into_iter()
                 .find(|all| !all.is_empty())
@@ -232,9 +242,9 @@ pub fn build(
             if result.is_err() && (blamed.is_empty() || round >= MAX_ROUNDS) {
                 let with_mutants = sources.iter_mut().filter(|source| uses(unit, source) && !source.sites.is_empty());
                 let Some(source) = with_mutants.max_by_key(|source| {
-                    said.matches(&*source.path.file_name().unwrap_or_default().to_string_lossy()).count()
+                    messages.matches(&*source.path.file_name().unwrap_or_default().to_string_lossy()).count()
                 }) else {
-                    bail!("a source file no longer compiles:\n{said}");
+                    bail!("a source file no longer compiles:\n{messages}");
                 };
                 blamed.extend(source.sites.keys());
                 source.is_given_up = true;
@@ -251,7 +261,7 @@ pub fn build(
     let glue = |_, module: &crate::toolchain::Module| {
         rebuilder.glue(include_str!("switch.c"), &Vec::from_iter(module.is_program.then(|| pages.clone())))
     };
-    let launch = Launch { answers: true, ..original.launch(job, builds) };
+    let launch = Launch { answers: true, ..original.launch(assessment, builds) };
     original.lay_out(
         &launch.build,
         Variant::Twin,

@@ -1,4 +1,5 @@
-//! Finds the mutants of a C or C++ file. Each replaces one expression, so any that does not compile can simply be left out.
+//! Finds the mutants of a C or C++ file. Each mutant replaces one expression, so a mutant that does not compile can be
+//! left out without affecting the others.
 
 use crate::model::content_name;
 use anyhow::{Context, Result};
@@ -8,10 +9,10 @@ use std::ops::Range;
 use std::path::Path;
 use tree_sitter::{Node, Parser};
 
-/// Deeper code is left alone, since each level adds to the brackets that a compiler has to nest.
+/// Code that is nested more deeply is not mutated, because each level adds brackets and compilers limit their depth.
 const MAX_DEPTH: usize = 400;
 const MAX_EXPRESSION: usize = 2000;
-/// These are worked out by the compiler, or never.
+/// The kinds of node whose expressions are evaluated at compile time, or not at all.
 #[rustfmt::skip]
 const NOT_RUN: [&str; 16] = [
     "sizeof_expression", "alignof_expression", "offsetof_expression", "decltype", "static_assert_declaration", "array_declarator",
@@ -38,7 +39,7 @@ pub enum Kind {
     Statement,
 }
 
-/// What the original has to become, to have the type of its replacement.
+/// The conversion that gives the original expression the type of its replacement: to `void`, to a truth value, or none.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Debug)]
 pub enum Cast {
     Nothing,
@@ -48,13 +49,14 @@ pub enum Cast {
 
 #[derive(Clone, Debug)]
 pub struct Site {
-    /// The same until its own line changes.
+    /// An id that stays the same until the mutant's own line is edited.
     pub id: String,
     pub function: String,
     pub kind: Kind,
     pub range: Range<usize>,
-    /// As it is shown, and on one line with no comments.
+    /// The replacement as reports show it.
     pub shown: Vec<u8>,
+    /// The replacement as it is compiled: on one line, and without comments.
     pub flat: Vec<u8>,
     pub cast: Cast,
 }
@@ -64,7 +66,7 @@ struct Finder<'a> {
     name: String,
     function: String,
     sites: Vec<Site>,
-    /// How many have had each description.
+    /// How many earlier mutants have had each description, which keeps the ids of identical lines apart.
     seen: HashMap<Vec<u8>, usize>,
 }
 
@@ -113,7 +115,7 @@ impl Finder<'_> {
                     .or(node.named_child(0).filter(|_| node.kind() == "reference_declarator"))
             });
             self.function = String::from_utf8_lossy(self.of(name.last().unwrap_or(node))).into();
-            // The harness is the test, and not what is tested.
+            // The harness is the test and not the code under test, so it is not mutated.
             if !self.function.starts_with("LLVMFuzzer") {
                 self.visit(body, depth + 1);
             }
@@ -170,7 +172,7 @@ impl Finder<'_> {
                     };
                     condition = inner;
                 }
-                // A loop that never ends is always noticed.
+                // A loop's condition is not made always true, because any input would notice the endless loop.
                 let values = if matches!(node.kind(), "if_statement" | "conditional_expression") {
                     &["0", "1"][..]
                 } else {
@@ -196,7 +198,7 @@ impl Finder<'_> {
         }
     }
 
-    /// A mutant of `node` in which one `part` of it is another text.
+    /// Adds a mutant of `node`, in which the text `new` replaces `part`.
     fn add(&mut self, node: Node, kind: Kind, cast: Cast, (part, new): (Node, &str)) {
         let (range, cut) = (node.byte_range(), part.byte_range());
         let has_directive =

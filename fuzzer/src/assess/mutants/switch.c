@@ -1,5 +1,5 @@
-// Linked into a program whose mutants are switched at run time. Squall shares this memory through a file: it writes the
-// number of the active mutant, and reads a byte for each that a run has reached.
+// Linked into a program whose mutants are switched at run time. Squall shares this memory through a file. It writes
+// the number of the active mutant there, and reads a byte for each mutant that says whether a run has reached it.
 #include <fcntl.h>
 #include <stdio.h>
 #include <sys/mman.h>

@@ -1,50 +1,43 @@
-//! Runs inputs on the build with all mutants, and tells whether one of them makes a difference.
+//! Runs inputs on the build that holds all the mutants, and tells whether the active mutant changes the result.
 
 use super::schema::FIRST_FLAG;
+use super::verdict::Cause;
 use crate::exec::{Advice, Detail, Ending, Executor, Launch, MAX_BATCH_BYTES, Options, Target, Until};
 use crate::model::Mode;
 use crate::sys::Stop;
 use anyhow::Result;
-use serde::Serialize;
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 use xxhash_rust::xxh3::xxh3_64;
 
-/// A mutant hangs if it takes this many times as long as the original did, and at least so long.
+/// A mutant hangs if it takes `SLOWDOWN` times as long as the original did, and at least `SHORTEST_TIMEOUT`.
 const SLOWDOWN: u32 = 20;
 const SHORTEST_TIMEOUT: Duration = Duration::from_millis(50);
 const MAX_BATCH: usize = 256;
 
-#[derive(Clone, Copy, PartialEq, Serialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Cause {
-    Crash,
-    Hang,
-    Status,
-    Output,
-}
-
-/// An input, and what the original does with it.
-pub struct Known {
+/// An input, and what the original program does with it.
+pub struct Baseline {
     pub input: Vec<u8>,
     ending: Ending,
-    /// A hash of all that it prints, writes and sends, unless that varies. 0 if there is nothing.
+    /// A hash of everything that the run prints, writes and sends. It is 0 if there is no output, and `None` if the
+    /// output varies from run to run.
     output: Option<u64>,
     time: Duration,
 }
 
-pub struct Bench {
+pub struct Tester {
     executor: Box<dyn Executor>,
     limit: Duration,
     active: usize,
 }
 
-impl Bench {
-    /// With `is_for_setup`, each process runs its constructors and its harness's set-up, for the mutants in those.
+impl Tester {
+    /// With `is_for_setup`, every process starts from the beginning, so that mutants in constructors and in a harness's
+    /// set-up take effect.
     pub fn start(launch: &Launch, is_for_setup: bool, stop: &Stop) -> Result<Self> {
-        // Only over real sockets are the replies kept.
+        // A server's replies are captured only over real sockets, which it has when it is forked.
         let mode = is_for_setup.then_some(Mode::Exec).or(launch.spec.feed.endpoint.as_ref().map(|_| Mode::Fork));
         let executor = Target::start_twin(Arc::new(Launch { mode, ..launch.clone() }), stop)?;
         Ok(Self { executor, limit: launch.spec.limits.timeout() * SLOWDOWN, active: 0 })
@@ -54,7 +47,7 @@ impl Bench {
         self.executor.scratch_file("squall-switches")
     }
 
-    /// The mutants that have been reached since this was last asked.
+    /// Returns the mutants that have been reached since the last call.
     pub fn take_reached(&mut self) -> Result<Vec<usize>> {
         let file = self.switches()?;
         let mut flags = vec![0; (file.metadata()?.len() as usize).saturating_sub(FIRST_FLAG)];
@@ -65,18 +58,19 @@ impl Bench {
         Ok(reached)
     }
 
-    /// Starts a new process with this mutant, or with 0 for none.
+    /// Activates a mutant, or none if `mutant` is 0. The next run is in a new process.
     fn switch_to(&mut self, mutant: usize) -> Result<()> {
         self.executor.advise(Advice::EndProcess);
         self.active = mutant;
         Ok(self.switches()?.write_all_at(&(mutant as u32).to_le_bytes(), 0)?)
     }
 
-    /// The ending of each input that ran, with an `Err` for one that a sanitizer stopped, and a hash of all their output.
+    /// Runs the inputs until one fails. Returns how each run ended, with an `Err` for a crash, a hang or a sanitizer's
+    /// report, and a hash of the output of all the runs.
     fn run(&mut self, inputs: &[&[u8]], timeout: Duration) -> Result<(Vec<Result<Ending, Cause>>, u64)> {
         let options = Options::within(timeout).detail(Detail::Output).until(Until::Incident);
         let results = match self.executor.run_inputs(inputs.iter().copied(), &options) {
-            // The mutant has broken the set-up.
+            // The target cannot start, so the mutant has broken its set-up.
             Err(error) if self.active != 0 && !error.is::<crate::sys::Stopped>() => {
                 return Ok((vec![Err(Cause::Crash)], 0));
             }
@@ -97,8 +91,9 @@ impl Bench {
         Ok((results.outcomes.iter().enumerate().map(ending).collect(), output))
     }
 
-    /// With the mutants that it reaches. None if the original fails on it, or does not always end in the same way.
-    pub fn learn(&mut self, input: Vec<u8>) -> Result<Option<(Known, Vec<usize>)>> {
+    /// Runs an input twice with no mutant, and also returns the mutants that it reaches. Returns `None` if the original
+    /// fails on the input, or ends differently in the two runs.
+    pub fn record_baseline(&mut self, input: Vec<u8>) -> Result<Option<(Baseline, Vec<usize>)>> {
         self.switch_to(0)?;
         self.take_reached()?;
         let first = self.run(&[&input], self.limit)?;
@@ -106,30 +101,35 @@ impl Bench {
         let (second, time) = (self.run(&[&input], self.limit)?, start.elapsed());
         Ok(match first.0[..] {
             [Ok(ending)] if first.0 == second.0 => {
-                Some((Known { input, ending, output: (first.1 == second.1).then_some(first.1), time }, reached))
+                Some((Baseline { input, ending, output: (first.1 == second.1).then_some(first.1), time }, reached))
             }
             _ => None,
         })
     }
 
-    fn differs(&mut self, cases: &[&Known], patience: u32) -> Result<Option<(usize, Cause)>> {
+    /// Returns the index of the first case that differs from its baseline, and how it differs. The timeout is multiplied
+    /// by `patience`.
+    fn differs(&mut self, cases: &[&Baseline], patience: u32) -> Result<Option<(usize, Cause)>> {
         let timeout =
             (cases.iter().map(|case| case.time).max().unwrap_or_default() * SLOWDOWN).max(SHORTEST_TIMEOUT) * patience;
         let (endings, output) = self.run(&Vec::from_iter(cases.iter().map(|case| &*case.input)), timeout)?;
         let by_ending = endings.iter().zip(cases).position(|(ending, case)| *ending != Ok(case.ending));
         Ok(match by_ending {
             Some(index) => Some((index, endings[index].err().unwrap_or(Cause::Status))),
-            None => cases[0].output.is_some_and(|known| known != output).then_some((cases.len() - 1, Cause::Output)),
+            None => {
+                cases[0].output.is_some_and(|baseline| baseline != output).then_some((cases.len() - 1, Cause::Output))
+            }
         })
     }
 
-    /// What kills it first, if anything does. Inputs that print nothing go in batches.
-    pub fn test(&mut self, mutant: usize, cases: &[&Known]) -> Result<Option<Cause>> {
+    /// Returns how the first case that kills the mutant does so, if any case does. Output is hashed for a whole batch,
+    /// so only cases without output share a batch.
+    pub fn test(&mut self, mutant: usize, cases: &[&Baseline]) -> Result<Option<Cause>> {
         self.switch_to(mutant)?;
         let (mut done, mut room) = (0, 1);
         while done < cases.len() {
             let mut bytes = 0;
-            let fits = |case: &&&Known| {
+            let fits = |case: &&&Baseline| {
                 bytes += case.input.len();
                 case.output == Some(0) && bytes < MAX_BATCH_BYTES
             };
@@ -147,10 +147,10 @@ impl Bench {
         Ok(None)
     }
 
-    /// For a difference on the last of these cases, in a batch that started at `first`. A slow run may have been held up, and
-    /// output may vary by itself, or with what the process ran before.
-    fn is_to_blame(&mut self, mutant: usize, cause: Cause, cases: &[&Known], first: usize) -> Result<bool> {
-        let mut differs = |mutant, cases: &[&Known]| -> Result<bool> {
+    /// Checks that the mutant caused the difference on the last of `cases`, which ran in a batch that started at `first`.
+    /// A slow run may only have been held up, and output may vary by itself or depend on the process's earlier runs.
+    fn is_to_blame(&mut self, mutant: usize, cause: Cause, cases: &[&Baseline], first: usize) -> Result<bool> {
+        let mut differs = |mutant, cases: &[&Baseline]| -> Result<bool> {
             self.switch_to(mutant)?;
             cases.chunks(1).try_fold(false, |before, case| Ok(before | self.differs(case, 2)?.is_some()))
         };
@@ -163,8 +163,14 @@ impl Bench {
         }
     }
 
-    /// Returns an input among these on which the mutant differs from the original, with how.
-    pub fn hunt(&mut self, mutant: usize, inputs: Vec<Vec<u8>>, like: &Known) -> Result<Option<(Known, Cause)>> {
+    /// Returns the first of the inputs that kills the mutant, and how it does so. `like` is a similar input, whose time
+    /// sets the timeout.
+    pub fn find_killing_input(
+        &mut self,
+        mutant: usize,
+        inputs: Vec<Vec<u8>>,
+        like: &Baseline,
+    ) -> Result<Option<(Baseline, Cause)>> {
         let timeout = (like.time * SLOWDOWN).max(SHORTEST_TIMEOUT);
         let mut answers = |mutant| -> Result<Vec<_>> {
             self.switch_to(mutant)?;
@@ -176,10 +182,10 @@ impl Bench {
             .zip(own.iter().zip(&mutated))
             .filter(|(_, (own, mutated))| own != mutated && own.0[0].is_ok())
         {
-            if let Some((known, _)) = self.learn(input)?
-                && let Some(cause) = self.test(mutant, &[&known])?
+            if let Some((baseline, _)) = self.record_baseline(input)?
+                && let Some(cause) = self.test(mutant, &[&baseline])?
             {
-                return Ok(Some((known, cause)));
+                return Ok(Some((baseline, cause)));
             }
         }
         Ok(None)
