@@ -1,6 +1,7 @@
 //! Reads the source files that debug information names, if they are still what was compiled.
 //!
-//! Grouping depends on them. So each is copied beside the build when it is first read, and later edits change nothing.
+//! The grouping of findings depends on their text. Each file is therefore copied beside the build when it is first read,
+//! so that later edits do not change the groups.
 
 use super::Symbol;
 use crate::model::content_name;
@@ -34,7 +35,8 @@ impl Sources {
         headers.chain([own.clone()]).collect()
     }
 
-    /// Where there is no checksum, as with gcc, a file counts if it is older than the copy of the program.
+    /// A file is current if it matches its checksum. gcc records none, and then the file has to be older than the campaign's
+    /// copy of the program.
     fn read(&mut self, path: &Path, checksum: Option<[u8; 16]>, module: &Path) -> Option<Arc<[String]>> {
         let copy = self.copies.join(content_name(path.as_os_str().as_encoded_bytes()));
         let original = || {
@@ -44,7 +46,7 @@ impl Sources {
                 Some(checksum) => md5::compute(&text).0 == checksum,
                 None => file.modified().ok()? <= fs::metadata(module).ok()?.modified().ok()?,
             };
-            // The campaign may be read-only.
+            // A failure to save the copy is ignored, because the campaign may be read-only.
             is_current.then_some(text).inspect(|text| _ = crate::store::write_durably(&copy, text, 0o666))
         };
         let lines = || {
@@ -55,7 +57,7 @@ impl Sources {
     }
 }
 
-/// Each line at the number that the compiler gave it, which `#line` changes.
+/// Splits text into lines, and puts each at the number that the compiler gave it, which `#line` can change.
 fn numbered(text: &str) -> Vec<String> {
     let mut lines = Vec::new();
     for line in text.lines() {

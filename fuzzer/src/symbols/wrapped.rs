@@ -1,4 +1,5 @@
-//! Names for the functions in a stripped library that exported ones end by jumping to, as `fopen` does.
+//! Names the unnamed functions of a stripped library. An exported function such as `fopen` ends by jumping to an internal
+//! function, which is then known by the exported name.
 
 use object::{Object, ObjectSection, ObjectSymbol, SymbolKind};
 use std::ops::Range;
@@ -6,7 +7,7 @@ use std::path::Path;
 
 const JUMP: u8 = 0xe9;
 
-/// Each such function's addresses, with the name of one that jumps to it.
+/// Returns the addresses of each internal function that an exported function jumps to, with the exported name.
 pub(super) fn wrapped_functions(path: &Path) -> Option<Vec<(Range<u64>, String)>> {
     let contents = crate::sys::elf::map(path).ok()?;
     let file = object::File::parse(&*contents).ok()?;

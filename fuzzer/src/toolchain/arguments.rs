@@ -16,12 +16,13 @@ const TAKES_VALUE: &[&str] = &[
     "-iwithprefix", "-iwithprefixbefore", "-l", "-mllvm", "-resource-dir", "-rpath", "-serialize-diagnostics",
     "-target", "-u", "--config", "--param", "--serialize-diagnostics", "--sysroot",
 ];
-/// With one of these, clang makes neither an object nor a program.
+/// With any of these flags, clang makes neither an object nor a program.
 const OTHER_OUTPUT: &[&str] = &["-E", "-M", "-MM", "-S", "-fsyntax-only", "-###", "-emit-llvm", "--analyze"];
 const SOURCES: &[&str] =
     &["c", "i", "cc", "cp", "cxx", "cpp", "CPP", "c++", "C", "CC", "ii", "m", "mm", "s", "S", "sx"];
 const HEADERS: &[&str] = &["h", "hh", "hpp", "hxx", "H"];
-/// Beginnings of flags that Squall decides itself. Link-time objects take no section, and findings need symbols and real paths.
+/// Prefixes of the flags that are dropped, because Squall decides these things itself. An object for link-time optimisation
+/// cannot carry the twin's section, and findings need symbols and real paths.
 #[rustfmt::skip]
 const DROPPED: &[&str] = &[
     "-flto", "-fwhole-program-vtables", "-fvirtual-function-elimination", "-gsplit-dwarf", "-fsanitize-coverage=",
@@ -43,7 +44,7 @@ pub enum Stage {
 #[derive(Clone, PartialEq, Debug)]
 pub struct Source {
     pub path: PathBuf,
-    /// From `-x`.
+    /// The language that `-x` has chosen for this file.
     pub language: Option<OsString>,
 }
 
@@ -91,7 +92,7 @@ impl Argument {
 }
 
 pub struct Invocation {
-    /// Everything but the output and the choice of sanitizers, in order.
+    /// The arguments in their order, without the output and the choice of sanitizers.
     pub arguments: Vec<Argument>,
     pub output: Option<PathBuf>,
     pub stage: Stage,
@@ -192,7 +193,7 @@ fn has_extension(path: &OsStr, extensions: &[&str]) -> bool {
     Path::new(path).extension().is_some_and(|found| extensions.iter().any(|extension| found == *extension))
 }
 
-/// Replaces each `@FILE` with the words in that file. As in clang, one that cannot be read stays as it is.
+/// Replaces each `@FILE` with the words in that file. As in clang, the word stays if the file cannot be read.
 pub fn expand(words: Vec<OsString>, depth: usize) -> Result<Vec<OsString>> {
     let mut expanded = Vec::new();
     for word in words {
@@ -205,7 +206,7 @@ pub fn expand(words: Vec<OsString>, depth: usize) -> Result<Vec<OsString>> {
     Ok(expanded)
 }
 
-/// A response file is not shell text: `#` starts no comment, and a backslash works inside single quotes too.
+/// Splits a response file into words. It is not shell text: `#` starts no comment, and a backslash works inside single quotes too.
 fn split(text: &[u8]) -> Vec<OsString> {
     let (mut words, mut word, mut quote) = (Vec::new(), None::<Vec<u8>>, None);
     let mut bytes = text.iter().copied();

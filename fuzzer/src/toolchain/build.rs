@@ -1,6 +1,6 @@
 //! Runs a project's own build with Squall as its compiler.
 
-use super::COMPILER_NAMES;
+use super::driver::COMPILER_NAMES;
 use crate::sys::elf;
 use anyhow::{Context, Result, bail};
 use std::collections::BTreeSet;
@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
 
-/// Names the file in which each link notes the program that it made.
+/// This environment variable names a file, to which each link appends the path of the program that it has made.
 const LIST_VARIABLE: &str = "SQUALL_BUILD_LIST";
 
 pub struct Built {
@@ -25,7 +25,7 @@ impl Built {
     }
 }
 
-/// Returns the programs that the command linked and left in place.
+/// Runs a build command, and returns the programs that it linked and did not remove again.
 pub fn build(program: &OsStr, arguments: &[OsString]) -> Result<Vec<Built>> {
     super::Clang::find()?;
     let compilers = compiler_links()?;
@@ -45,10 +45,10 @@ pub fn build(program: &OsStr, arguments: &[OsString]) -> Result<Vec<Built>> {
     }
     let list = fs::read(list)?;
     let paths: BTreeSet<_> = list.split(|&byte| byte == 0).map(|path| PathBuf::from(OsStr::from_bytes(path))).collect();
-    // CMake and Meson keep the programs with which they tested the compiler.
+    // CMake and Meson keep the programs with which they tested the compiler, and those are not targets.
     let wanted =
         paths.into_iter().filter(|path| !path.iter().any(|part| part == "CMakeFiles" || part == "meson-private"));
-    // A script may copy its programs to where their dictionaries and seeds are.
+    // An OSS-Fuzz script may copy a program to `$OUT`. The copy is preferred, because its dictionary and seeds are there.
     let delivered = |path: PathBuf| {
         output
             .as_ref()
@@ -60,6 +60,7 @@ pub fn build(program: &OsStr, arguments: &[OsString]) -> Result<Vec<Built>> {
     Ok(BTreeSet::from_iter(wanted.map(delivered)).into_iter().filter_map(Built::at).collect())
 }
 
+/// Tells the `squall build` that started this compiler, if there is one, that a program has been linked.
 pub(super) fn record(program: &Path) -> Result<()> {
     if let Some(mut list) = env::var_os(LIST_VARIABLE).and_then(|list| fs::File::options().append(true).open(list).ok())
     {
@@ -68,7 +69,8 @@ pub(super) fn record(program: &Path) -> Result<()> {
     Ok(())
 }
 
-/// A folder of links to this binary. It has to last, since configured builds remember their compiler's path.
+/// Makes a folder in which each compiler's name is a link to this binary. The folder is kept in the cache, because a
+/// configured build remembers its compiler's path.
 fn compiler_links() -> Result<PathBuf> {
     let squall = env::current_exe()?;
     let folder = cache_folder(&format!("compilers-{:08x}", crc32fast::hash(squall.as_os_str().as_bytes())))?;
@@ -76,7 +78,7 @@ fn compiler_links() -> Result<PathBuf> {
     Ok(folder)
 }
 
-/// The links are relative, so the folder can be moved.
+/// Makes `squall-cc` and `squall-c++` beside an installed `squall`. The links are relative, so the folder can be moved.
 pub fn link_compilers_beside(squall: &Path) -> Result<()> {
     let (folder, file) = squall.parent().zip(squall.file_name()).context("squall is in no folder")?;
     let mut own_names = COMPILER_NAMES.iter().filter(|(name, _)| name.starts_with("squall-"));

@@ -1,10 +1,11 @@
 //! Builds a Cargo project's fuzz targets, or its own programs, once for each variant.
 //!
-//! Cargo is given a `--target`, which keeps Squall's flags from build scripts and procedural macros. Squall stands in for
-//! the linker, and adds its runtime to programs.
+//! Cargo is given a `--target`, which keeps Squall's flags from build scripts and procedural macros. rustc runs Squall
+//! as its linker, which is how the runtime gets into each program.
 
 use super::build::{Built, cache_folder, link_to_self};
-use super::{clang, dependencies, link, scratch_file};
+use super::driver::scratch_file;
+use super::{clang, dependencies, link};
 use crate::abi::TWIN_SECTION;
 use crate::model::{CargoOptions, CargoRecipe, SourceFile, Variant, name_of};
 use anyhow::{Context, Result, bail, ensure};
@@ -17,7 +18,7 @@ use std::{env, fs};
 
 const PLATFORM: &str = "x86_64-unknown-linux-gnu";
 const LINKER: &str = "squall-link-";
-/// What cargo-fuzz gives by default. A panic has to end the process where it happens.
+/// The flags for both variants, which follow cargo-fuzz's defaults. A panic aborts, so that the stack shows where it was.
 const BOTH: &[&str] = &[
     "--cfg=fuzzing",
     "--check-cfg=cfg(fuzzing)",
@@ -46,7 +47,7 @@ pub struct CargoProject {
 }
 
 impl CargoProject {
-    /// The nearest `fuzz` folder from here up that has a manifest, or else the nearest manifest.
+    /// Looks in the working folder and its parents for the nearest `fuzz/Cargo.toml`, or else the nearest `Cargo.toml`.
     pub fn find() -> Result<Option<Self>> {
         let here = env::current_dir()?;
         let nearest = |name: &str| here.ancestors().map(|folder| folder.join(name)).find(|path| path.is_file());
@@ -92,7 +93,7 @@ impl CargoProject {
         Some(self.folder().join("corpus").join(name)).filter(|folder| folder.is_dir())
     }
 
-    /// Without a name, every program.
+    /// Builds the program with this name, or every program if there is no name.
     pub fn build(&self, name: Option<&OsStr>, options: &CargoOptions) -> Result<Vec<Built>> {
         ensure!(
             !self.programs.is_empty(),
@@ -127,7 +128,8 @@ impl CargoProject {
         fast.into_iter().map(join).collect()
     }
 
-    /// The fast variant again, with rustc's source-based coverage and one more object. Returns the program's file.
+    /// Builds the fast variant again with rustc's source-based coverage, and links `object` into it. Returns the
+    /// program's path.
     pub fn build_for_coverage(recipe: &CargoRecipe, object: &[u8]) -> Result<PathBuf> {
         let (project, glue) = (
             Self::at(recipe.manifest.to_path_buf())?,
@@ -141,7 +143,8 @@ impl CargoProject {
         built.remove(&recipe.name).context("cargo built no program")
     }
 
-    /// Builds in a folder with this label, with more flags. Returns each program's file, by its name.
+    /// Builds one variant with `more` flags for rustc, in a target folder that is named after `label`. Returns each
+    /// program's path by its name.
     fn build_variant(
         &self,
         variant: Variant,
@@ -149,10 +152,10 @@ impl CargoProject {
         options: &CargoOptions,
         (label, more): (&str, &[String]),
     ) -> Result<BTreeMap<String, PathBuf>> {
-        // Cargo links again when its flags change, and so when Squall's runtime does.
+        // The linker's path holds a hash of the runtime, so a new runtime changes the flags and makes Cargo link again.
         let tools = cache_folder(&format!("rust-{:08x}", link::runtime_hash()))?;
         let linker = link_to_self(&tools, &format!("{LINKER}{}", name_of(variant)))?;
-        // libfuzzer-sys would otherwise compile libFuzzer.
+        // libfuzzer-sys is given an empty archive as its engine. Otherwise it would compile libFuzzer.
         let engine = tools.join("libnothing.a");
         if !engine.exists() {
             crate::store::write_durably(&engine, b"!<arch>\n", 0o666)?;
@@ -199,7 +202,7 @@ fn cargo(command: &str, manifest: &Path) -> Command {
     cargo
 }
 
-/// If this process was started as rustc's linker: for which variant.
+/// If `program` is one of the names under which rustc runs Squall as its linker, returns the variant to link.
 pub fn linker_named(program: &OsStr) -> Option<Variant> {
     let name = Path::new(program).file_name()?.to_str()?.strip_prefix(LINKER)?;
     [Variant::Fast, Variant::Twin].into_iter().find(|&variant| name_of(variant) == name)
@@ -207,12 +210,13 @@ pub fn linker_named(program: &OsStr) -> Option<Variant> {
 
 pub fn link_for_rustc(variant: Variant, words: &[OsString]) -> Result<()> {
     let scratch = tempfile::tempdir()?;
-    let is_program = !super::arguments::expand(words.into(), 0)?.iter().any(|word| word == "-shared");
+    let expanded = super::arguments::expand(words.into(), 0)?;
+    let is_program = !expanded.iter().any(|word| word == "-shared");
     let additions =
         link::Additions { is_program, may_be_harness: true, is_twin: variant == Variant::Twin, is_static: false };
     let (first, last) = additions.words(scratch.path())?;
     let for_linker = |words: Vec<OsString>| words.into_iter().flat_map(|word| ["-Xlinker".into(), word]);
-    // rustc names its libraries before the runtime comes, which needs them too.
+    // The runtime needs libgcc and libc too, but comes after rustc's mention of them, so they are named again.
     let mut command = Command::new("cc");
     command.args(for_linker(first)).args(words).args(for_linker(last)).args(["-lgcc_s", "-lc"]);
     clang::succeeded(command.status().context("cannot run cc. On Debian: apt-get install build-essential")?)

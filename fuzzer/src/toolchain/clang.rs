@@ -19,7 +19,7 @@ pub struct Clang {
 }
 
 impl Clang {
-    /// `$SQUALL_CC`, `$SQUALL_CLANG`, the newest `clang` or `clang-N` on the path, or else `gcc`.
+    /// Takes the first that exists of `$SQUALL_CC`, `$SQUALL_CLANG`, the newest `clang` or `clang-N` on the path, and `gcc`.
     pub fn find() -> Result<Self> {
         let named =
             ["SQUALL_CC", "SQUALL_CLANG"].into_iter().find_map(|variable| Some((variable, env::var_os(variable)?)));
@@ -35,7 +35,7 @@ impl Clang {
         Ok(Self { path, is_gcc, language: Language::C })
     }
 
-    pub fn speaking(mut self, language: Language) -> Self {
+    pub fn for_language(mut self, language: Language) -> Self {
         if self.is_gcc && language == Language::Cxx {
             self.path.set_file_name(self.path.file_name().unwrap_or_default().to_string_lossy().replace("gcc", "g++"));
         }
@@ -53,7 +53,7 @@ impl Clang {
             .find_map(|name| Some(self.find_file(name)?.parent()?.into()))
     }
 
-    /// Among the compiler's own libraries and the system's.
+    /// Looks for a file among the compiler's own libraries and the system's.
     pub(super) fn find_file(&self, name: impl Into<OsString>) -> Option<PathBuf> {
         let output = Command::new(&self.path).arg(prefixed("-print-file-name=", name)).output().ok()?;
         Some(PathBuf::from(std::ffi::OsStr::from_bytes(output.stdout.trim_ascii())))
@@ -77,7 +77,7 @@ impl Clang {
     }
 }
 
-/// On the path, but neither a link to Squall nor a cache that might call one.
+/// Finds a program on the path, skipping links to Squall, and skipping ccache because it might run such a link.
 fn real(name: &std::ffi::OsStr) -> Option<PathBuf> {
     let own = env::current_exe().ok();
     which::which_all(name).into_iter().flatten().find(|path| {
@@ -89,11 +89,7 @@ fn real(name: &std::ffi::OsStr) -> Option<PathBuf> {
 fn newest() -> Option<PathBuf> {
     let mut numbered = Vec::new();
     for entry in env::split_paths(&env::var_os("PATH")?).flat_map(fs::read_dir).flatten().flatten() {
-        if let Some(version) =
-            entry.file_name().to_str().and_then(|name| name.strip_prefix("clang-")?.parse::<u32>().ok())
-        {
-            numbered.push((version, entry.path()));
-        }
+        numbered.extend(version_in_name(&entry.file_name()).map(|version| (version, entry.path())));
     }
     let numbered = numbered.into_iter().rev().filter(|(_, path)| path.exists()).max_by_key(|(version, _)| *version);
     let plain = real("clang".as_ref());
@@ -106,9 +102,18 @@ fn newest() -> Option<PathBuf> {
     }
 }
 
+/// The major version. Starting clang takes as long as compiling a small file, so a name such as `clang-19` is believed.
 fn version_of(clang: &Path) -> Option<u32> {
+    let in_name = |path: &Path| version_in_name(path.file_name()?);
+    if let Some(version) = in_name(clang).or_else(|| in_name(&clang.canonicalize().ok()?)) {
+        return Some(version);
+    }
     let output = Command::new(clang).arg("-dumpversion").output().ok()?;
     String::from_utf8_lossy(&output.stdout).trim().split('.').next()?.parse().ok()
+}
+
+fn version_in_name(name: &std::ffi::OsStr) -> Option<u32> {
+    name.to_str()?.strip_prefix("clang-")?.parse().ok()
 }
 
 pub fn response_file(words: &[OsString]) -> Vec<u8> {
@@ -127,7 +132,8 @@ pub fn succeeded(status: ExitStatus) -> Result<()> {
     if status.success() { Ok(()) } else { Err(CompilerFailed(status.code().unwrap_or(1) as u8).into()) }
 }
 
-/// A fast variant without its twin would pass for a good build the next time that `make` runs, so it is removed.
+/// If the twin's command has failed, removes the fast variant at `output` and fails. Left in place, that file would pass
+/// for a good build the next time `make` runs.
 pub fn twin_succeeded(result: Output, output: &Path) -> Result<()> {
     if !result.status.success() {
         let _ = fs::remove_file(output);

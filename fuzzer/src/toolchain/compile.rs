@@ -1,8 +1,9 @@
 //! Compiles one source file twice, and puts the twin's object inside the fast one.
 
 use super::arguments::{Argument, Source};
+use super::driver::Driver;
 use super::unit::{self, Unit};
-use super::{Job, clang, dependencies};
+use super::{clang, dependencies};
 use crate::model::{Recipe, SourceFile};
 use anyhow::Result;
 use std::ffi::OsString;
@@ -11,19 +12,20 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
-/// `-fsanitize=fuzzer-no-link` goes straight to the compiler proper, where all it does is keep the optimiser from
-/// merging branches. The driver would add libFuzzer's tracing.
+/// The fast variant's flags. `-fsanitize=fuzzer-no-link` is passed with `-Xclang`, where it only keeps the optimiser from
+/// merging branches. Given to clang's driver, it would also turn on libFuzzer's tracing.
 pub const FAST: &[&str] =
     &["-fsanitize-coverage=inline-8bit-counters", "-Xclang", "-fsanitize=fuzzer-no-link", "-Qunused-arguments"];
 
-/// LLVM traces comparisons only beside some kind of counter, and one for each function is the cheapest.
+/// The twin's flags. LLVM traces comparisons only if some kind of counter is on too, and a counter for each function is
+/// the cheapest kind.
 const TWIN: &[&str] = &[
     "-fsanitize-coverage=func,inline-8bit-counters,trace-cmp",
     "-Xclang",
     "-fsanitize=fuzzer-no-link",
     "-fno-omit-frame-pointer",
     "-fno-optimize-sibling-calls",
-    // Two calls of `abort` or `memcpy` that are merged into one have no line, and their bugs would be one finding.
+    // These keep two calls of `abort` or `memcpy` apart. A merged call has no line, so two bugs would become one finding.
     "-mllvm",
     "-enable-tail-merge=false",
     "-mllvm",
@@ -35,14 +37,14 @@ const TWIN: &[&str] = &[
     "-w",
 ];
 
-/// objcopy cannot keep the table of significant addresses right.
+/// The flags for both variants. The table of significant addresses is left out, because objcopy would corrupt it.
 const BOTH: &[&str] = &["-c", "-g", "-fno-addrsig"];
 
 /// The twin's calls to these reach the runtime first, which logs their operands.
 pub const COMPARING_FUNCTIONS: [&str; 9] =
     ["memcmp", "bcmp", "strcmp", "strcasecmp", "strncmp", "strncasecmp", "strstr", "strcasestr", "memmem"];
 
-/// Beginnings of flags that write a file beside the object, which the fast compile already does.
+/// Prefixes of the flags that write another file beside the object. Only the fast variant's compile gets them.
 const SIDE_OUTPUTS: &[&str] = &[
     "-M",
     "-Wp,-M",
@@ -57,18 +59,18 @@ const SIDE_OUTPUTS: &[&str] = &[
     "-fstack-usage",
 ];
 
-/// `fast_only` goes to the fast compile alone.
-pub(super) fn compile(job: &Job, source: &Source, output: &Path, fast_only: &[OsString]) -> Result<()> {
+/// Compiles both variants at the same time. The flags in `fast_only` are not used for the twin.
+pub(super) fn compile(driver: &Driver, source: &Source, output: &Path, fast_only: &[OsString]) -> Result<()> {
     let flags: Vec<_> =
-        job.invocation.arguments.iter().filter(|argument| matches!(argument, Argument::Flag(..))).collect();
+        driver.invocation.arguments.iter().filter(|argument| matches!(argument, Argument::Flag(..))).collect();
     let words = |flags: &[&Argument]| -> Vec<OsString> {
         flags.iter().flat_map(|flag| flag.words()).chain(Argument::Source(source.clone()).words()).collect()
     };
-    let standard_input = if source.path == Path::new("-") { Some(save_standard_input(job)?) } else { None };
+    let standard_input = if source.path == Path::new("-") { Some(save_standard_input(driver)?) } else { None };
     let start = |mut words: Vec<OsString>, variant: &[&str], output: &Path, errors: Stdio| -> Result<_> {
         words.extend(variant.iter().chain(BOTH).chain(&["-o"]).map(Into::into));
         words.push(output.into());
-        let mut command = job.clang.command(&words, job.scratch.path())?;
+        let mut command = driver.clang.command(&words, driver.scratch.path())?;
         if let Some(path) = &standard_input {
             command.stdin(File::open(path)?);
         }
@@ -77,12 +79,13 @@ pub(super) fn compile(job: &Job, source: &Source, output: &Path, fast_only: &[Os
 
     let plain = words(&twin_flags(&flags));
     let mut twin_words = plain.clone();
-    twin_words.extend(job.invocation.sanitizers.compile_flags().into_iter().map(Into::into));
+    twin_words.extend(driver.invocation.sanitizers.compile_flags().into_iter().map(Into::into));
     twin_words.extend(COMPARING_FUNCTIONS.map(|name| format!("-fno-builtin-{name}").into()));
-    let (twin_object, listing) = (job.file(".o", &[])?, job.file(".d", &[])?);
+    let (twin_object, listing) = (driver.file(".o", &[])?, driver.file(".d", &[])?);
     twin_words.extend(["-MMD".into(), "-MF".into(), listing.clone().into()]);
     let twin = start(twin_words, TWIN, &twin_object, Stdio::piped())?;
-    let fast = start([words(&flags), fast_only.into()].concat(), FAST, output, Stdio::inherit())?.wait()?;
+    let fast_words = [words(&flags), fast_only.into()].concat();
+    let fast = start(fast_words, FAST, output, Stdio::inherit())?.wait()?;
     let twin = twin.wait_with_output()?;
     clang::succeeded(fast)?;
     if !output.is_file() {
@@ -90,21 +93,21 @@ pub(super) fn compile(job: &Job, source: &Source, output: &Path, fast_only: &[Os
     }
     clang::twin_succeeded(twin, output)?;
     embed(
-        job,
+        driver,
         output,
         &twin_object,
-        &recipe(job, plain, job.invocation.sanitizers.names(), Some(dependencies::read(&listing)))?,
+        &recipe(driver, plain, driver.invocation.sanitizers.names(), Some(dependencies::read(&listing)))?,
     )
 }
 
-/// Makes `twin` the one unit of `object`.
-pub(super) fn embed(job: &Job, object: &Path, twin: &Path, recipe: &[u8]) -> Result<()> {
+/// Stores `twin` and its recipe in `object`, in place of any units that `object` had.
+pub(super) fn embed(driver: &Driver, object: &Path, twin: &Path, recipe: &[u8]) -> Result<()> {
     let unit = Unit { recipe, twin: &fs::read(twin)? };
-    clang::replace_sections(object, unit::SECTION, &[(unit::SECTION, &job.file(".unit", &unit.encode())?)])
+    clang::replace_sections(object, unit::SECTION, &[(unit::SECTION, &driver.file(".unit", &unit.encode())?)])
 }
 
 pub(super) fn recipe(
-    job: &Job,
+    driver: &Driver,
     words: Vec<OsString>,
     sanitizers: std::collections::BTreeSet<String>,
     sources: Option<Vec<SourceFile>>,
@@ -115,11 +118,12 @@ pub(super) fn recipe(
         arguments,
         sanitizers,
         sources,
-        halts: job.invocation.sanitizers.halts,
+        halts: driver.invocation.sanitizers.halts,
     })?)
 }
 
-/// A precompiled header fits only the fast variant's flags. Build systems name its source beside it.
+/// Leaves out the flags for side outputs and for a precompiled header, which fits only the fast variant's flags. Build
+/// systems also include the header's source, so the twin compiles without the precompiled form.
 fn twin_flags<'a>(flags: &[&'a Argument]) -> Vec<&'a Argument> {
     let mut kept = Vec::new();
     let mut flags = flags.iter().copied();
@@ -134,8 +138,8 @@ fn twin_flags<'a>(flags: &[&'a Argument]) -> Vec<&'a Argument> {
     kept
 }
 
-fn save_standard_input(job: &Job) -> Result<PathBuf> {
+fn save_standard_input(driver: &Driver) -> Result<PathBuf> {
     let mut text = Vec::new();
     std::io::stdin().read_to_end(&mut text)?;
-    job.file(".source", &text)
+    driver.file(".source", &text)
 }

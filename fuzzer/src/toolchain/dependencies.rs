@@ -1,11 +1,12 @@
-//! The files that went into a build, by which it is known later whether they are still what was compiled.
+//! Records the source files of a build, so that later commands can tell whether they are still what was compiled.
 
 use crate::model::SourceFile;
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
-/// From the first rule of a compiler's file for `make`. Relative paths start here.
+/// Hashes the prerequisites of the first rule in a compiler's dependency file. Relative paths are taken from the working
+/// folder.
 pub fn read(file: &Path) -> Vec<SourceFile> {
     let paths = prerequisites(&std::fs::read(file).unwrap_or_default());
     paths.into_iter().filter_map(|path| SourceFile::at(&path.canonicalize().ok()?)).collect()

@@ -1,4 +1,4 @@
-//! Says in gcc's words what the rest of the toolchain says in clang's.
+//! Translates the clang flags that Squall adds into gcc's.
 
 use std::ffi::OsString;
 

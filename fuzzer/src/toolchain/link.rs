@@ -1,10 +1,11 @@
-//! Links the fast variant, links the twin from the units that went into it, and puts the one inside the other.
+//! Links the fast variant, links the twin from the units that went into the fast variant, and stores the twin inside it.
 
 use super::arguments::{Argument, Source};
 use super::clang::{self, prefixed};
 use super::compile::{self, COMPARING_FUNCTIONS};
+use super::driver::{Driver, scratch_file};
 use super::unit::{self, Unit};
-use super::{Job, build, sanitizers, scratch_file};
+use super::{build, sanitizers};
 use crate::abi::TWIN_SECTION;
 use crate::model::Recipe;
 use crate::sys::elf;
@@ -25,7 +26,7 @@ const HARNESS_MAIN: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/harness.a"
 enum Product {
     Program,
     Library,
-    /// `-r`: one object made of several.
+    /// One object that is made of several, as `-r` asks for.
     Object,
     /// A program that does not start through libc, so the runtime has nowhere to take over.
     Bare,
@@ -34,7 +35,7 @@ enum Product {
 /// What Squall adds to the link of a program or a shared library.
 pub(super) struct Additions {
     pub is_program: bool,
-    /// It is one if it has no `main`.
+    /// Whether to offer the `main` that runs a harness. The linker takes it only if the program has no `main` of its own.
     pub may_be_harness: bool,
     pub is_twin: bool,
     pub is_static: bool,
@@ -45,7 +46,7 @@ pub(super) fn runtime_hash() -> u32 {
 }
 
 impl Additions {
-    /// The linker's words that go before the user's, and those that go after.
+    /// Returns the linker arguments that go before the user's arguments, and the ones that go after them.
     pub fn words(&self, scratch: &Path) -> Result<(Vec<OsString>, Vec<OsString>)> {
         let (mut first, mut last): (Vec<OsString>, Vec<OsString>) = Default::default();
         if self.is_program {
@@ -73,15 +74,15 @@ impl Additions {
 }
 
 struct Link<'a> {
-    job: &'a Job,
+    driver: &'a Driver,
     product: Product,
     output: PathBuf,
-    /// With each source replaced by its object.
+    /// The user's arguments, with each source file replaced by its object.
     arguments: Vec<Argument>,
 }
 
-pub(super) fn link(job: &Job) -> Result<()> {
-    let invocation = &job.invocation;
+pub(super) fn link(driver: &Driver) -> Result<()> {
+    let invocation = &driver.invocation;
     let product = if invocation.has(&["-r"]) || invocation.arguments.iter().any(|word| word.is_linker_word(&["-r"])) {
         Product::Object
     } else if invocation.has(&["-shared", "--shared"]) {
@@ -93,13 +94,13 @@ pub(super) fn link(job: &Job) -> Result<()> {
     };
     let output = invocation.output.clone().unwrap_or_else(|| "a.out".into());
     let arguments = invocation.arguments.iter().map(|argument| match argument {
-        Argument::Source(source) => compile_for_link(job, source, &output).map(Argument::File),
+        Argument::Source(source) => compile_for_link(driver, source, &output).map(Argument::File),
         other => Ok(other.clone()),
     });
-    let link = Link { job, product, arguments: arguments.collect::<Result<_>>()?, output };
+    let link = Link { driver, product, arguments: arguments.collect::<Result<_>>()?, output };
 
     let words = link.words(&link.arguments, false, &link.output)?;
-    clang::succeeded(job.clang.command(&words, job.scratch.path())?.status()?)?;
+    clang::succeeded(driver.clang.command(&words, driver.scratch.path())?.status()?)?;
     if product == Product::Bare || !link.output.is_file() {
         return Ok(());
     }
@@ -110,11 +111,11 @@ pub(super) fn link(job: &Job) -> Result<()> {
     Ok(())
 }
 
-fn compile_for_link(job: &Job, source: &Source, output: &Path) -> Result<PathBuf> {
+fn compile_for_link(driver: &Driver, source: &Source, output: &Path) -> Result<PathBuf> {
     // The dependency file is named after the real output, and not after the object in the scratch folder.
-    let given = |option| job.invocation.arguments.iter().any(|argument| argument.value_of(option).is_some());
+    let given = |option| driver.invocation.arguments.iter().any(|argument| argument.value_of(option).is_some());
     let mut flags: Vec<OsString> = Vec::new();
-    if job.invocation.has(&["-MD", "-MMD"]) {
+    if driver.invocation.has(&["-MD", "-MMD"]) {
         if !given("-MF") {
             flags.extend(["-MF".into(), output.with_extension("d").into()]);
         }
@@ -122,32 +123,36 @@ fn compile_for_link(job: &Job, source: &Source, output: &Path) -> Result<PathBuf
             flags.extend(["-MQ".into(), output.into()]);
         }
     }
-    let object = job.file(".o", &[])?;
-    compile::compile(job, source, &object, &flags)?;
+    let object = driver.file(".o", &[])?;
+    compile::compile(driver, source, &object, &flags)?;
     Ok(object)
 }
 
 impl Link<'_> {
     /// The whole command line for one variant.
     fn words(&self, arguments: &[Argument], twin: bool, output: &Path) -> Result<Vec<OsString>> {
-        let job = self.job;
+        let driver = self.driver;
         let additions = Additions {
             is_program: self.product == Product::Program,
-            may_be_harness: job.invocation.sanitizers.harness,
+            may_be_harness: driver.invocation.sanitizers.harness,
             is_twin: twin,
             is_static: arguments.iter().any(|argument| argument.is_flag(STATIC)),
         };
-        let (mut first, last) =
-            if self.product == Product::Object { Default::default() } else { additions.words(job.scratch.path())? };
+        let (mut first, last) = if self.product == Product::Object {
+            Default::default()
+        } else {
+            additions.words(driver.scratch.path())?
+        };
         first.extend(
             (additions.is_program && additions.may_be_harness).then(|| "--undefined=LLVMFuzzerTestOneInput".into()),
         );
-        if job.clang.is_gcc && self.product != Product::Object {
-            first.push(job.file(".o", super::gcc::GLUE)?.into());
+        if driver.clang.is_gcc && self.product != Product::Object {
+            first.push(driver.file(".o", super::gcc::GLUE)?.into());
         }
-        // libtool and CMake learn what the compiler links by default from `-v`. In a response file, they do not see ours.
+        // libtool and CMake read the output of `-v` to learn what the compiler links by default. Squall's arguments go in
+        // response files, where those tools do not see them.
         let hidden = |words: &[OsString]| -> Result<_> {
-            Ok([prefixed("-Wl,@", job.file(".rsp", &clang::response_file(words))?)])
+            Ok([prefixed("-Wl,@", driver.file(".rsp", &clang::response_file(words))?)])
         };
         let mut words = Vec::from(hidden(&first)?);
         words.extend(arguments.iter().flat_map(Argument::words));
@@ -157,11 +162,11 @@ impl Link<'_> {
     }
 
     fn add_twin(&self) -> Result<()> {
-        let job = self.job;
+        let driver = self.driver;
         let (mut arguments, replaced) = self.twin_arguments()?;
         let fast = elf::map(&self.output)?;
         let mut units = Unit::decode_all(elf::section(&fast, unit::SECTION).unwrap_or_default())?;
-        // `--gc-sections` drops a unit with its object, though the twin may still need it.
+        // `--gc-sections` drops an unused object's unit, but the twin may still need that object, so it is added back.
         let gathered: HashSet<_> = units.iter().copied().collect();
         units.extend(Unit::decode_all(&replaced)?.into_iter().filter(|unit| !gathered.contains(unit)));
 
@@ -169,43 +174,48 @@ impl Link<'_> {
         let mut objects = Vec::new();
         for unit in &units {
             compiled.extend(serde_json::from_slice::<Recipe>(unit.recipe)?.sanitizers);
-            objects.push(Argument::File(job.file(".o", unit.twin)?));
+            objects.push(Argument::File(driver.file(".o", unit.twin)?));
         }
         arguments.splice(0..0, objects);
-        let names = job.invocation.sanitizers.names_to_link(compiled);
-        let twin = job.file(".twin", &[])?;
+        let names = driver.invocation.sanitizers.names_to_link(compiled);
+        let twin = driver.file(".twin", &[])?;
         let mut words = self.words(&arguments, true, &twin)?;
         if names.is_empty() || self.product == Product::Object {
             words.push("-fno-sanitize-link-runtime".into());
         }
-        // To be rewound, a whole program needs its own variables apart from the sanitizer's.
+        // A whole program gets ASan as a shared library, so that rewinding can tell its variables from the sanitizer's.
         if self.product == Product::Program
-            && !job.invocation.sanitizers.harness
-            && let Some(folder) = names.contains("address").then(|| job.clang.shared_sanitizer_folder()).flatten()
+            && !driver.invocation.sanitizers.harness
+            && let Some(folder) = names.contains("address").then(|| driver.clang.shared_sanitizer_folder()).flatten()
         {
             words.extend(["-shared-libasan".into(), "-Xlinker".into(), prefixed("-rpath=", folder)]);
         }
         words.extend(sanitizers::link_flags(&names).into_iter().map(Into::into));
-        clang::twin_succeeded(job.clang.command(&words, job.scratch.path())?.output()?, &self.output)?;
-        // Third-party objects that were joined with `ld -r` bring units along.
+        clang::twin_succeeded(driver.clang.command(&words, driver.scratch.path())?.output()?, &self.output)?;
+        // An archive member that was joined with `ld -r` can bring units into the twin, which has no use for them.
         if elf::section(&elf::map(&twin)?, unit::SECTION).is_some() {
             clang::replace_sections(&twin, unit::SECTION, &[])?;
         }
 
-        let recipe =
-            compile::recipe(job, job.invocation.arguments.iter().flat_map(Argument::words).collect(), names, None)?;
+        let recipe = compile::recipe(
+            driver,
+            driver.invocation.arguments.iter().flat_map(Argument::words).collect(),
+            names,
+            None,
+        )?;
         if self.product == Product::Object {
-            return compile::embed(job, &self.output, &twin, &recipe);
+            return compile::embed(driver, &self.output, &twin, &recipe);
         }
         let recipes: Vec<_> = units.iter().map(|unit| unit.recipe).chain([&recipe[..]]).collect();
-        let recipes = job.file(".json", &recipes.join(&b'\n'))?;
+        let recipes = driver.file(".json", &recipes.join(&b'\n'))?;
         clang::replace_sections(&self.output, unit::SECTION, &[(TWIN_SECTION, &twin), (Recipe::SECTION, &recipes)])
     }
 
-    /// The link's arguments without the fast objects, and the units of those objects.
+    /// Returns the link's arguments without the fast variant's objects, and the units that those objects carry.
     ///
-    /// Archives stay, for members that Squall did not compile. The twin's objects come first and define the same
-    /// symbols, so the linker takes no fast member, unless told to take the whole archive.
+    /// Archives stay, because they may have members that Squall did not compile. The twin's objects come first and define
+    /// the same symbols as the fast members, so the linker takes no fast member. An archive that has to be taken whole is
+    /// replaced by its members.
     fn twin_arguments(&self) -> Result<(Vec<Argument>, Vec<u8>)> {
         let (mut arguments, mut units, mut whole_archive) = (Vec::<Argument>::new(), Vec::new(), false);
         for argument in &self.arguments {
@@ -240,7 +250,7 @@ impl Link<'_> {
                     };
                     match elf::section(&object, unit::SECTION) {
                         Some(section) => units.extend(section),
-                        None => arguments.push(Argument::File(self.job.file(".o", &object)?)),
+                        None => arguments.push(Argument::File(self.driver.file(".o", &object)?)),
                     }
                 }
             } else {
@@ -250,7 +260,7 @@ impl Link<'_> {
         Ok((arguments, units))
     }
 
-    /// The archive that `-lNAME` means, if that is one of the build's own.
+    /// The file that `-lNAME` stands for, if it is in one of the link's `-L` folders.
     fn find_archive(&self, name: &OsStr) -> Option<PathBuf> {
         let prefers_static =
             self.arguments.iter().any(|word| word.is_flag(STATIC) || word.is_linker_word(&["-Bstatic"]));
@@ -266,7 +276,8 @@ impl Link<'_> {
     }
 }
 
-/// Sanitizers need the dynamic loader, so the twin is never static.
+/// The flags for a static link. The twin is linked without them, because sanitizers need the dynamic loader.
 pub(super) const STATIC: &[&str] = &["-static", "--static", "-static-pie"];
-/// A twin library takes the sanitizers and the runtime from the program that loads it.
+/// The linker flags that refuse undefined symbols. The twin is linked without them, because a library's twin takes the
+/// sanitizers and the runtime from the program that loads it.
 pub(super) const NEEDS_EVERY_SYMBOL: &[&str] = &["--no-undefined", "-no-undefined", "-zdefs", "--fatal-warnings"];

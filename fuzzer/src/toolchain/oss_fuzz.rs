@@ -1,4 +1,4 @@
-//! What a build script that was written for OSS-Fuzz expects to find around it.
+//! Sets up the variables and folders that a build script written for OSS-Fuzz expects.
 
 use anyhow::{Context, Result};
 use regex_lite::Regex;
@@ -12,8 +12,8 @@ const FOLDER: &str = "squall-build";
 const FLAGS: &str = "-O2 -DFUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION";
 const MAX_SCRIPT: u64 = 1 << 20;
 
-/// If one of the command's words is such a script, gives it the variables that the user has not set, and returns `$OUT`.
-/// Other builds get none: a makefile may well add to a `SRC` or a `CFLAGS` of its own.
+/// If one of the command's words names an OSS-Fuzz script, sets the variables that the user has not set, and returns
+/// `$OUT`. Other builds get no variables, because a makefile may have a `SRC` or a `CFLAGS` of its own that it adds to.
 pub(super) fn prepare(command: &mut Command) -> Result<Option<PathBuf>> {
     let words = Vec::from_iter([command.get_program()].into_iter().chain(command.get_args()).map(OsString::from));
     let pattern = |pattern| Regex::new(pattern).expect("the pattern is valid");
@@ -21,8 +21,8 @@ pub(super) fn prepare(command: &mut Command) -> Result<Option<PathBuf>> {
         fs::metadata(word).ok().filter(|file| file.is_file() && file.len() <= MAX_SCRIPT)?;
         Some((PathBuf::from(word), String::from_utf8_lossy(&fs::read(word).ok()?).into_owned()))
     };
-    let is_one = pattern(r"LIB_FUZZING_ENGINE|-lFuzzingEngine|\$\{?OUT\b");
-    let Some((script, text)) = words.iter().filter_map(read).find(|(_, text)| is_one.is_match(text)) else {
+    let is_oss_fuzz = pattern(r"LIB_FUZZING_ENGINE|-lFuzzingEngine|\$\{?OUT\b");
+    let Some((script, text)) = words.iter().filter_map(read).find(|(_, text)| is_oss_fuzz.is_match(text)) else {
         return Ok(None);
     };
     let here = env::current_dir()?;
@@ -46,7 +46,7 @@ pub(super) fn prepare(command: &mut Command) -> Result<Option<PathBuf>> {
         if *name == "SRC" {
             let names = pattern(r#"\$\{?SRC\}?"?/([\w.+-]+)"#);
             let names = BTreeSet::from_iter(names.captures_iter(&text).map(|parts| OsString::from(&parts[1])));
-            if let Some(copy) = furnish(folder.as_ref(), &names, &here, &script)? {
+            if let Some(copy) = fill_sources(folder.as_ref(), &names, &here, &script)? {
                 command.current_dir(&copy).env("PWD", copy);
             }
         }
@@ -55,10 +55,10 @@ pub(super) fn prepare(command: &mut Command) -> Result<Option<PathBuf>> {
     Ok(Some(env::var_os("OUT").map_or(here.join(FOLDER).join("out"), |own| here.join(own))))
 }
 
-/// In `$SRC`, a project has its upstream name, and beside it are its dependencies and the files that came with the script.
-/// Those are links. The project is a new copy, which is returned: scripts edit it, and search it with `find`, which
-/// follows no link.
-fn furnish(sources: &Path, names: &BTreeSet<OsString>, here: &Path, script: &Path) -> Result<Option<PathBuf>> {
+/// Fills `$SRC` with the `names` that the script uses, and returns the path of the project there. The project's
+/// dependencies and the files that came with the script become links. The project itself is copied, because scripts
+/// edit it and search it with `find`, which follows no link.
+fn fill_sources(sources: &Path, names: &BTreeSet<OsString>, here: &Path, script: &Path) -> Result<Option<PathBuf>> {
     let mut copy = None;
     let (own, others): (Vec<_>, Vec<_>) =
         names.iter().filter(|name| Path::new(name).file_name().is_some()).partition(|name| is_like(here, name));
@@ -68,7 +68,7 @@ fn furnish(sources: &Path, names: &BTreeSet<OsString>, here: &Path, script: &Pat
         let _ = fs::remove_file(&path).or_else(|_| fs::remove_dir_all(&path));
         let original = match &copy {
             _ if beside_script.is_file() => beside_script,
-            // Under another name, this may be the project's own folder.
+            // A sibling whose name is like the working folder's may be the project itself, so it is not linked.
             _ if sibling.exists() && !is_like(here, name) => sibling,
             Some(copy) => PathBuf::clone(copy),
             None => {

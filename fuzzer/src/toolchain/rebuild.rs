@@ -2,8 +2,9 @@
 
 use super::arguments::{Argument, Invocation};
 use super::clang::prefixed;
+use super::driver::scratch_file;
 use super::link::{Additions, NEEDS_EVERY_SYMBOL, STATIC};
-use super::{Clang, Language, compile, scratch_file, unit};
+use super::{Clang, Language, compile, unit};
 use crate::model::{Recipe, Variant};
 use crate::sys::elf;
 use anyhow::{Context, Result, bail, ensure};
@@ -21,7 +22,7 @@ pub struct Module {
 }
 
 impl Module {
-    /// None if it has no recorded commands.
+    /// Returns `None` if the file has no recorded commands.
     pub fn at(file: &Path) -> Option<Self> {
         let contents = elf::map(file).ok()?;
         let mut units = Recipe::all(elf::section(&contents, Recipe::SECTION)?);
@@ -49,7 +50,7 @@ impl Rebuilder {
 
     /// A rebuilder that is only going to compile [`Rebuilder::glue`], for which gcc will do.
     pub fn for_glue() -> Result<Self> {
-        let (clang, cxx) = (Clang::find()?, Clang::find()?.speaking(Language::Cxx));
+        let (clang, cxx) = (Clang::find()?, Clang::find()?.for_language(Language::Cxx));
         Ok(Self { clang, cxx, scratch: tempfile::tempdir()? })
     }
 
@@ -61,7 +62,7 @@ impl Rebuilder {
         scratch_file(self.scratch.path(), suffix, contents)
     }
 
-    /// Runs a unit's command with more flags. Warnings are off, so what it says are errors.
+    /// Runs a unit's command with more flags. Warnings are turned off, so the compiler prints only errors.
     pub fn run(&self, unit: &Recipe, flags: &[OsString]) -> Result<Output> {
         let own = unit.arguments.iter().map(|word| word.0.clone());
         let words =
@@ -70,19 +71,19 @@ impl Rebuilder {
         output.with_context(|| format!("cannot compile in {}, where the target was built", unit.folder.display()))
     }
 
-    /// Returns the object, or else the compiler's complaint.
+    /// Returns the object's path, or else the compiler's error messages.
     pub fn compile(&self, unit: &Recipe, flags: &[OsString]) -> Result<Result<PathBuf, String>> {
         let object = self.file(".o", &[])?;
         let output = self.run(unit, &[flags, &["-c".into(), "-o".into(), object.clone().into()]].concat())?;
         Ok(if output.status.success() { Ok(object) } else { Err(String::from_utf8_lossy(&output.stderr).into()) })
     }
 
-    /// With the fast variant's counters and lines.
+    /// The flags that give a build the fast variant's edge counters and debug information.
     pub fn counting_flags() -> impl Iterator<Item = OsString> {
         compile::FAST.iter().chain(&["-g"]).map(Into::into)
     }
 
-    /// C of Squall's own, for any module.
+    /// Compiles a piece of Squall's own C into an object that can be linked into a program or a library.
     pub fn glue(&self, source: &str, definitions: &[String]) -> Result<PathBuf> {
         let words = ["-O1", "-fPIC"]
             .map(OsString::from)
@@ -96,7 +97,8 @@ impl Rebuilder {
         self.compile(&recipe, &[])?.map_err(anyhow::Error::msg)
     }
 
-    /// `libraries` are the campaign's copies, which stand in for those that a `make clean` has taken.
+    /// Links a module from new objects, and returns the new file's contents. `libraries` are the campaign's copies of
+    /// the shared libraries, which are used because `make clean` may have removed the originals.
     pub fn link(
         &self,
         module: &Module,
@@ -111,7 +113,7 @@ impl Rebuilder {
         let (first, last) = additions.words(self.scratch.path())?;
         let for_linker = |words: Vec<OsString>| words.into_iter().flat_map(|word| ["-Xlinker".into(), word]);
         let mut words = Vec::from_iter(for_linker(first).chain(objects.iter().map(Into::into)));
-        // By name, since a path would be recorded in the program.
+        // Libraries are given by name, because the linker would record a path in the program.
         let by_name = |path: &PathBuf| Some([prefixed("-L", path.parent()?), prefixed("-l:", path.file_name()?)]);
         words.extend(libraries.iter().filter(|_| module.is_program).filter_map(by_name).flatten());
         words.extend(self.rest_of_link(&module.link)?.iter().flat_map(Argument::words).chain(for_linker(last)));
@@ -143,11 +145,12 @@ impl Rebuilder {
         Ok(std::fs::read(output)?)
     }
 
-    /// Without what has been compiled again or has gone, and without what would write beside the user's build.
+    /// The arguments of the recorded link that still apply. Left out are the objects that have been compiled again, files
+    /// that have gone, and flags that would write a file into the user's build folder.
     fn rest_of_link(&self, link: &Recipe) -> Result<Vec<Argument>> {
         const SIDE_OUTPUTS: [&str; 3] = ["-Map", "--Map", "--dependency-file"];
         let arguments = Invocation::parse(link.arguments.iter().map(|word| word.0.clone()).collect())?.arguments;
-        let is_foreign = |path: &Path| {
+        let is_third_party = |path: &Path| {
             elf::map(&link.folder.join(path)).is_ok_and(|file| {
                 [unit::SECTION, Recipe::SECTION].iter().all(|name| elf::section(&file, name).is_none())
             })
@@ -158,7 +161,7 @@ impl Rebuilder {
                     || self.clang.find_file(file).is_some()
             })
         };
-        // A list of symbols that the build made. Without it, all are exported.
+        // A generated list of exported symbols may have been cleaned away. It is then left out, so every symbol is exported.
         let is_lost_list = |index: usize| {
             let word = |index: usize| match arguments.get(index)? {
                 Argument::Linker(word) => word.to_str(),
@@ -177,7 +180,7 @@ impl Rebuilder {
         let is_kept = |(index, argument): &(usize, &Argument)| match argument {
             _ if is_lost_list(*index) => false,
             Argument::Source(_) => false,
-            Argument::File(path) => is_foreign(path),
+            Argument::File(path) => is_third_party(path),
             _ if *index > 0 && arguments[index - 1].is_linker_word(&SIDE_OUTPUTS) => false,
             _ if SIDE_OUTPUTS.iter().any(|start| argument.value_of(start).is_some()) => false,
             Argument::Linker(word) if word == "-z" => {

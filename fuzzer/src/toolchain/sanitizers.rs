@@ -3,17 +3,18 @@
 use std::collections::BTreeSet;
 
 const DEFAULT: [&str; 2] = ["address", "undefined"];
-/// `vptr` and `function` need type information that many builds turn off. ASan or a fault shows what `object-size` and
-/// `null` see. The last two test every pointer, which makes the twin take 70% longer to compile.
+/// The checks of UBSan that the twin does without. `vptr` and `function` need type information that many builds turn off.
+/// The bugs that `object-size` and `null` find also show in ASan or as a segmentation fault. `alignment` and
+/// `pointer-overflow` test every pointer, which makes the twin take 70% longer to compile.
 pub const LEFT_OUT: &str = "-fno-sanitize=vptr,function,object-size,null,alignment,pointer-overflow";
-/// These are no part of UBSan, and cannot run beside ASan or make it needless.
+/// Naming one of these sanitizers turns the default ones off, because it cannot run beside ASan or makes ASan needless.
 const INSTEAD_OF_DEFAULT: [&str; 6] = ["memory", "thread", "leak", "hwaddress", "dataflow", "safe-stack"];
 
 #[derive(Default)]
 pub struct Sanitizers {
-    /// `-fsanitize=fuzzer` was given.
+    /// Whether `-fsanitize=fuzzer` was given.
     pub harness: bool,
-    /// `-fno-sanitize-recover` was.
+    /// Whether `-fno-sanitize-recover` was given.
     pub halts: bool,
     named: BTreeSet<String>,
     refused: BTreeSet<String>,
@@ -23,7 +24,7 @@ pub struct Sanitizers {
 }
 
 impl Sanitizers {
-    /// Returns whether the flag is about sanitizers.
+    /// Takes in a flag if it is about sanitizers, and returns whether it was.
     pub fn take(&mut self, flag: &str) -> bool {
         if let Some(names) = flag.strip_prefix("-fsanitize=") {
             for name in names.split(',') {
@@ -57,7 +58,7 @@ impl Sanitizers {
         default.chain(self.named.iter().cloned()).filter(|name| !self.refused.contains(name)).collect()
     }
 
-    /// What a link needs: the runtimes of its objects' sanitizers, and of any that it names itself.
+    /// The sanitizers whose runtimes a link needs: those that its objects were `compiled` with, and those that it names.
     pub fn names_to_link(&self, compiled: BTreeSet<String>) -> BTreeSet<String> {
         &compiled | &(&self.named - &self.refused)
     }

@@ -1,4 +1,4 @@
-//! What a fast object carries: its twin, and the command that made it.
+//! A unit is what the fast variant's object file carries: the twin's object, and the command that compiled both.
 //!
 //! The linker joins these sections end to end, so a program has the units of exactly the objects that went into it.
 
