@@ -2,7 +2,7 @@
 
 use super::exit::fail;
 use super::{Arguments, Exit, libfuzzer};
-use crate::exec::{debuggee, external, sandbox};
+use crate::exec::{debuggee, proxy, sandbox};
 use crate::report::text;
 use crate::toolchain::{self, CompilerFailed, Language};
 use anyhow::Result;
@@ -29,7 +29,7 @@ pub fn main(words: Vec<OsString>) -> ExitCode {
             libfuzzer::main(harness.as_ref(), rest).map_or_else(|error| fail(&error, 1), ExitCode::from)
         }
         [_, command] if command == crate::stress::COMMAND => as_helper(crate::stress::serve()),
-        [_, command, job] if command == external::COMMAND => as_helper(external::serve(job)),
+        [_, command, json] if command == proxy::COMMAND => as_helper(proxy::serve(json)),
         [_, command, file, ..] if command == debuggee::COMMAND => as_helper(debuggee::become_target(file)),
         _ => run_command(words),
     }

@@ -45,7 +45,8 @@ impl Worker<'_> {
             }
         }
         let Some(reference) = &self.target.launch.reference else { return Ok(()) };
-        let counted = if reference.is_foreign() || self.target.launch.is_foreign() { FORK } else { WAKING };
+        let are_direct = [reference, &self.target.launch].iter().all(|launch| launch.properties().is_called_directly);
+        let counted = if are_direct { WAKING } else { FORK };
         for input in required.inputs().take_while(|_| !self.assignment.stop.is_requested()) {
             self.triage.compare_with_reference(&mut self.target, input)?;
         }

@@ -92,12 +92,10 @@ impl FakeExecutor {
             results.hits.extend(&hits);
             Span::new(results.hits.len() - hits.len(), hits.len())
         };
-        let is_ordinary = behaviour.ending.ran_to_its_end()
-            || matches!(behaviour.ending, Ending::Exited(_)) && !self.has(Capability::Persistent);
         edges.dedup();
         Outcome {
             ending: behaviour.ending,
-            uneventful: is_ordinary && behaviour.report.is_empty(),
+            uneventful: behaviour.ending.is_ordinary(self.has(Capability::Persistent)) && behaviour.report.is_empty(),
             was_forked: false,
             flags: if is_new { result::NEW } else { 0 } | if kept_watched { result::KEPT_WATCHED } else { 0 },
             cost: behaviour.edges.len() as u32,

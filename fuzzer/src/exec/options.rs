@@ -5,7 +5,7 @@ use std::time::Duration;
 
 #[derive(Clone, Copy, Default)]
 pub struct Options<'a> {
-    /// The limit for each run, in the target's own time: see [`watchdog`](super::watchdog).
+    /// The limit for each run, in the target's own time. Time spent waiting for a core does not count.
     pub timeout: Duration,
     pub isolation: Isolation,
     pub detail: Detail,

@@ -8,20 +8,20 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub struct Pair {
-    /// The target's first, each with its timeout.
+    /// The target and then the reference, each with its timeout.
     sides: [(Box<dyn Executor>, Duration); 2],
-    /// How many inputs it has been asked about.
+    /// How many inputs the pair has been asked about.
     pub runs: u64,
 }
 
 #[derive(Clone)]
 pub struct Answer {
-    /// For a harness, 1 if it returned -1.
+    /// The exit status. For a harness it is 1 if the harness rejected the input, and otherwise 0.
     pub status: u8,
     pub output: Vec<u8>,
-    /// Its standard error.
+    /// What the program wrote to standard error.
     pub complaint: Vec<u8>,
-    /// In order. A program without counters has none.
+    /// The edges that the run took, in order. A program without counters has none.
     pub edges: Vec<usize>,
 }
 
@@ -34,12 +34,12 @@ impl Pair {
         Ok(Self { sides: [own, start(reference.clone()).context("cannot start the reference")?], runs: 0 })
     }
 
-    /// Whether neither needs a process for each input.
+    /// Whether neither program needs a process for each input.
     pub fn is_quick(&self) -> bool {
         self.sides.iter().all(|(executor, _)| matches!(executor.mode(), Mode::Harness | Mode::Rewind))
     }
 
-    /// None if either does not run to its end. `fresh` gives each a new process.
+    /// Runs the input on both programs. Returns None if either does not run to its end. `fresh` gives each a new process.
     pub fn ask(&mut self, input: &[u8], fresh: bool) -> Result<Option<[Answer; 2]>> {
         self.runs += 1;
         let mut answers = Vec::new();

@@ -1,18 +1,12 @@
 //! The builds of one target, each behind an executor.
 
-use super::fork_server::ForkServer;
-use super::{Advice, Capability, Ending, Executor, Launch, Options, Pair};
-use crate::abi::WARM_UP_INPUT;
+use super::{Advice, Capability, Ending, Executor, Launch, Options, Pair, fork_server};
 use crate::model::{Diagnosis, Mode, Variant};
 use crate::sys::Stop;
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
-/// A harness's first call may take this long, if it then turns out to have been its set-up.
-const FIRST_CALL_LIMIT: Duration = Duration::from_secs(10);
-const SLOW_FIRST_CALL: Duration = Duration::from_millis(100);
-/// New processes that have to agree before rewinding is blamed for a difference.
+/// This many new processes have to agree with each other before rewinding is blamed for a difference.
 const AUDIT_FORKS: usize = 12;
 
 /// Both variants of one program, each in a sandbox of its own.
@@ -22,7 +16,7 @@ pub struct Target {
     pub launch: Arc<Launch>,
     stop: Stop,
     is_for_faults: bool,
-    /// These start when they are first needed.
+    /// The reference and the further builds are started when they are first needed.
     pair: Option<Pair>,
     also: Vec<Target>,
 }
@@ -34,42 +28,26 @@ impl Target {
 
     /// Fails with the target's own message if either variant cannot start.
     pub fn start(launch: Arc<Launch>, stop: &Stop) -> Result<Self> {
-        let [fast, twin] = start_both(&launch, stop)?;
-        Ok(Self::new(Box::new(fast), Box::new(twin), launch, stop))
+        let [fast, twin] = fork_server::start_both(&launch, stop)?;
+        Ok(Self::new(fast, twin, launch, stop))
     }
 
-    /// For the search over faults. What a harness sets up on its first call is done before the search uses a process,
-    /// since a fault finds its call in the twin only if a new process makes the same calls as an old one.
+    /// Starts a target for the search over faults. Fails if faults cannot be injected into it.
     pub fn start_for_faults(launch: Arc<Launch>, stop: &Stop) -> Result<Self> {
-        let [mut fast, mut twin] = start_both(&launch, stop)?;
-        ensure!(
-            fast.has(Capability::Faults),
-            "faults cannot be injected into {}, because it is linked statically. Rebuild it, without -static",
-            launch.spec.origin.display()
-        );
-        if fast.has(Capability::Persistent) {
-            let options = Options::within(launch.spec.limits.timeout()).fresh();
-            let is_harmless = |executor: &mut dyn Executor| -> Result<bool> {
-                Ok(executor.run_inputs([WARM_UP_INPUT], &options)?.incidents.is_empty() && !executor.has_left_files())
-            };
-            if is_harmless(&mut fast)? && is_harmless(&mut twin)? {
-                (fast.warms_runners, twin.warms_runners) = (true, true);
-            }
-        }
-        (fast.is_for_faults, twin.is_for_faults) = (true, true);
-        Ok(Self { is_for_faults: true, ..Self::new(Box::new(fast), Box::new(twin), launch, stop) })
+        let [fast, twin] = fork_server::start_both_for_faults(&launch, stop)?;
+        Ok(Self { is_for_faults: true, ..Self::new(fast, twin, launch, stop) })
     }
 
-    /// Only the fast variant, for counting edges.
+    /// Starts only the fast variant, for counting edges.
     pub fn start_fast(launch: Arc<Launch>, stop: &Stop) -> Result<Box<dyn Executor>> {
-        start_one(launch, Variant::Fast, stop)
+        fork_server::start_one(&launch, Variant::Fast, stop)
     }
 
     pub fn start_twin(launch: Arc<Launch>, stop: &Stop) -> Result<Box<dyn Executor>> {
-        start_one(launch, Variant::Twin, stop)
+        fork_server::start_one(&launch, Variant::Twin, stop)
     }
 
-    /// None unless it has a reference.
+    /// The target together with its reference, or None if it has no reference.
     pub fn pair(&mut self) -> Result<Option<&mut Pair>> {
         if let (None, Some(reference)) = (&self.pair, &self.launch.reference) {
             self.pair = Some(Pair::start(&self.launch, reference, &self.stop)?);
@@ -77,7 +55,7 @@ impl Target {
         Ok(self.pair.as_mut())
     }
 
-    /// Its further builds.
+    /// The target's further builds.
     pub fn also(&mut self) -> Result<&mut [Target]> {
         for launch in &self.launch.also[self.also.len()..] {
             self.also.push(Self::start(launch.clone(), &self.stop)?);
@@ -85,7 +63,7 @@ impl Target {
         Ok(&mut self.also)
     }
 
-    /// The build that has to show a bug, unless that is a further build which it does not have.
+    /// The build in which a bug shows. Returns None if that is a further build which the target no longer has.
     pub fn showing(&mut self, bug: &Diagnosis) -> Result<Option<&mut Self>> {
         match &bug.build {
             Some(name) if !self.launch.is_further => {
@@ -104,7 +82,7 @@ impl Target {
         self.twin.has(Capability::SeparateBuild) && self.twin.has(Capability::Sanitizer)
     }
 
-    /// Whether it was started for the search over faults.
+    /// Whether the target was started for the search over faults.
     pub fn is_for_faults(&self) -> bool {
         self.is_for_faults
     }
@@ -113,10 +91,10 @@ impl Target {
         self.fast.mode()
     }
 
-    /// Compares an input's rewound run with its runs in new processes, and stops rewinding if they agree with each
-    /// other and not with it.
+    /// Compares an input's rewound run with its runs in new processes, and stops rewinding if the new processes agree
+    /// with each other and not with the rewound run.
     pub fn audit_rewinding(&mut self, input: &[u8]) -> Result<()> {
-        // A new process has real sockets, with other edges and another end.
+        // A session cannot be compared, because a new process has real sockets, which give other edges and another end.
         if !self.fast.has(Capability::AutomaticRewinding) || self.launch.spec.feed.endpoint.is_some() {
             return Ok(());
         }
@@ -133,7 +111,7 @@ impl Target {
         if runs.iter().all(|other| *other == runs[0]) {
             return Ok(());
         }
-        // Edges that vary by chance must not decide it.
+        // Edges that vary by chance must not be blamed on rewinding.
         let forked = run(true, AUDIT_FORKS)?;
         if forked.len() == AUDIT_FORKS && forked.iter().all(|other| Some(other) == runs.last()) {
             for executor in [&mut self.fast, &mut self.twin] {
@@ -145,59 +123,6 @@ impl Target {
 
     /// Tells the twin what the fast variant has shown. Returns whether the twin has new plug-ins to load.
     pub fn brief_twin(&mut self) -> Result<bool> {
-        brief_twin(&self.launch, &mut *self.fast, &mut *self.twin)
+        fork_server::brief_twin(&self.launch, &mut *self.fast, &mut *self.twin)
     }
-}
-
-fn start_one(launch: Arc<Launch>, variant: Variant, stop: &Stop) -> Result<Box<dyn Executor>> {
-    let mut server = ForkServer::new(launch, variant, stop.clone())?;
-    server.start()?;
-    Ok(Box::new(server))
-}
-
-fn start_both(launch: &Arc<Launch>, stop: &Stop) -> Result<[ForkServer; 2]> {
-    let server = |variant| ForkServer::new(launch.clone(), variant, stop.clone());
-    let (mut fast, mut twin) = (server(Variant::Fast)?, server(Variant::Twin)?);
-    twin.spawn()?;
-    fast.start()?;
-    if fast.has(Capability::Persistent) {
-        if sets_up_on_first_call(launch, &mut fast)? {
-            twin.warm_up()?;
-            fast.warm_up()?;
-            fast.start()?;
-        }
-        fast.advise(Advice::EndProcess);
-    }
-    fast.check_that_it_talks()?;
-    brief_twin(launch, &mut fast, &mut twin)?;
-    twin.start()?;
-    Ok([fast, twin])
-}
-
-/// Some harnesses set themselves up on their first call. That call is then made once, before the fork server starts.
-fn sets_up_on_first_call(launch: &Launch, fast: &mut dyn Executor) -> Result<bool> {
-    let timeout = FIRST_CALL_LIMIT.max(launch.spec.limits.timeout());
-    let mut time = || -> Result<Option<Duration>> {
-        let start = Instant::now();
-        let results = fast.run_inputs([WARM_UP_INPUT], &Options::within(timeout))?;
-        Ok(results.incidents.is_empty().then(|| start.elapsed()))
-    };
-    let Some(first) = time()?.filter(|&first| first > SLOW_FIRST_CALL) else { return Ok(false) };
-    Ok(time()?.is_some_and(|second| second < first / 10))
-}
-
-/// The fast variant shows whether the target leaves files, and which plug-ins it loads. The plug-ins are copied into the
-/// build, so that the twin loads their twins. Returns whether there were any.
-fn brief_twin(launch: &Launch, fast: &mut dyn Executor, twin: &mut dyn Executor) -> Result<bool> {
-    let (discoveries, mut has_new) = (fast.take_discoveries(), false);
-    if let Some(advice) = discoveries.file_handling {
-        twin.advise(advice);
-    }
-    for (name, path) in discoveries.plugins {
-        if launch.build.add_plugin(&name, &path)? {
-            twin.advise(Advice::Reload);
-            has_new = true;
-        }
-    }
-    Ok(has_new)
 }

@@ -23,7 +23,7 @@ pub type Address = (Rc<Path>, u64);
 /// The instruction, stack and frame pointers.
 pub type Start = [u64; 3];
 
-/// With what the loader added to the file's addresses.
+/// A file's unwind tables, and the bias that the loader added to the file's addresses.
 type Tables = (Module<Vec<u8>>, u64);
 
 /// Where a file is in a process's memory.
@@ -33,14 +33,14 @@ struct Mapped {
     addresses: Range<u64>,
 }
 
-/// What is in a process's memory, each file with what the loader added to its addresses.
+/// The files in a process's memory, each with the bias that the loader added to its addresses.
 #[derive(Default)]
 struct Space {
     unwinder: UnwinderX86_64<Vec<u8>>,
     files: Vec<(Mapped, u64)>,
 }
 
-/// Processes with the same files in the same places share what has been read.
+/// Unwinds stacks. Processes that have the same files at the same addresses share the tables that have been read.
 #[derive(Default)]
 pub struct Stacks {
     cache: CacheX86_64,
@@ -50,12 +50,12 @@ pub struct Stacks {
 }
 
 impl Stacks {
-    /// For one that has ended, or become another program.
+    /// Call this when a thread has ended, or has become another program.
     pub fn forget(&mut self, thread: Pid) {
         self.threads.remove(&thread);
     }
 
-    /// Innermost first.
+    /// Returns up to `most` frames, innermost first.
     pub fn walk(&mut self, thread: Pid, [start, stack, frame]: Start, most: usize) -> Vec<Address> {
         let mut page = (1, Vec::new());
         let mut read = |address: u64| {
@@ -83,7 +83,7 @@ impl Stacks {
             };
             let addresses = std::iter::from_fn(|| frames.next().ok()?).take(most);
             let places = Vec::from_iter(addresses.map(|frame| place(frame.address_for_lookup())));
-            // It may have loaded more since.
+            // An unknown address may be in a library that was loaded after the mappings were read, so read them again.
             if known.take().is_none() || places.iter().all(Option::is_some) {
                 return places.into_iter().flatten().collect();
             }
@@ -105,8 +105,8 @@ impl Stacks {
         space.clone()
     }
 
-    /// In the sanitizers' format, with an empty line at the end. If the thread `jumped` to where there is no code, the
-    /// stack starts at that call.
+    /// The stack in the sanitizers' format, with an empty line at the end. If the thread `jumped` to an address without
+    /// code, the stack starts at the call that led there.
     pub fn text(&mut self, thread: Pid, jumped: bool) -> String {
         let Ok(registers) = getregs(thread) else { return "\n".into() };
         let start = match jumped {
@@ -118,12 +118,12 @@ impl Stacks {
         self.walk(thread, start, MAX_FRAMES).into_iter().enumerate().map(line).collect::<String>() + "\n"
     }
 
-    /// As the runtime would report a run that is about to be stopped.
+    /// A sample of the stack, in the form that the runtime gives for a run that is about to be stopped.
     pub fn sample(&mut self, thread: Pid) -> String {
         format!("==squall==SAMPLE\n{}", self.text(thread, false))
     }
 
-    /// As the runtime would report the signal that the thread is about to get.
+    /// A report on the signal that the thread is about to get, in the form that the runtime gives.
     pub fn describe(&mut self, thread: Pid, signal: &str) -> String {
         let (Some(address), Ok(registers)) = (trace::fault_address(thread), getregs(thread)) else {
             return format!("==squall==ERROR: Signal: {signal}\n{}", self.text(thread, false));
@@ -143,7 +143,8 @@ impl Stacks {
     }
 }
 
-/// The kernel does not tell a tracer, so the instruction has to. One that copies writes through `rdi`.
+/// Whether a faulting instruction was writing. The kernel does not tell a tracer, so the instruction is decoded. A string
+/// copy both reads and writes, and the fault was in its write if the address is close to `rdi`.
 fn writes(code: &[u8], distance_from_rdi: u64) -> bool {
     let mut factory = InstructionInfoFactory::new();
     match factory.info(&Decoder::new(64, code, 0).decode()).used_memory() {

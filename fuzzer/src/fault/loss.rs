@@ -1,4 +1,7 @@
-//! Compares what a whole program gave under faults with what it gives without.
+//! Finds lost data, by comparing a whole program's output and files under faults with those of runs without faults.
+//!
+//! There are two runs without faults. The *plain* run is the reference. The *varied* run has another clock and other
+//! random values, and so shows which parts of the output vary by themselves.
 
 use crate::abi::faults::{Digest, FileNote, Trace, file, trace};
 use crate::model::{Fault, Stream, Word};
@@ -7,14 +10,16 @@ use std::collections::HashSet;
 use std::path::Path;
 use std::sync::LazyLock;
 
-/// Output that varies by itself has to be this much shorter to count as lost.
+/// Output that varies by itself has to be this many bytes shorter to count as lost.
 const SLACK: u64 = 32;
 
+/// Matches a line in which a program reports an error.
 pub static COMPLAINT: LazyLock<Regex> = LazyLock::new(|| {
     let words = r"error|fail|cannot|can't|could ?n[o']t|unable|warning|out of memory|no memory|no space|quota|\boom\b";
     Regex::new(&format!("(?i){words}")).expect("the pattern is valid")
 });
 
+/// What one run did.
 pub struct Behaviour {
     pub has_succeeded: bool,
     pub trace: Trace,
@@ -23,22 +28,23 @@ pub struct Behaviour {
     pub printed: Vec<u8>,
 }
 
-/// Each with what happened, in words.
+/// How a run under faults differs from the plain run. Each variant says in words what happened.
 pub enum Difference {
+    /// The program lost data.
     Loss(String),
     /// The program may have been right to go on as it did.
     Other(String),
 }
 
-/// What a fault went into, which decides what the program may do without.
+/// What a fault affected. This decides which outputs the program may reasonably do without.
 #[derive(Clone, Copy, PartialEq)]
 enum Subject {
-    /// Memory, the input or standard output.
+    /// Memory, the input or standard output, without which the program cannot do its work.
     TheWork,
     Writing,
     Renaming,
     Opening,
-    /// A file that it reads, or the network.
+    /// Another file that the program reads, or the network.
     Surroundings,
 }
 
@@ -61,13 +67,14 @@ fn subject(fault: &Fault) -> Subject {
     }
 }
 
-/// A first look, by the hashes alone.
+/// A quick test, by hashes alone, for whether two runs are worth comparing in full.
 pub fn may_differ(faulted: &Trace, plain: &Trace) -> bool {
     faulted.flags & trace::DESTROYED > plain.flags & trace::DESTROYED
         || (faulted.output, faulted.files) != (plain.output, plain.files)
             && (faulted.flags & trace::DESTROYED != 0 || !has_spoken(faulted, plain))
 }
 
+/// Whether the program wrote something to standard error that it does not write without faults.
 fn has_spoken(faulted: &Trace, plain: &Trace) -> bool {
     faulted.flags & trace::SPOKE != 0 && faulted.errors != plain.errors
 }
@@ -77,6 +84,7 @@ fn name(note: &FileNote) -> String {
     if name.starts_with(crate::abi::INPUT_NAME) { name.replacen(crate::abi::INPUT_NAME, "@@", 1) } else { name.into() }
 }
 
+/// Whether contents are wrong. Contents that vary by themselves are wrong only if they are empty or clearly too short.
 fn is_spoiled(got: Digest, [plain, varied]: [Digest; 2]) -> bool {
     let shortest = plain.len.min(varied.len);
     if plain == varied { got != plain } else { got.len == 0 && shortest > 0 || got.len + SLACK < shortest }
@@ -89,8 +97,9 @@ fn how_it_differs(what: &str, got: Digest, plain: Digest) -> String {
     }
 }
 
-/// Which of the outputs, each with its name and length, takes the place of one of so many `inputs` that are given up. Also
-/// whether it is that one's alone.
+/// Picks the output that replaces an input file which the program has removed, as `a.gz` replaces `a`. Each output comes
+/// with its name and length, and `inputs` is how many files the program removes in all. Also returns whether the output
+/// replaces this input alone, unlike an archive of several inputs.
 pub fn successor<T>(
     input: &str,
     inputs: usize,
@@ -113,6 +122,7 @@ pub fn successor<T>(
 }
 
 impl Behaviour {
+    /// The files that exist at the end of the run.
     fn left(&self) -> impl Iterator<Item = &FileNote> {
         self.files.iter().filter(|note| note.fate != file::DESTROYED)
     }
@@ -125,11 +135,13 @@ impl Behaviour {
             .collect()
     }
 
+    /// Whether some file that is safely on the disk has these contents.
     fn holds(&self, contents: Digest) -> bool {
         self.left().any(|note| note.fate == file::LEFT && note.contents == contents)
     }
 
-    /// How one of the plain run's files has come out wrong, if it has. One whose name varies cannot be followed.
+    /// Says how one of the plain run's files has come out wrong in this run, if it has. A file whose name varies from run
+    /// to run cannot be checked.
     fn damage_to(&self, wanted: &FileNote, varied: &Self, if_absent: &str) -> Option<String> {
         let is_it = |note: &&FileNote| note.name == wanted.name;
         let references = [wanted.contents, varied.left().find(is_it)?.contents];
@@ -143,9 +155,9 @@ impl Behaviour {
         }
     }
 
-    /// Data that was there before the run, and of which it has left no whole copy or replacement.
+    /// Describes data that was there before the run, and of which the run has left no whole copy or replacement.
     pub fn destruction(&self, [plain, varied]: [&Self; 2], faults: &[Fault]) -> Option<String> {
-        // A program that gets over a file that it could not open may have other things to record, as in an index.
+        // A program that recovers from a file that it could not open may rightly write other contents, as in an index.
         let may_revise =
             self.has_succeeded && !faults.is_empty() && faults.iter().all(|fault| subject(fault) == Subject::Opening);
         let inputs = plain.destroyed().count();
@@ -154,7 +166,7 @@ impl Behaviour {
             let damage = match successor(&name(gone), inputs, outputs) {
                 _ if plain.files.iter().all(|note| note.name != gone.name) => "nothing takes its place".into(),
                 Some((replacement, is_its_own)) if !self.holds(replacement.contents) => {
-                    // While other inputs are left, what has been written may hold all of this one.
+                    // While other inputs remain, an unfinished output may already hold all of this input.
                     let has_begun = self.left().any(|note| note.name == replacement.name && note.contents.len > 0);
                     let is_due = is_its_own || !has_begun || self.destroyed().count() >= inputs;
                     let is_revised = may_revise && has_begun && replacement.name == gone.name;
@@ -170,7 +182,8 @@ impl Behaviour {
         self.files.iter().filter(|note| note.fate == file::DESTROYED && note.contents.len > 0)
     }
 
-    /// For a run without faults: wherever it is as the `plain` one, it takes on what an `earlier` one had there.
+    /// Merges two varied runs, so that the result shows every variation that either has seen. Wherever this run equals
+    /// the `plain` run, it takes the contents that the `earlier` varied run had.
     pub fn with_variation_of(mut self, earlier: Option<Self>, plain: &Self) -> Self {
         let Some(earlier) = earlier else { return self };
         if self.trace.output == plain.trace.output {
@@ -186,7 +199,7 @@ impl Behaviour {
         self
     }
 
-    /// `varied` is a second run without faults, with another clock and other random values.
+    /// Judges this run, which had `faults`. Returns None if it gave the right result, or if it reported its failure.
     pub fn difference(&self, [plain, varied]: [&Self; 2], faults: &[Fault], arguments: &[Word]) -> Option<Difference> {
         if let Some(what) = self.destruction([plain, varied], faults) {
             return Some(Difference::Loss(what));
@@ -200,7 +213,7 @@ impl Behaviour {
         let all = |allowed: &[Subject]| faults.iter().all(|fault| allowed.contains(&subject(fault)));
         let (got, wanted) = (self.trace.output, [plain.trace.output, varied.trace.output]);
         let in_output = is_spoiled(got, wanted).then(|| how_it_differs("standard output", got, wanted[0]));
-        // After trouble with a file, other output is the program's way of saying so.
+        // After a fault on some other file, a change in standard output may be the program's way of reporting it.
         let has_told =
             in_output.is_some() && got.len > 0 && faults.iter().all(|fault| subject(fault) != Subject::TheWork);
         let is_lost = |wanted: &FileNote| {
@@ -211,7 +224,8 @@ impl Behaviour {
                 _ if has_told => false,
                 true => all(&[Subject::TheWork, Subject::Writing, Subject::Renaming]),
                 false if is_named => all(&[Subject::TheWork, Subject::Writing, Subject::Renaming, Subject::Opening]),
-                // It may well do without a file of its own, such as a cache. One left under another name was not given up.
+                // A program may do without a file that the user did not name, such as a cache. But if the contents are
+                // there under another name, the program meant to write the file, and its rename failed.
                 false => all(&[Subject::TheWork]) || all(&[Subject::Renaming]) && self.holds(wanted.contents),
             }
         };

@@ -1,9 +1,9 @@
-//! A fault in words.
+//! Describes a fault in words.
 
 use crate::abi::faults::{Effect, Function};
 use crate::model::{Fault, Frame, Stream};
 
-/// Such as `` `realloc` failed in `grow_table` at table.c:88 ``. `frame` is the caller that is worth naming.
+/// Gives text such as `` `realloc` failed in `grow_table` at table.c:88 ``. `frame` is the caller that is worth naming.
 pub fn told(fault: &Fault, frame: Option<&Frame>) -> String {
     let bytes = match fault.bytes {
         Some(1) | None => "1 byte".into(),
@@ -33,7 +33,7 @@ pub fn told(fault: &Fault, frame: Option<&Frame>) -> String {
     format!("`{}`{on} {what}{through}{place}{lasting}", fault.call)
 }
 
-/// Such as `` `insert` wrote through null at table.c:131 ``, with `what` in the middle.
+/// Gives text such as `` `insert` wrote through null at table.c:131 ``, with `what` in the middle.
 pub fn at(frame: &Frame, what: &str) -> String {
     let place = frame.short_place().map(|place| format!("at {place}")).unwrap_or_default();
     [&*format!("`{}`", frame.name()), what, &place]

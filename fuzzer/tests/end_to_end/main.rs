@@ -2,6 +2,7 @@
 
 mod afl;
 mod bad_input;
+mod boundaries;
 mod building;
 mod campaign;
 mod conversations;

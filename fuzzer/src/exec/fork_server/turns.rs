@@ -1,25 +1,37 @@
-//! Runs a batch, in as many turns and processes as that takes.
+//! Runs a batch, in as many turns and processes as that takes. The state belongs to the parts that are called here.
 
-use super::{ForkServer, flag};
-use crate::abi::{self, Request, SlotResult, Span, batch, ending, notice, phase, request, traits};
-use crate::exec::batch::{Batch, Ending, Incident, Outcome, Results};
-use crate::exec::watchdog::Verdict;
-use crate::exec::{Detail, Executor, Isolation, Options, Probe, Until};
-use crate::model::{Mode, Variant};
-use crate::sys::shared::append;
+use super::client::ForkServer;
+use super::outcomes;
+use super::protocol::{Reply, flag};
+use super::runner::FileHandling;
+use crate::abi::{batch, ending, notice};
+use crate::exec::{Batch, Capability, Detail, Ending, Executor, Options, Probe, Results, Until};
+use crate::model::Mode;
+use crate::sys::Stopped;
 use anyhow::Result;
-use std::sync::atomic::Ordering::Relaxed;
+use std::ops::Range;
 
-/// A harness gets a new process after this many runs or bytes, so that all that a process has run can be replayed.
-const MAX_HISTORY_RUNS: usize = 1 << 17;
-const MAX_HISTORY_BYTES: usize = 16 << 20;
-/// An optional batch is given up after this many.
+/// A batch that may be interrupted is given up after this many timeouts.
 const MAX_TIMEOUTS: usize = 4;
+/// A server that fails to start is tried this many more times.
 const MAX_FAILED_STARTS: usize = 3;
 
-enum Turn {
+/// What a turn asks of the server.
+struct Turn {
+    slots: Range<usize>,
+    /// The [`batch`] flags.
+    flags: u32,
+}
+
+impl Turn {
+    fn has(&self, flag: u32) -> bool {
+        self.flags & flag != 0
+    }
+}
+
+enum TurnEnd {
     Ran,
-    /// Some run went over the memory limit, so they have to run again, each weighed.
+    /// Some run went over the memory limit. The slots have to run again, with the memory measured after each.
     OverMemory,
     FailedToStart(anyhow::Error),
 }
@@ -27,249 +39,162 @@ enum Turn {
 impl ForkServer {
     pub(super) fn run_in_turns(&mut self, batch: &mut Batch, options: &Options, results: &mut Results) -> Result<()> {
         results.clear();
-        let captures = options.detail == Detail::Output;
-        let is_armed = (batch.is_armed || self.is_for_faults) && self.has_trait(traits::FAULTS);
-        self.runner_is_spent |= std::mem::replace(&mut self.is_armed, is_armed) != is_armed;
-        if self.history.len() > MAX_HISTORY_RUNS || self.history.byte_len() > MAX_HISTORY_BYTES {
-            // Where a new runner would repeat the target's set-up, the old one goes on without its history.
-            self.runner_is_spent |= !self.forks_early();
-            self.history.clear();
-        }
-        self.runner_is_spent |= options.needs_new_process();
-        self.runner_is_spent |= std::mem::replace(&mut self.is_capturing, captures) != captures;
-        let mut careful = flag(options.detail == Detail::Evidence, batch::CAPTURE | batch::WEIGH)
-            | flag(captures, batch::CAPTURE | batch::HASH_FILES);
-        let (mut failed_starts, mut timeouts) = (0, 0);
+        self.faults.begin_batch(batch, self.server.has(Capability::Faults), &mut self.runner);
+        self.runner.begin_batch(options, self.server.forks_early());
+        // The flags that are added when a turn has to be tried again.
+        let (mut retry_flags, mut failed_starts, mut timeouts) = (0, 0, 0);
         while results.outcomes.len() < batch.len() {
-            match self.take_turn(batch, options, careful, results)? {
-                Turn::Ran => failed_starts = 0,
-                Turn::OverMemory => careful |= batch::WEIGH,
-                Turn::FailedToStart(error) if failed_starts == MAX_FAILED_STARTS => return Err(error),
-                Turn::FailedToStart(_) => (failed_starts, careful) = (failed_starts + 1, careful | batch::CAPTURE),
+            match self.take_turn(batch, options, retry_flags, results)? {
+                TurnEnd::Ran => failed_starts = 0,
+                TurnEnd::OverMemory => retry_flags |= batch::WEIGH,
+                TurnEnd::FailedToStart(error) if failed_starts == MAX_FAILED_STARTS => return Err(error),
+                // The output is captured from now on, so that the error can quote the target.
+                TurnEnd::FailedToStart(_) => {
+                    (failed_starts, retry_flags) = (failed_starts + 1, retry_flags | batch::CAPTURE)
+                }
             }
             if matches!(options.until, Until::Incident | Until::IncidentInGroup) && !results.incidents.is_empty() {
-                self.runner_is_spent = true;
+                self.runner.retire();
                 break;
             }
             timeouts += usize::from(results.outcomes.last().is_some_and(|outcome| outcome.ending == Ending::TimedOut));
-            if options.until == Until::Interrupted && (timeouts >= MAX_TIMEOUTS || self.stop.is_requested()) {
+            if options.until == Until::Interrupted && (timeouts >= MAX_TIMEOUTS || self.server.stop.is_requested()) {
                 break;
             }
         }
-        self.runner_is_spent |= careful & batch::CAPTURE != 0 && !captures
-            || matches!(options.probe, Probe::Leaks)
-            || options.isolation == Isolation::FreshKeepingFiles
-            || options.isolation != Isolation::Shared && self.warms_runners;
+        if retry_flags & batch::CAPTURE != 0 && options.detail == Detail::Outcome {
+            self.runner.retire();
+        }
+        self.runner.end_batch(options);
         Ok(())
     }
 
-    /// Hands the target the slots that have no outcome yet, and reads what it did with them.
-    fn take_turn(&mut self, batch: &mut Batch, options: &Options, careful: u32, results: &mut Results) -> Result<Turn> {
+    /// Hands the server the slots that have no outcome yet, and reads what it did with them.
+    fn take_turn(
+        &mut self,
+        batch: &mut Batch,
+        options: &Options,
+        retry_flags: u32,
+        results: &mut Results,
+    ) -> Result<TurnEnd> {
         match self.start() {
-            Err(error) if !error.is::<crate::sys::Stopped>() => return Ok(Turn::FailedToStart(error)),
+            Err(error) if !error.is::<Stopped>() => return Ok(TurnEnd::FailedToStart(error)),
             started => started?,
         }
-        let first = results.outcomes.len();
-        let mut most = abi::MAX_SLOTS;
-        if let Some(terminal) = self.process.as_mut().and_then(|process| process.terminal.as_mut()) {
-            terminal.begin(self.launch.spec.feed.split(batch.input(first)).rest)?;
-            most = 1;
-        }
-        let endpoint = self.launch.spec.feed.endpoint.as_ref();
-        // Faults act on the kernel's sockets.
-        let needs_sockets = endpoint.is_some() && (std::mem::take(&mut self.needs_sockets) || self.is_armed);
-        let rewinds = self.mode() == Mode::Rewind
-            && !(options.needs_new_process() || matches!(options.probe, Probe::InputRead) || needs_sockets);
-        self.is_on_sockets = endpoint.is_some() && !rewinds;
-        if let Some((process, endpoint)) = self.process.as_mut().zip(endpoint).filter(|_| !rewinds) {
-            process.begin_conversation(endpoint, batch.input(first), options.detail != Detail::Outcome)?;
-            (most, self.runner_is_spent) = (1, true);
-        }
-        let requests = &batch.requests[first..batch.len().min(first + most)];
-        let count = requests.len();
-        let fresh = std::mem::take(&mut self.runner_is_spent);
-        if fresh {
-            self.history.clear();
-            self.regions.publish(&self.shared);
-        }
-        let files = match self.habits {
-            _ if options.isolation == Isolation::FreshKeepingFiles => batch::KEEP_FILES,
-            0 if options.needs_new_process() => batch::TIDY,
-            habits => habits,
-        };
-        let flags = careful
-            | flag(rewinds, batch::REWIND)
-            | files
-            | flag(fresh, batch::FRESH)
-            | flag(self.is_armed, batch::FAULTS)
-            | flag(self.warms_runners && !options.needs_new_process(), batch::WARM)
-            | flag(self.starts_anew, batch::ANEW)
-            | flag(options.until == Until::IncidentInGroup, batch::TOGETHER)
-            | flag(matches!(options.probe, Probe::Comparisons(_)), batch::LOG_COMPARISONS)
-            | flag(matches!(options.probe, Probe::Leaks) && first + count == batch.len(), batch::CHECK_LEAKS)
-            | flag(matches!(options.probe, Probe::InputRead), batch::CHECK_READ);
-        let keeps_output = options.detail != Detail::Outcome;
-        self.shared.inputs.write(0, &batch.bytes);
-        self.shared.requests.write(0, requests);
-        if self.is_armed {
-            self.send_faults(batch);
-        }
-        self.prepare_turn(count, flags, options);
-        if let Some(process) =
-            self.process.as_mut().filter(|_| (fresh || self.launch.spec.feed.terminal) && keeps_output)
-        {
-            process.take_output();
-        }
-        self.shared.hand_over();
-        let verdict = self.await_turn(count, options)?;
+        let mut turn = self.begin_turn(batch, results.outcomes.len(), options)?;
+        turn.flags |= retry_flags;
+        let verdict = self.server.take_turn(turn.slots.len(), turn.flags, options)?;
+        let mut reply = self.server.channel.read_reply(turn.slots.len(), verdict);
+        let has_escaped =
+            turn.has(batch::REWIND) && reply.slots.last().is_some_and(|slot| slot.ending == ending::ESCAPED);
+        self.server.process()?.delivery.end_turn(has_escaped, results);
+        self.server.channel.update_regions(true)?;
 
-        if let Some(peer) = self.process.as_mut().and_then(|process| process.peer.as_mut()).filter(|_| !rewinds) {
-            results.conversation = peer.take_transcript();
+        if reply.ran_nothing && options.until == Until::Interrupted && self.server.stop.is_requested() {
+            self.server.shut_down();
+            return Ok(TurnEnd::Ran);
         }
-        self.check_edges()?;
-        let header = &self.shared.header;
-        let (done, notices) = (header.next.load(Relaxed) as usize, header.notices.load(Relaxed));
-        self.slots.clear();
-        append(&self.shared.results, 0..done.min(count), &mut self.slots);
-        if done == 0 && options.until == Until::Interrupted && self.stop.is_requested() {
-            self.shut_down();
-            return Ok(Turn::Ran);
+        if !reply.is_lost && reply.slots[0].ending == ending::SETUP_FAILED {
+            return Ok(TurnEnd::FailedToStart(self.server.start_error()));
         }
-        let lost =
-            matches!(verdict, Verdict::Lost) || done == 0 || done > count || header.phase.load(Relaxed) != phase::IDLE;
-        if lost {
-            self.slots.truncate(if done < count { done } else { 0 });
-            self.slots.push(SlotResult {
-                ending: ending::SIGNALLED,
-                code: libc::SIGKILL as u8,
-                ..SlotResult::default()
-            });
-        } else if self.slots[0].ending == ending::SETUP_FAILED {
-            return Ok(Turn::FailedToStart(self.start_error()));
-        } else if notices & notice::OVER_MEMORY != 0 {
-            self.runner_is_spent = true;
-            if careful & batch::WEIGH == 0 {
-                return Ok(Turn::OverMemory);
+        if !reply.is_lost && reply.notes(notice::OVER_MEMORY) {
+            self.runner.retire();
+            if !turn.has(batch::WEIGH) {
+                return Ok(TurnEnd::OverMemory);
             }
         }
-        // A runner that was killed on its way to a slot has not run it.
-        self.slots.pop_if(|slot| slot.ending == ending::SETUP_FAILED);
-        let escaped = self.slots.pop_if(|slot| rewinds && slot.ending == ending::ESCAPED);
-        self.needs_sockets = escaped.is_some();
-        if escaped.is_some_and(|slot| slot.code != 0) {
-            self.rewinding.stop(crate::exec::rewinding::describe(header.escape.load(Relaxed)));
+        self.end_turn(&turn, &mut reply, batch, options, results)?;
+        if reply.is_lost {
+            self.server.shut_down();
         }
-        if notices & notice::LEFT_FILES != 0 && self.habits == 0 {
-            self.habits = batch::TIDY;
-        }
-        if self.is_armed {
-            self.read_traces(batch, options, results);
-        }
-        self.read_outcomes(batch, &verdict, lost || notices & notice::PROCESS_ENDED != 0, results);
-        if rewinds {
-            let ran = results.outcomes[first..].iter().filter(|outcome| outcome.uneventful);
-            let escaped = ran.clone().filter(|outcome| outcome.was_forked).count();
-            self.rewinding.count(
-                (ran.count() - escaped) as u32,
-                escaped as u32 + u32::from(self.needs_sockets),
-                self.shared.header.escape.load(Relaxed),
-            );
-        }
-        if matches!(options.probe, Probe::Comparisons(_)) {
-            let first_comparison = results.comparisons.len();
-            append(
-                &self.shared.comparisons,
-                0..self.shared.header.comparison_count.load(Relaxed) as usize,
-                &mut results.comparisons,
-            );
-            // The runtime in an older build does not say which run made them.
-            if let [only] = &mut results.outcomes[first..] {
-                only.hits = Span::new(first_comparison, results.comparisons.len() - first_comparison);
-            }
-        }
-        if let Some(process) = self.process.as_mut().filter(|_| keeps_output) {
-            let (output, answer) = process.take_output_and_answer();
-            results.output.extend(output);
-            results.answer.extend(answer);
-            results.files = self.shared.header.files_hash.load(Relaxed);
-        }
-        if lost {
-            self.shut_down();
-        }
-        Ok(Turn::Ran)
+        Ok(TurnEnd::Ran)
     }
 
-    fn read_outcomes(&mut self, batch: &mut Batch, verdict: &Verdict, process_ended: bool, results: &mut Results) {
-        let first = results.outcomes.len();
-        let first_hit =
-            if self.variant == Variant::Fast { results.hits.len() } else { results.comparisons.len() } as u32;
-        let hit_count =
-            (self.shared.header.hit_count.load(Relaxed) as usize).min(abi::HITS_PER_TURN + self.regions.end());
-        append(&self.shared.hits, 0..hit_count, &mut results.hits);
-        let is_harness = self.has_trait(traits::HARNESS);
-        let mut report = self.report();
-        for (index, slot) in self.slots.iter().enumerate() {
-            let is_last = index + 1 == self.slots.len();
-            let ending = match (ending_of(slot), verdict) {
-                (Ending::Crashed(signal), _) => Ending::Crashed(signal),
-                (_, Verdict::Stopped { slot, ending }) if *slot == index => *ending,
-                (ending, _) => ending,
-            };
-            if batch.requests[first + index].flags & (request::MUTATE | request::CROSS_OVER) != 0 {
-                let len = (slot.mutated.len as usize).min(self.launch.spec.limits.max_len);
-                let start = batch.bytes.len();
-                append(&self.shared.mutated_inputs, Span { len: len as u32, ..slot.mutated }.range(), &mut batch.bytes);
-                let made = &mut batch.requests[first + index];
-                let flags = made.flags & !(request::MUTATE | request::CROSS_OVER);
-                *made = Request { input: Span::new(start, batch.bytes.len() - start), flags, ..*made };
-            }
-            let ordinary = match ending {
-                Ending::Returned | Ending::Rejected => true,
-                Ending::Exited(_) => !is_harness,
-                _ => false,
-            };
-            let uneventful = ordinary && (!is_last || report.is_empty());
-            if !uneventful {
-                let history =
-                    if process_ended && is_last { std::mem::take(&mut self.history) } else { Batch::default() };
-                let report = if is_last { std::mem::take(&mut report) } else { String::new() };
-                results.incidents.push(Incident { slot: first + index, report, history });
-            }
-            if is_harness && ordinary {
-                // Only the fast variant's contexts are of use to whoever replays this.
-                let slot = first + index;
-                self.history.push_fired(
-                    batch.input(slot),
-                    if self.variant == Variant::Fast { results.fired(slot) } else { batch.faults(slot) },
-                );
-            }
-            self.runner_is_spent |= !ordinary;
-            let was_forked = !is_harness && slot.flags & abi::result::REWOUND == 0;
-            let hits = Span { start: slot.hits.start.saturating_add(first_hit), ..slot.hits };
-            results.outcomes.push(Outcome {
-                ending,
-                uneventful,
-                was_forked,
-                flags: slot.flags,
-                cost: slot.cost,
-                pattern: slot.pattern,
-                hits,
-            });
+    /// Has each part get ready for a turn that starts at the slot `first`, and gathers their flags.
+    fn begin_turn(&mut self, batch: &Batch, first: usize, options: &Options) -> Result<Turn> {
+        let keeps_output = options.detail != Detail::Outcome;
+        let may_rewind =
+            self.mode() == Mode::Rewind && !options.needs_new_process() && !matches!(options.probe, Probe::InputRead);
+        let process = self.server.process()?;
+        let rewinds = may_rewind && process.delivery.permits_rewinding(self.faults.is_armed());
+        process.begin_delivery(batch.input(first), rewinds, keeps_output)?;
+        if process.delivery.is_on_sockets() {
+            self.runner.retire();
         }
+        let slots = first..batch.len().min(first + process.delivery.max_slots());
+        let mut flags = flag(rewinds, batch::REWIND) | flags_for(options, slots.end == batch.len());
+        flags |= self.runner.begin_turn(options);
+        let is_fresh = flags & batch::FRESH != 0;
+        // What was printed before this turn is not the output of these runs.
+        if keeps_output && (is_fresh || process.delivery.is_interactive()) {
+            process.take_output();
+        }
+
+        let channel = &self.server.channel;
+        if is_fresh {
+            channel.publish_regions();
+        }
+        channel.write_requests(batch, slots.clone());
+        flags |= self.faults.begin_turn(batch, &channel.shared.faults);
+        Ok(Turn { slots, flags })
+    }
+
+    /// Adds the turn's runs to the results, and has each part learn from them.
+    fn end_turn(
+        &mut self,
+        turn: &Turn,
+        reply: &mut Reply,
+        batch: &mut Batch,
+        options: &Options,
+        results: &mut Results,
+    ) -> Result<()> {
+        // A slot has not run if its runner was killed on the way to it, or if it has to run again over real sockets.
+        reply.slots.pop_if(|slot| slot.ending == ending::SETUP_FAILED);
+        let escaped = reply.slots.pop_if(|slot| turn.has(batch::REWIND) && slot.ending == ending::ESCAPED);
+        let first = turn.slots.start;
+
+        outcomes::read(&self.server, reply, batch, options, results);
+        self.faults.end_turn(
+            batch,
+            first..results.outcomes.len(),
+            options,
+            &self.server.channel.shared.faults,
+            results,
+        );
+        if reply.notes(notice::LEFT_FILES) {
+            self.runner.handle_files(FileHandling::Clean);
+        }
+        if self.server.has(Capability::Persistent) {
+            self.runner.end_harness_turn(first, batch, self.server.variant, reply.has_runner_ended(), results);
+            self.faults.limit_lost_descriptors(&mut self.runner);
+        } else {
+            self.runner.end_program_turn(first, results);
+        }
+        if turn.has(batch::REWIND) {
+            self.rewinding.end_turn(&results.outcomes[first..], escaped, reply.escape);
+        }
+        if options.detail != Detail::Outcome {
+            let (output, answer) = self.server.process()?.take_output_and_answer();
+            results.output.extend(output);
+            results.answer.extend(answer);
+            results.files = self.server.channel.files_hash();
+        }
+        Ok(())
     }
 }
 
-#[inline]
-fn ending_of(slot: &SlotResult) -> Ending {
-    match slot.ending {
-        ending::RETURNED => Ending::Returned,
-        ending::REJECTED => Ending::Rejected,
-        ending::EXITED => Ending::Exited(slot.code),
-        ending::SIGNALLED if abi::FATAL_SIGNALS.iter().any(|(signal, _)| *signal == i32::from(slot.code)) => {
-            Ending::Crashed(slot.code)
-        }
-        ending::OVER_MEMORY => Ending::OverMemory,
-        ending::MUTATOR_FAILED => Ending::MutatorFailed,
-        _ => Ending::Killed(slot.code),
-    }
+/// The [`batch`] flags that follow from the options alone. `is_last` says that the turn has the batch's last slot.
+fn flags_for(options: &Options, is_last: bool) -> u32 {
+    let detail = match options.detail {
+        Detail::Outcome => 0,
+        Detail::Output => batch::CAPTURE | batch::HASH_FILES,
+        Detail::Evidence => batch::CAPTURE | batch::WEIGH,
+    };
+    let probe = match options.probe {
+        Probe::Comparisons(_) => batch::LOG_COMPARISONS,
+        Probe::Leaks => flag(is_last, batch::CHECK_LEAKS),
+        Probe::InputRead => batch::CHECK_READ,
+        Probe::None | Probe::Watch { .. } => 0,
+    };
+    detail | probe | flag(options.until == Until::IncidentInGroup, batch::TOGETHER)
 }

@@ -26,7 +26,8 @@ pub(super) fn start(invocation: &Invocation) -> Result<(Child, Option<OwnedFd>)>
         mounts::enter(invocation, ProcessList::Own)?;
     }
     scratch::fill(invocation)?;
-    let (command, confine) = (command(invocation)?, confinement(invocation, ProcessList::Own));
+    let (mut command, confine) = (invocation.command()?, confinement(invocation, ProcessList::Own));
+    command.current_dir(invocation.scratch.join(WORK));
     let started = match invocation.sandbox {
         // A seccomp filter belongs to one thread and its children, so the calling thread can still signal freely.
         Sandbox::Landlock => spawn::prepared_on_thread(command, filter::hold_signals, confine),
@@ -35,8 +36,8 @@ pub(super) fn start(invocation: &Invocation) -> Result<(Child, Option<OwnedFd>)>
     started.with_context(|| format!("cannot run {}", invocation.program.display()))
 }
 
-/// Gives this very process the sandbox's folders, without changing its id. Returns the command to pass to [`exec`].
-pub fn enter(invocation: &Invocation) -> Result<Command> {
+/// Gives this very process the sandbox's folders, without changing its id. [`exec`] has to follow.
+pub fn enter(invocation: &Invocation) -> Result<()> {
     descriptor::pass_only(invocation.shared_descriptor)?;
     if invocation.sandbox == Sandbox::Namespaces {
         mounts::enter(invocation, ProcessList::Shared)?;
@@ -44,20 +45,14 @@ pub fn enter(invocation: &Invocation) -> Result<Command> {
         scratch::remove(&invocation.scratch);
         std::fs::DirBuilder::new().mode(0o700).create(&invocation.scratch)?;
     }
-    scratch::fill(invocation)?;
-    command(invocation)
+    scratch::fill(invocation)
 }
 
 /// Confines this process, and replaces it with the program. It returns only with an error.
-pub fn exec(invocation: &Invocation, command: Command) -> anyhow::Error {
+pub fn exec(invocation: &Invocation, mut command: Command) -> anyhow::Error {
+    command.current_dir(invocation.scratch.join(WORK));
     let error = spawn::exec_prepared(command, confinement(invocation, ProcessList::Shared));
     anyhow::Error::from(error).context(format!("cannot run {}", invocation.program.display()))
-}
-
-fn command(invocation: &Invocation) -> Result<Command> {
-    let mut command = invocation.command()?;
-    command.current_dir(invocation.scratch.join(WORK));
-    Ok(command)
 }
 
 /// What a process does to itself just before it becomes the program.

@@ -1,7 +1,0 @@
-//! Plays the other side of a network session over real sockets, for a target that is a server or a client.
-
-mod peer;
-mod sockets;
-mod transcript;
-
-pub use peer::Peer;
