@@ -21,6 +21,12 @@ fn assert_is_accepted(line: &str) {
     }
 }
 
+/// The lines of a Markdown page's code blocks in this language.
+fn lines_of_blocks<'a>(page: &'a str, language: &str) -> impl Iterator<Item = &'a str> {
+    let blocks = page.split("```").skip(1).step_by(2);
+    blocks.filter_map(move |block| block.strip_prefix(language)?.strip_prefix('\n')).flat_map(str::lines)
+}
+
 #[test]
 fn every_command_has_an_example_that_it_accepts_and_every_option_has_help() {
     for (name, command) in commands(&Arguments::command(), "squall") {
@@ -46,9 +52,12 @@ fn the_manual_lists_every_command_and_shows_only_lines_that_are_accepted() {
     let pages = std::fs::read_dir(root.join("docs")).unwrap().map(|entry| entry.unwrap().path());
     for page in pages.chain([root.join("README.md")]).filter(|page| page.extension().is_some_and(|end| end == "md")) {
         let text = std::fs::read_to_string(page).unwrap();
-        let blocks = text.split("```sh\n").skip(1).map(|rest| rest.split("```").next().unwrap());
+        // A `console` block also holds output, so only the lines after a prompt are commands. Asking for help is an
+        // error to clap.
+        let prompted = lines_of_blocks(&text, "console").filter_map(|line| line.strip_prefix("$ "));
+        let prompted = prompted.filter(|line| !line.ends_with(" --help"));
         // Lines with brackets or an ellipsis describe syntax, and are not commands to run.
         let is_command = |line: &&str| line.starts_with("squall ") && !line.contains('[') && !line.contains("...");
-        blocks.flat_map(str::lines).filter(is_command).for_each(assert_is_accepted);
+        lines_of_blocks(&text, "sh").chain(prompted).filter(is_command).for_each(assert_is_accepted);
     }
 }
