@@ -4,7 +4,10 @@
 
 use crate::support::*;
 
-/// The areas that are in use are those whose pages are in memory, so it needs no knowledge of the layout.
+/// Writes bytes of the input into the header, or into another area that is in use. Those areas are the ones whose pages
+/// are in memory, so this needs no knowledge of the layout.
+///
+/// One seed aborts once it has read its own write back from the shared memory, which proves that the writes happen.
 const SCRIBBLE: &str = r#"
     static void scribble(const uint8_t *data, size_t size) {
         static unsigned long start, end, used[64], count;
@@ -20,14 +23,17 @@ const SCRIBBLE: &str = r#"
         if (!count) return;
         if (data[1] % 2) memcpy((char *)start + data[2] % 40 * 4, data + 4, 4);
         else memcpy((char *)used[data[1] / 2 % count] + data[2] * (data[3] % 2 ? 1 : 16), data + 4, size < 16 ? size - 4 : 12);
+        if (count > 1 && STARTS("01'xseen") && *(volatile char *)(start + 156) == 's') abort();
     }
     static void work(const uint8_t *data, size_t size) { void *volatile block = malloc(size); scribble(data, size); free(block); }"#;
 
 fn survives(project: Project, options: &str) {
     let runs = std::env::var("SQUALL_SCRIBBLES").map_or(1500, |runs| runs.parse().unwrap());
-    let ran = project.seeds(&["01234567", "0bcdefgh"]).fuzz(runs, &format!("--timeout 100ms {options}"));
+    let ran = project.seeds(&["01234567", "0bcdefgh", "01'xseen"]).fuzz(runs, &format!("--timeout 100ms {options}"));
     ran.exits(0).never_says("panicked");
     assert_eq!(project.status()["executions"], runs);
+    let titles = project.titles();
+    assert!(titles.iter().any(|title| title == "abort in scribble"), "nothing was scribbled: {titles:?}");
 }
 
 #[test]
