@@ -1,14 +1,15 @@
-//! Preloaded into the programs that `stress` runs, since allocations and name lookups are not system calls.
+//! The library that `stress` preloads into the programs that it runs. Allocations and name lookups are not system
+//! calls, so the tracer needs this library's help to fail them.
 #![cfg_attr(not(test), no_std)]
 
+mod arch;
 #[path = "../abi/ask.rs"]
 mod ask;
 #[allow(dead_code)]
 #[path = "../abi/faults/functions.rs"]
 mod functions;
 
-use core::arch::{asm, naked_asm};
-use core::ffi::{c_char, c_int};
+use core::ffi::{CStr, c_char, c_int};
 use core::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering::Relaxed};
 use functions::Function;
 
@@ -16,41 +17,43 @@ const ENOMEM: c_int = 12;
 const EAI_AGAIN: c_int = -3;
 const RTLD_NEXT: isize = -1;
 
+/// Which calls the tracer wants to be asked about.
 static WANTED: AtomicU32 = AtomicU32::new(ask::ALL);
+/// The keys of recent calls.
 static LATELY: [AtomicU32; 1 << 12] = [const { AtomicU32::new(0) }; _];
+/// A call of `dlsym` is under way.
 static IS_LOOKING: AtomicBool = AtomicBool::new(false);
 
 unsafe extern "C" {
     fn dlsym(handle: isize, name: *const c_char) -> usize;
-    safe fn __errno_location() -> &'static mut c_int;
+    safe fn __errno_location() -> *mut c_int;
 }
 
-/// Each one jumps to the real function or to a failure, and so leaves no frame of its own.
-macro_rules! stand_ins {
+/// Each wrapper jumps to the real function or to a function that fails, so it leaves no frame of its own.
+macro_rules! wrappers {
     ($($name:ident $function:ident,)*) => {$(
         const _: () = {
             static REAL: AtomicUsize = AtomicUsize::new(0);
 
             extern "C" fn enter(saved: &ask::Saved) -> usize {
-                choose(saved, Function::$function, concat!(stringify!($name), "\0"), &REAL)
+                const NAME: &CStr = match CStr::from_bytes_with_nul(concat!(stringify!($name), "\0").as_bytes()) {
+                    Ok(name) => name,
+                    Err(_) => unreachable!(),
+                };
+                choose(saved, Function::$function, NAME, &REAL)
             }
 
             #[cfg_attr(not(test), unsafe(no_mangle))]
             #[cfg_attr(test, allow(dead_code))]
             #[unsafe(naked)]
-            extern "C" fn $name() {
-                naked_asm!(
-                    "push rbp; push rdi; push rsi; push rdx; push rcx",
-                    "mov rdi, rsp; call {}",
-                    "pop rcx; pop rdx; pop rsi; pop rdi; pop rbp; jmp rax",
-                    sym enter
-                )
+            unsafe extern "C" fn $name() {
+                arch::choose_and_jump!(enter)
             }
         };
     )*};
 }
 
-stand_ins! {
+wrappers! {
     malloc Malloc,
     calloc Calloc,
     realloc Realloc,
@@ -61,7 +64,8 @@ stand_ins! {
 }
 
 extern "C" fn null() -> usize {
-    *__errno_location() = ENOMEM;
+    // SAFETY: the variable is this thread's own.
+    unsafe { *__errno_location() = ENOMEM };
     0
 }
 
@@ -69,19 +73,20 @@ extern "C" fn error<const NUMBER: c_int>() -> c_int {
     NUMBER
 }
 
-fn choose(saved: &ask::Saved, function: Function, name: &str, real: &AtomicUsize) -> usize {
+/// Returns the address of the function that is to handle the call.
+fn choose(saved: &ask::Saved, function: Function, name: &CStr, real: &AtomicUsize) -> usize {
     let failure = match function {
         Function::PosixMemalign => error::<ENOMEM> as *const (),
         Function::GetAddrInfo => error::<EAI_AGAIN> as *const (),
         _ => null as *const (),
     };
     if real.load(Relaxed) == 0 {
-        // Before glibc 2.34, `dlsym` calls `calloc`, and does without.
+        // Before glibc 2.34, `dlsym` calls `calloc`, and copes if that call fails.
         if IS_LOOKING.swap(true, Relaxed) && function == Function::Calloc {
             return failure.addr();
         }
-        // SAFETY: the name ends with a NUL.
-        real.store(unsafe { dlsym(RTLD_NEXT, name.as_ptr().cast()) }, Relaxed);
+        // SAFETY: the name is a C string.
+        real.store(unsafe { dlsym(RTLD_NEXT, name.as_ptr()) }, Relaxed);
         IS_LOOKING.store(false, Relaxed);
     }
     if is_to_fail(saved, function) { failure.addr() } else { real.load(Relaxed) }
@@ -99,12 +104,7 @@ fn is_to_fail(saved: &ask::Saved, function: Function) -> bool {
     if !asks {
         return false;
     }
-    let answer: i64;
-    // SAFETY: the kernel only refuses it, and the tracer only reads.
-    unsafe {
-        asm!("syscall", inlateout("rax") ask::CALL => answer, in("rdi") u64::from(ask::MARK), in("rsi") function as usize,
-             in("rdx") saved, in("r10") u64::from(key), lateout("rcx") _, lateout("r11") _, options(nostack));
-    }
+    let answer = arch::ask_tracer(function as usize, saved, key);
     WANTED.store(if answer < 0 { ask::NONE } else { (answer >> 1) as u32 }, Relaxed);
     answer > 0 && answer & 1 != 0
 }
@@ -112,6 +112,5 @@ fn is_to_fail(saved: &ask::Saved, function: Function) -> bool {
 #[cfg(not(test))]
 #[panic_handler]
 fn panic(_: &core::panic::PanicInfo) -> ! {
-    // SAFETY: it only ends the process.
-    unsafe { asm!("ud2", options(noreturn)) }
+    arch::trap()
 }

@@ -2,68 +2,65 @@
 
 use crate::abi::scan::{self, LINE, Line, Map, Scan, Summary};
 use crate::abi::{Hit, MAX_EDGES, MAX_REGIONS, PAGE, Region, Span, notice};
-use crate::session::{self, header, shared};
-use crate::sys::{self, Global, nr};
-use crate::{IS_TWIN, objects};
+use crate::arch::{nr, syscall};
+use crate::engine::{self, header, shared};
+use crate::objects;
+use crate::sys::{self, List, Lock, MREMAP_FIXED, MREMAP_MAYMOVE};
+use crate::variant::IS_TWIN;
 use core::sync::atomic::Ordering::Relaxed;
 
-struct State {
+struct Counters {
     scan: Scan,
-    maps: &'static mut [Map],
-    map_count: usize,
+    maps: List<Map>,
+    /// The lines that the last scan found, in room for every line that there can be.
     lines: *mut Line,
     line_count: usize,
-    /// The executable's first edge, and the address at which its code counts. Reading at the same address keeps the
-    /// counters in the first-level cache. Libraries can be unloaded, so theirs are read through the shared mapping.
+    /// The executable's first edge, and the address at which its code counts. Reading at that same address keeps the
+    /// counters in the first-level cache. Libraries can be unloaded, so their counters are read in the shared mapping.
     executable: (usize, *mut u8),
 }
 
-static STATE: Global<Option<State>> = Global::new(None);
+// SAFETY: the pointers lead to the executable, the arena and the shared memory, which belong to no one thread.
+unsafe impl Send for Counters {}
 
+static COUNTERS: Lock<Option<Counters>> = Lock::new(None);
+
+/// Does nothing in a signal handler that has interrupted another use of the counters.
 #[inline]
-fn state() -> &'static mut State {
-    // SAFETY: used by one thread at a time, and each caller lets go before the next call. The arrays are zeroed, which
-    // is valid for their types.
-    unsafe {
-        STATE.get().get_or_insert_with(|| State {
-            scan: scan::best(),
-            maps: core::slice::from_raw_parts_mut(
-                sys::allocate(MAX_REGIONS * size_of::<Map>()).as_mut_ptr().cast(),
-                MAX_REGIONS,
-            ),
-            map_count: 0,
-            lines: sys::allocate((MAX_EDGES / LINE + 1) * size_of::<Line>()).as_mut_ptr().cast(),
-            line_count: 0,
-            executable: (usize::MAX, core::ptr::null_mut()),
-        })
-    }
+fn with_counters<R: Default>(work: impl FnOnce(&mut Counters) -> R) -> R {
+    COUNTERS.with(|counters| work(counters.get_or_insert_with(Counters::new))).unwrap_or_default()
 }
 
-/// Called by each instrumented object as it loads. `squall cc` gives its counters whole pages to themselves.
+/// Maps the shared counters over an object's own. Each instrumented object calls this as it loads.
+///
+/// # Safety
+/// The range must be the counters of a loaded object, with whole pages to themselves, as `squall cc` lays them out.
 #[unsafe(no_mangle)]
-extern "C" fn __squall_register(start: *mut u8, end: *mut u8) {
-    if IS_TWIN || session::attached().is_none() || start >= end || !start.addr().is_multiple_of(PAGE) {
+unsafe extern "C" fn __squall_register(start: *mut u8, end: *mut u8) {
+    if IS_TWIN || engine::attached().is_none() || start >= end || !start.addr().is_multiple_of(PAGE) {
         return;
     }
     let len = end.addr() - start.addr();
-    let Some(object) = objects::containing(start.addr()) else { return };
+    // SAFETY: the object is being loaded.
+    let Some(object) = (unsafe { objects::containing(start.addr()) }) else { return };
     let Some(first_edge) = place(object.path().to_bytes(), len) else {
-        return session::notify(notice::TOO_MANY_EDGES);
+        return engine::notify(notice::TOO_MANY_EDGES);
     };
-    const MAY_MOVE_FIXED: usize = 3;
     let pages = shared().counters.as_ptr().wrapping_add(first_edge);
     // SAFETY: an old size of 0 maps the shared pages a second time, over pages that hold only counters. This needs no
     // descriptor, which the target may have closed.
-    if unsafe { syscall!(nr::MREMAP, pages, 0, len.next_multiple_of(PAGE), MAY_MOVE_FIXED, start) } < 0 {
+    if unsafe { syscall!(nr::MREMAP, pages, 0, len.next_multiple_of(PAGE), MREMAP_MAYMOVE | MREMAP_FIXED, start) } < 0 {
         sys::fail(b"cannot map the edge counters");
     }
     if object.is_executable() {
-        state().executable = (first_edge, start);
-        state().map_count = 0;
+        with_counters(|counters| {
+            counters.executable = (first_edge, start);
+            counters.maps.clear();
+        });
     }
 }
 
-/// The first edge of an object's region, which is made if this is its first time in any process.
+/// Returns the first edge of an object's region. The region is made when any process first loads the object.
 fn place(path: &[u8], len: usize) -> Option<usize> {
     let mut new = Region { edges: Span::new(0, len), path: [0; _] };
     for (to, &from) in new.path.iter_mut().zip(path) {
@@ -84,62 +81,72 @@ fn place(path: &[u8], len: usize) -> Option<usize> {
     Some(new.edges.start as usize)
 }
 
-/// Picks up regions that were added since the last scan, perhaps by another process.
-#[cold]
-fn add_maps(state: &mut State, count: usize) {
-    let mut free = state.maps[..state.map_count].last().map_or(0, |map| map.first_edge + map.lines * LINE);
-    for index in state.map_count..count {
-        let edges = shared().regions.get(index).map_or(0..0, |region| region.edges.range());
-        let sound = edges.start >= free && edges.start.is_multiple_of(PAGE) && edges.end <= MAX_EDGES;
-        let edges = if sound { edges } else { free..free };
-        let shared_counters = shared().counters.as_ptr().wrapping_add(edges.start);
-        state.maps[index] = Map {
-            counters: if edges.start == state.executable.0 { state.executable.1 } else { shared_counters },
-            max_counts: shared().max_counts.as_ptr().wrapping_add(edges.start),
-            first_edge: edges.start,
-            lines: edges.len().div_ceil(LINE),
-        };
-        free = edges.end.next_multiple_of(LINE);
+impl Counters {
+    #[cold]
+    fn new() -> Self {
+        Self {
+            scan: scan::best(),
+            maps: List::new(MAX_REGIONS),
+            lines: sys::allocate((MAX_EDGES / LINE + 1) * size_of::<Line>()).as_mut_ptr().cast(),
+            line_count: 0,
+            executable: (usize::MAX, core::ptr::null_mut()),
+        }
     }
-    state.map_count = count;
+
+    /// Picks up the regions that were added since the last scan, perhaps by another process.
+    #[cold]
+    fn add_maps(&mut self, count: usize) {
+        let mut free = self.maps.last().map_or(0, |map| map.first_edge + map.lines * LINE);
+        for index in self.maps.len()..count {
+            let edges = shared().regions.get(index).map_or(0..0, |region| region.edges.range());
+            let is_sound = edges.start >= free && edges.start.is_multiple_of(PAGE) && edges.end <= MAX_EDGES;
+            let edges = if is_sound { edges } else { free..free };
+            let shared_counters = shared().counters.as_ptr().wrapping_add(edges.start);
+            self.maps.push(Map {
+                counters: if edges.start == self.executable.0 { self.executable.1 } else { shared_counters },
+                max_counts: shared().max_counts.as_ptr().wrapping_add(edges.start),
+                first_edge: edges.start,
+                lines: edges.len().div_ceil(LINE),
+            });
+            free = edges.end.next_multiple_of(LINE);
+        }
+    }
+
+    #[inline]
+    fn scanned(&self) -> &[Line] {
+        // SAFETY: the last scan wrote this many lines.
+        unsafe { core::slice::from_raw_parts(self.lines, self.line_count) }
+    }
 }
 
+/// Reads the counters, and remembers which lines are not zero.
 #[inline]
 pub fn scan() -> Summary {
-    let state = state();
-    let count = (header().region_count.load(Relaxed) as usize).min(MAX_REGIONS);
-    if count > state.map_count {
-        add_maps(state, count);
-    }
-    let mut summary = Summary::default();
-    state.line_count = 0;
-    for map in &state.maps[..state.map_count] {
-        // SAFETY: `add_maps` admits only aligned regions that do not overlap, so their lines fit in the list.
-        state.line_count += unsafe { (state.scan)(map, state.lines.add(state.line_count), &mut summary) };
-    }
-    summary
+    with_counters(|counters| {
+        let count = (header().region_count.load(Relaxed) as usize).min(MAX_REGIONS);
+        if count > counters.maps.len() {
+            counters.add_maps(count);
+        }
+        let (mut summary, mut found) = (Summary::default(), 0);
+        for map in counters.maps.iter() {
+            // SAFETY: `add_maps` admits only aligned regions that do not overlap, so their lines fit in the list.
+            found += unsafe { (counters.scan)(map, counters.lines.add(found), &mut summary) };
+        }
+        counters.line_count = found;
+        summary
+    })
 }
 
-#[inline]
-fn scanned() -> &'static [Line] {
-    let state = state();
-    // SAFETY: the last scan wrote this many.
-    unsafe { core::slice::from_raw_parts(state.lines, state.line_count) }
-}
-
+/// Visits the edges that the last scan found.
 pub fn each_hit(mut visit: impl FnMut(Hit)) {
-    for line in scanned() {
-        // SAFETY: neither the executable nor the shared memory is ever unmapped.
-        unsafe { line.each_hit(&mut visit) }
-    }
+    // SAFETY: neither the executable nor the shared memory is ever unmapped.
+    with_counters(|counters| counters.scanned().iter().for_each(|line| unsafe { line.each_hit(&mut visit) }));
 }
 
 #[inline]
 pub fn clear_scanned() {
-    for line in scanned() {
-        // SAFETY: neither the executable nor the shared memory is ever unmapped.
-        unsafe { line.clear() }
-    }
+    // SAFETY: neither the executable nor the shared memory is ever unmapped.
+    with_counters(|counters| counters.scanned().iter().for_each(|line| unsafe { line.clear() }));
 }
 
 /// Forgets what ran outside a slot, such as the target's set-up.
@@ -154,11 +161,18 @@ pub fn get(edge: usize) -> u8 {
     shared().counters.get(edge).unwrap_or(0)
 }
 
-pub fn set(hit: Hit) {
-    let maps = &state().maps[..state().map_count];
-    if let Some(map) = maps.iter().find(|map| (map.first_edge..map.first_edge + map.lines * LINE).contains(&hit.edge()))
-    {
-        // SAFETY: the edge is inside the map.
-        unsafe { map.counters.add(hit.edge() - map.first_edge).write(hit.count()) };
+/// Sets counters, as if the current run had taken these edges. The twin has no counters.
+pub fn set(hits: &[Hit]) {
+    if IS_TWIN {
+        return;
     }
+    with_counters(|counters| {
+        for hit in hits {
+            let has_edge = |map: &&Map| (map.first_edge..map.first_edge + map.lines * LINE).contains(&hit.edge());
+            if let Some(map) = counters.maps.iter().find(has_edge) {
+                // SAFETY: the edge is inside the map.
+                unsafe { map.counters.add(hit.edge() - map.first_edge).write(hit.count()) };
+            }
+        }
+    });
 }

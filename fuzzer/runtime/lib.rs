@@ -1,53 +1,63 @@
 //! The runtime that `squall cc` links into every executable.
 //!
-//! It stays asleep unless the engine started the process. Then it forks runners, feeds them the engine's batches and
-//! reads the edge counters. It makes its own system calls and never uses the target's allocator, except to give the
-//! twin's sanitizer an exact block for the input.
+//! It does nothing unless the engine started the process. Then it forks runners, feeds them the engine's batches and
+//! reads the edge counters. It makes its own system calls, and it keeps its own data out of the target's allocator.
 //!
 //! `build.rs` compiles it twice: for the fast variant, and with `--cfg twin`. Unit tests cover the parts that need no
-//! target; the rest is tested through real programs.
+//! target, and the rest is tested through real programs.
+//!
+//! The modules below are listed in layers, from the top down. A module imports only from its own layer and those below
+//! it, and a test checks that there is no cycle. Where a lower layer must call a higher one, the function is passed in.
 
 #![cfg_attr(not(test), no_std)]
-#![cfg_attr(test, allow(dead_code))]
+#![cfg_attr(test, allow(dead_code, unused_imports, unused_macros))]
 
+// The ways in. `entry` and `signals` would take over the process that runs the unit tests.
+mod by_hand;
+#[cfg(not(test))]
+mod entry;
+mod harness;
+mod plugins;
+mod program;
+mod server;
+#[cfg(not(test))]
+mod signals;
+
+// Changing what the target's calls do.
+mod faults;
+mod rewind;
+mod traps;
+
+// The life of a run.
+mod command_line;
+mod fault_log;
+mod input_file;
+mod repeatable;
+mod runner;
+mod scratch;
+mod slot;
+
+// The engine, and the process that the runtime is in.
+mod counters;
+mod engine;
+mod interception;
+mod objects;
+mod patch;
+mod redirect;
+mod report;
+mod twin;
+
+// Foundations.
 #[path = "../abi/mod.rs"]
 mod abi;
+mod arch;
 mod mutate;
-mod prologue;
+mod sys;
+mod text;
+mod variant;
 
-macro_rules! in_targets_only {
-    ($($item:item)*) => { $(#[cfg(not(test))] $item)* };
-}
-
-in_targets_only! {
-    #[macro_use]
-    mod sys;
-    mod by_hand;
-    mod counters;
-    mod entry;
-    mod faults;
-    mod harness;
-    mod intercept;
-    mod objects;
-    mod patch;
-    mod program;
-    mod redirect;
-    mod repeatable;
-    mod report;
-    mod rewind;
-    mod scratch;
-    mod server;
-    mod session;
-    mod signals;
-    mod slot;
-    mod text;
-    mod twin;
-mod words;
-
-    const IS_TWIN: bool = cfg!(twin);
-
-    #[panic_handler]
-    fn panic(_: &core::panic::PanicInfo) -> ! {
-        sys::fail(b"internal error in the runtime")
-    }
+#[cfg(not(test))]
+#[panic_handler]
+fn panic(_: &core::panic::PanicInfo) -> ! {
+    sys::fail(b"internal error in the runtime")
 }

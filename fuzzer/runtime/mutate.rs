@@ -1,4 +1,5 @@
-//! The small mutator behind `LLVMFuzzerMutate`. LibAFL's stay in the engine's process, out of a target's reach.
+//! The small mutator behind `LLVMFuzzerMutate`. LibAFL's mutators run in the engine's process, where a target cannot
+//! call them.
 
 use crate::abi::Comparison;
 
@@ -9,7 +10,7 @@ impl Mutator {
         Self(seed as u64)
     }
 
-    /// A random number below `limit`, or 0.
+    /// A random number below `limit`, or 0 if the limit is 0.
     pub fn below(&mut self, limit: usize) -> usize {
         self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
         let mixed = u128::from(self.0) * u128::from(self.0 ^ 0xd6e8_feb8_6659_fd93);

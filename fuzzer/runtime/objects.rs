@@ -1,15 +1,15 @@
 //! The executable and shared libraries that are loaded.
 
-use crate::abi::{self, path};
-use crate::sys::{self, AT_FDCWD, Global, nr};
-use crate::text::{self, Text};
-use crate::{IS_TWIN, session};
+use crate::abi::PAGE;
+use crate::arch::{self, nr, optional, syscall};
+use crate::sys::{self, StaticRef};
+use crate::text;
+use crate::variant::IS_TWIN;
 use core::ffi::{CStr, c_char};
 use core::ops::Range;
 
-/// The loader's `dl_phdr_info`.
+/// The loader's `dl_phdr_info`. It points into the object, so it must not outlive it.
 #[repr(C)]
-#[derive(Clone, Copy)]
 pub struct Object {
     pub base: usize,
     name: *const c_char,
@@ -51,12 +51,12 @@ const WRITABLE: u32 = 2;
 type Visit<'a> = &'a mut dyn FnMut(&Object);
 
 unsafe extern "C" {
-    fn dl_iterate_phdr(callback: extern "C" fn(&Object, usize, *mut ()) -> i32, data: *mut ()) -> i32;
+    fn dl_iterate_phdr(callback: unsafe extern "C" fn(&Object, usize, *mut ()) -> i32, data: *mut ()) -> i32;
 }
 
 pub fn each(mut visit: Visit) {
-    extern "C" fn callback(object: &Object, _: usize, visit: *mut ()) -> i32 {
-        // SAFETY: this is the pointer given below.
+    unsafe extern "C" fn callback(object: &Object, _: usize, visit: *mut ()) -> i32 {
+        // SAFETY: the loader passes back the pointer to `visit`.
         unsafe { (*visit.cast::<Visit>())(object) };
         0
     }
@@ -64,19 +64,39 @@ pub fn each(mut visit: Visit) {
     unsafe { dl_iterate_phdr(callback, (&raw mut visit).cast()) };
 }
 
-pub fn containing(address: usize) -> Option<Object> {
+/// The first object that is wanted.
+///
+/// # Safety
+/// The object must stay loaded while the result is in use.
+unsafe fn find(is_wanted: impl Fn(&Object) -> bool) -> Option<Object> {
     let mut found = None;
-    each(&mut |object| found = found.or(object.contains(address).then_some(*object)));
+    each(&mut |object| {
+        if found.is_none() && is_wanted(object) {
+            found = Some(Object { ..*object });
+        }
+    });
     found
 }
 
-/// By the start of its file name.
-pub fn named(start: &[u8]) -> Option<Object> {
-    let mut found = None;
-    each(&mut |object| {
-        found = found.or(text::folder_and_name(object.path().to_bytes()).1.starts_with(start).then_some(*object))
-    });
-    found
+/// # Safety
+/// The object must stay loaded while the result is in use.
+pub unsafe fn containing(address: usize) -> Option<Object> {
+    // SAFETY: passed on to the caller.
+    unsafe { find(|object| object.contains(address)) }
+}
+
+pub fn executable() -> Option<Object> {
+    // SAFETY: the runtime is in the executable, which is never unloaded.
+    unsafe { containing((executable as *const ()).addr()) }
+}
+
+/// The first object whose file name starts with these bytes.
+///
+/// # Safety
+/// The object must stay loaded while the result is in use.
+unsafe fn named(start: &[u8]) -> Option<Object> {
+    // SAFETY: passed on to the caller.
+    unsafe { find(|object| text::folder_and_name(object.path().to_bytes()).1.starts_with(start)) }
 }
 
 /// The function that the loader would give for this name.
@@ -86,20 +106,34 @@ pub fn defining(name: &CStr) -> Option<usize> {
     found
 }
 
-/// In a static program, the program itself.
+/// libc, unless the program is static.
+pub fn shared_libc() -> Option<Object> {
+    // SAFETY: libc is never unloaded.
+    unsafe { named(b"libc.so") }
+}
+
+/// The object that holds libc's code. In a static program that is the executable.
 pub fn libc() -> Option<Object> {
-    named(b"libc.so").or_else(|| containing(libc as *const () as usize))
+    shared_libc().or_else(executable)
 }
 
-/// AddressSanitizer, where it is a library of its own.
+pub fn vdso() -> Option<Object> {
+    // SAFETY: the vDSO is never unloaded.
+    unsafe { named(b"linux-vdso") }
+}
+
+/// AddressSanitizer, if it is a library of its own.
 pub fn sanitizer() -> Option<Object> {
-    if IS_TWIN { named(b"libclang_rt.asan") } else { None }
+    // SAFETY: the sanitizer is never unloaded.
+    if IS_TWIN { unsafe { named(b"libclang_rt.asan") } } else { None }
 }
 
-/// The variables of every object but the sanitizer, this thread's own, and the loader's records of what it has loaded.
-/// Ranges may overlap.
-pub fn each_data_range(visit: &mut dyn FnMut(Range<usize>)) {
-    const THREAD_BLOCK: usize = 2048;
+/// Visits the variables of every object but the sanitizer, this thread's own data, and the loader's records of what it
+/// has loaded. The ranges may overlap.
+///
+/// # Safety
+/// No other thread may load or unload an object meanwhile.
+pub unsafe fn each_data_range(visit: &mut dyn FnMut(Range<usize>)) {
     const LINK_MAP: usize = 1280;
     let sanitizer = sanitizer().map(|sanitizer| sanitizer.base);
     each(&mut |object| {
@@ -113,17 +147,14 @@ pub fn each_data_range(visit: &mut dyn FnMut(Range<usize>)) {
             }
         }
     });
-    let debug = optional!("_r_debug" as core::ptr::NonNull<usize>);
-    let thread: usize;
-    // SAFETY: a thread's block starts with its own address. The second word of `_r_debug` is the first link map, and the
-    // fourth of each map is the next.
+    let debug = optional!(unsafe "_r_debug" as core::ptr::NonNull<usize>);
+    visit(arch::thread::control_block());
+    // SAFETY: the second word of `_r_debug` is the first link map, and the fourth word of each map is the next.
     unsafe {
-        core::arch::asm!("mov {}, fs:0", out(reg) thread, options(nostack, readonly));
-        visit(thread..thread + THREAD_BLOCK);
         let first = debug.map(|debug| debug.add(1).read());
         let maps = core::iter::successors(first, |&map| (map != 0).then(|| (map as *const usize).add(3).read()));
         for map in maps.filter(|&map| map != 0) {
-            visit(map..(map + LINK_MAP).min((map + LINK_MAP / 2).next_multiple_of(abi::PAGE)));
+            visit(map..(map + LINK_MAP).min((map + LINK_MAP / 2).next_multiple_of(PAGE)));
         }
     }
 }
@@ -156,7 +187,7 @@ impl Object {
         // SAFETY: these are the loader's tables. Linkers put the strings straight after the symbols.
         unsafe {
             let entries = core::slice::from_raw_parts(dynamic.start as *const [usize; 2], dynamic.len() / 16);
-            // The loader cannot relocate the vDSO's, which are read-only.
+            // The vDSO's entries are read-only, so the loader has not added the base to them.
             let table = |wanted| {
                 entries
                     .iter()
@@ -188,40 +219,21 @@ impl Object {
     }
 
     pub fn path(&self) -> &CStr {
-        static EXECUTABLE: Global<[u8; 4096]> = Global::new([0; _]);
-        // SAFETY: every writer of the buffer writes the same bytes, and leaves its last NUL.
-        unsafe {
-            if !self.is_executable() {
-                return CStr::from_ptr(self.name);
-            }
-            let path = EXECUTABLE.get();
-            if path[0] == 0 {
-                syscall!(nr::READLINK, c"/proc/self/exe".as_ptr(), path.as_mut_ptr(), path.len() - 1);
-            }
-            CStr::from_ptr(path.as_ptr().cast())
-        }
+        // SAFETY: the name is a C string.
+        if self.is_executable() { executable_path() } else { unsafe { CStr::from_ptr(self.name) } }
     }
 }
 
-/// Gives `dlopen` the campaign's copy of a plug-in: always in the twin, and otherwise once the original has gone.
-#[unsafe(no_mangle)]
-unsafe extern "C" fn __squall_plugin(name: *const c_char) -> *const c_char {
-    static COPY: Global<Text> = Global::new(Text::new());
-    if name.is_null() || session::attached().is_none() {
-        return name;
-    }
-    // SAFETY: the argument of `dlopen` is a C string.
-    let original = unsafe { CStr::from_ptr(name) };
-    let mut copy = Text::of(&[session::path(path::PLUGINS).to_bytes(), b"/"]);
-    for byte in abi::plugin_name(original.to_bytes()) {
-        copy.push(&[byte]);
-    }
-    let exists = |path| sys::status(AT_FDCWD, path).is_some();
-    if original.is_empty() || !exists(copy.c_str()) || !IS_TWIN && exists(original) {
-        return name;
-    }
-    // SAFETY: the loader copies the name before the plug-in's own code can load another.
-    let kept = unsafe { COPY.get() };
-    *kept = copy;
-    kept.c_str().as_ptr()
+/// The loader gives the executable an empty name. Under the engine this is first called before any checkpoint, so a
+/// rewind does not forget the path.
+fn executable_path() -> &'static CStr {
+    static PATH: StaticRef<&CStr> = StaticRef::new();
+    PATH.get().copied().unwrap_or_else(|| {
+        let buffer = sys::allocate(PAGE);
+        // SAFETY: the buffer is writable for more than this length.
+        unsafe { syscall!(nr::READLINK, c"/proc/self/exe".as_ptr(), buffer.as_mut_ptr(), PAGE - 1) };
+        let path = CStr::from_bytes_until_nul(buffer).unwrap_or_default();
+        PATH.set(sys::keep(path));
+        path
+    })
 }

@@ -1,18 +1,19 @@
 //! Changes code in this process's own copy of libc, the vDSO or the sanitizer.
 
 use crate::abi::PAGE;
-use crate::sys::nr;
+use crate::arch::code::{FAR_JUMP_LEN, far_jump};
+use crate::arch::{nr, syscall};
+use crate::sys::{PROT_EXEC, PROT_READ, PROT_WRITE};
 
-pub const READ_WRITE_EXECUTE: usize = 7;
-const READ_EXECUTE: usize = 5;
+pub const READ_WRITE_EXECUTE: usize = PROT_READ | PROT_WRITE | PROT_EXEC;
 
-/// Returns whether the kernel allowed it.
+/// Overwrites code. Returns whether the kernel allowed it.
 ///
 /// # Safety
-/// `address` must be code that no thread is in the middle of, and `code` must do its job.
+/// `address` must be code that no thread is in the middle of, and `code` must be a correct replacement for it.
 pub unsafe fn write(address: usize, code: &[u8]) -> bool {
     let start = address / PAGE * PAGE;
-    // The vDSO cannot be split, so the protection of its second page changes with its first.
+    // The kernel refuses to split the vDSO, so the second try covers both of its pages.
     let lens = [address + code.len() - start, 2 * PAGE];
     // SAFETY: passed on to the caller.
     unsafe {
@@ -21,7 +22,7 @@ pub unsafe fn write(address: usize, code: &[u8]) -> bool {
             return false;
         };
         (address as *mut u8).copy_from_nonoverlapping(code.as_ptr(), code.len());
-        syscall!(nr::MPROTECT, start, len, READ_EXECUTE);
+        syscall!(nr::MPROTECT, start, len, PROT_READ | PROT_EXEC);
     }
     true
 }
@@ -29,22 +30,20 @@ pub unsafe fn write(address: usize, code: &[u8]) -> bool {
 /// Makes every call of the function at `address` go to `replacement`.
 ///
 /// # Safety
-/// As for [`write`]. The function must have twelve bytes to itself.
+/// As for [`write`]. The function must have [`FAR_JUMP_LEN`] bytes to itself.
 pub unsafe fn replace_function(address: Option<usize>, replacement: *const ()) -> Option<Replaced> {
-    // mov rax, replacement; jmp rax
-    let mut code = [0x48, 0xb8, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xe0];
-    code[2..10].copy_from_slice(&replacement.addr().to_le_bytes());
+    let code = far_jump(replacement.addr());
     let address = address?;
     // SAFETY: passed on to the caller.
     unsafe {
-        let original = (address as *const [u8; 12]).read();
+        let original = (address as *const [u8; FAR_JUMP_LEN]).read();
         write(address, &code).then_some(Replaced { address, original })
     }
 }
 
 pub struct Replaced {
     address: usize,
-    original: [u8; 12],
+    original: [u8; FAR_JUMP_LEN],
 }
 
 impl Replaced {

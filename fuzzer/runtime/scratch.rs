@@ -1,8 +1,9 @@
 //! Puts the scratch folder back as it was when the target finished its set-up.
 
 use crate::abi::{batch, path};
-use crate::sys::{self, AT_FDCWD, File, Global, List, O_DIRECTORY, O_NOFOLLOW, O_NONBLOCK, nr};
-use crate::{faults, session, text};
+use crate::arch::{nr, syscall};
+use crate::sys::{self, AT_FDCWD, File, List, O_DIRECTORY, O_NOFOLLOW, O_NONBLOCK, StaticRef};
+use crate::{engine, fault_log, text};
 use core::ffi::CStr;
 use core::sync::atomic::Ordering::Relaxed;
 
@@ -14,24 +15,26 @@ const MAX_DEPTH: usize = 512;
 #[derive(Clone, Copy)]
 struct Kept {
     identity: u64,
-    /// A folder on the scratch folder's own file system, and not one of the user's mounted in it.
+    /// The entry is a folder on the scratch folder's own file system, and not a folder of the user's that is mounted
+    /// there.
     look_inside: bool,
 }
 
-static KEPT: Global<&[Kept]> = Global::new(&[]);
+/// Sorted by identity.
+static KEPT: StaticRef<List<Kept>> = StaticRef::new();
 
 fn identity(name: &CStr, inode: u64) -> u64 {
     text::hash(inode, name.to_bytes())
 }
 
-/// Adds something that a run made, other than its input, to the hash that the engine may have asked for.
+/// Records a file that a run made, for the fault trace and for the hash of files, if the engine has asked for them.
 fn note_file(folder: i32, name: &CStr) {
-    if session::attached().is_none() {
+    if engine::attached().is_none() {
         return;
     }
-    let is_input = name.to_bytes() == text::folder_and_name(session::path(path::INPUT).to_bytes()).1;
-    faults::note_file(folder, name, is_input);
-    if is_input || !session::batch_has(batch::HASH_FILES) {
+    let is_input = name.to_bytes() == text::folder_and_name(engine::path(path::INPUT).to_bytes()).1;
+    fault_log::note_file(folder, name, is_input);
+    if is_input || !engine::batch_has(batch::HASH_FILES) {
         return;
     }
     let (mut hash, mut buffer) = (identity(name, 1), [0; 256]);
@@ -40,7 +43,7 @@ fn note_file(folder: i32, name: &CStr) {
             hash = text::hash(hash, &buffer[..len]);
         }
     }
-    session::header().files_hash.fetch_add(hash, Relaxed);
+    engine::header().files_hash.fetch_add(hash, Relaxed);
 }
 
 fn open_folder(parent: i32, name: &CStr) -> Option<File> {
@@ -51,6 +54,7 @@ fn open_folder(parent: i32, name: &CStr) -> Option<File> {
     })
 }
 
+/// Takes what is in the scratch folder now as the state to go back to.
 pub fn remember() {
     fn walk(parent: i32, name: &CStr, device: u64, kept: &mut List<Kept>) {
         let Some(folder) = open_folder(parent, name) else { return };
@@ -63,18 +67,16 @@ pub fn remember() {
         });
     }
     restore_copies();
-    let root = session::path(path::SCRATCH);
+    let root = engine::path(path::SCRATCH);
     let kept = sys::keep(List::new(MAX_KEPT));
     walk(AT_FDCWD, root, sys::status(AT_FDCWD, root).map_or(0, |status| status.device), kept);
     kept.sort_unstable_by_key(|entry| entry.identity);
-    // SAFETY: only the fork server's thread is in the runtime.
-    unsafe { *KEPT.get() = kept };
+    KEPT.set(kept);
 }
 
-/// Returns whether there was anything to undo.
+/// Undoes what runs have done to the scratch folder. Returns whether there was anything to undo.
 pub fn tidy() -> bool {
-    // SAFETY: only written by `remember`.
-    let removed = remove_new(AT_FDCWD, session::path(path::SCRATCH), unsafe { KEPT.get() }, 0);
+    let removed = remove_new(AT_FDCWD, engine::path(path::SCRATCH), KEPT.get().map_or(&[], |kept| kept), 0);
     restore_copies() | removed
 }
 
@@ -104,10 +106,11 @@ fn remove_new(parent: i32, name: &CStr, kept: &[Kept], depth: usize) -> bool {
     removed
 }
 
-/// Files that the arguments name are copies, which the target may overwrite. A copy dated 1970 is untouched.
+/// Restores the copies of the files that the arguments name, which the target may have overwritten. A copy that is
+/// still dated 1970 is untouched.
 fn restore_copies() -> bool {
     let mut restored = false;
-    for (copy, original) in session::paths(path::COPY).zip(session::paths(path::ORIGINAL)) {
+    for (copy, original) in engine::paths(path::COPY).zip(engine::paths(path::ORIGINAL)) {
         if sys::status(AT_FDCWD, copy).is_some_and(|status| status.modified[0] == 0) {
             continue;
         }

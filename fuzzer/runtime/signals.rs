@@ -1,207 +1,142 @@
 //! Sees every fatal signal, whatever handlers and masks the target sets.
 //!
-//! The runtime stands in for libc's `sigaction`, `signal` and `sigprocmask`. It keeps the target's handlers for the
-//! signals below in a table, and calls them from its own. A fault counts as a crash unless the target's handler returns
-//! having repaired it, as a garbage collector's does.
+//! The runtime replaces libc's `sigaction`, `signal` and `sigprocmask`. It keeps the target's handlers for the signals
+//! that it reserves in a table, and calls them from its own handler. A fault counts as a crash unless the target's
+//! handler repairs it and returns, as a garbage collector's does.
 
 use crate::abi::{FATAL_SIGNALS, SAMPLE_SIGNAL, escape, is_stack_overflow, phase};
-use crate::session::{self, header};
-use crate::sys::{self, Global, nr};
+use crate::arch::{self, Access, Context, nr, syscall};
+use crate::engine::{self, header};
+use crate::sys::signal::*;
+use crate::sys::{self, AtomicWords};
 use crate::text::Text;
-use crate::{faults, intercept, report, rewind};
-use core::sync::atomic::Ordering::Relaxed;
+use crate::{faults, interception, report, rewind, twin};
+use core::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 
-const SIGBUS: i32 = 7;
-const SIGSEGV: i32 = 11;
-pub const SIGSYS: i32 = 31;
-
-const SIG_DFL: usize = 0;
-const SIG_IGN: usize = 1;
-const SIG_ERR: usize = usize::MAX;
-const SIG_UNBLOCK: i32 = 1;
-const SA_SIGINFO: u32 = 4;
-const SA_ONSTACK: u32 = 0x0800_0000;
-const SA_RESTART: u32 = 0x1000_0000;
-const SA_NODEFER: u32 = 0x4000_0000;
-const SA_RESETHAND: u32 = 0x8000_0000;
 const ALTERNATE_STACK: usize = 1 << 18;
 
-type Mask = [u64; 16];
-pub type Handler = extern "C" fn(i32, &Information, &mut Context);
+/// The action that the target has set for each reserved signal, as its handler, flags, restorer and mask.
+static TARGET_ACTIONS: [(AtomicWords<3>, AtomicWords<16>); 65] =
+    [const { (AtomicWords::zeroed(), AtomicWords::zeroed()) }; _];
 
-/// glibc's `struct sigaction`.
-#[repr(C)]
-#[derive(Clone, Copy)]
-struct Action {
-    handler: usize,
-    mask: Mask,
-    flags: u32,
-    restorer: usize,
+fn target_action(signal: i32) -> Action {
+    let (fields, mask) = &TARGET_ACTIONS[signal as usize];
+    let [handler, flags, restorer] = fields.load();
+    Action { handler, mask: mask.load(), flags: flags as u32, restorer }
 }
 
-const DEFAULT: Action = Action { handler: SIG_DFL, mask: [0; _], flags: 0, restorer: 0 };
-
-/// The start of `siginfo_t`.
-#[repr(C)]
-pub struct Information {
-    number: i32,
-    error: i32,
-    /// Positive when the kernel raised the signal.
-    pub code: i32,
-    /// The faulting address, or in its low half the sender.
-    detail: usize,
-}
-
-/// The start of `ucontext_t`.
-#[repr(C)]
-pub struct Context {
-    head: [usize; 5],
-    pub registers: [usize; 23],
-    floating_point: [usize; 9],
-    pub mask: u64,
-}
-
-pub mod register {
-    /// Those that hold the arguments of a system call, in order.
-    pub const ARGUMENTS: [usize; 6] = [8, 9, 12, 2, 0, 1];
-    pub const RAX: usize = 13;
-    pub const RSP: usize = 15;
-    pub const RIP: usize = 16;
-    pub const ERROR: usize = 19;
-    pub const TRAP: usize = 20;
-}
-
-unsafe extern "C" {
-    fn __sigaction(signal: i32, new: Option<&Action>, old: Option<&mut Action>) -> i32;
-}
-
-static TARGET_ACTIONS: Global<[Action; 65]> = Global::new([DEFAULT; _]);
-
-fn bit(signal: i32) -> u64 {
-    1 << (signal - 1)
+/// # Safety
+/// The action's handler must be safe to call whenever this signal arrives.
+unsafe fn set_target_action(signal: i32, action: &Action) {
+    let (fields, mask) = &TARGET_ACTIONS[signal as usize];
+    fields.store([action.handler, action.flags as usize, action.restorer]);
+    mask.store(action.mask);
 }
 
 /// The signals that the target can neither take over nor block.
-fn reserved() -> u64 {
-    if session::attached().is_none() {
+fn reserved() -> usize {
+    if engine::attached().is_none() {
         return 0;
     }
     FATAL_SIGNALS.iter().fold(bit(SAMPLE_SIGNAL) | bit(SIGSYS), |mask, (signal, _)| mask | bit(*signal))
 }
 
-/// For a handler that runs on the interrupted stack, and whose return is not intercepted.
-pub fn handle_on_own_stack(signal: i32, handler: Handler) {
-    const SA_RESTORER: u32 = 0x0400_0000;
-    let action = [handler as usize, (SA_SIGINFO | SA_NODEFER | SA_RESTORER) as usize, sys::signal_return(), 0];
-    // SAFETY: the array has the layout of the kernel's `sigaction`.
-    unsafe { syscall!(nr::RT_SIGACTION, signal, action.as_ptr(), 0, 8) };
-}
-
-fn handle(signal: i32, handler: Handler) {
-    let action =
-        Action { handler: handler as usize, flags: SA_SIGINFO | SA_ONSTACK | SA_RESTART | SA_NODEFER, ..DEFAULT };
-    // SAFETY: the handler has the signature that `SA_SIGINFO` asks for.
-    unsafe { __sigaction(signal, Some(&action), None) };
-}
-
 pub fn install() {
     let stack = [sys::allocate(ALTERNATE_STACK).as_ptr().addr(), 0, ALTERNATE_STACK];
-    // SAFETY: the array has the layout of `stack_t`, and the stack is never freed.
-    unsafe { syscall!(nr::SIGALTSTACK, stack.as_ptr(), 0) };
-    for (signal, _) in FATAL_SIGNALS {
-        handle(signal, on_fatal);
+    // SAFETY: the array has the layout of `stack_t`, the stack is never freed, and each handler is for its signals.
+    unsafe {
+        syscall!(nr::SIGALTSTACK, stack.as_ptr(), 0);
+        for (signal, _) in FATAL_SIGNALS {
+            handle(signal, on_fatal);
+        }
+        handle(SAMPLE_SIGNAL, on_sample);
     }
-    handle(SAMPLE_SIGNAL, on_sample);
 }
 
 extern "C" fn on_sample(_: i32, _: &Information, context: &mut Context) {
     if header().phase.load(Relaxed) == phase::RUNNING {
         faults::note_sample();
         report::append(b"==squall==SAMPLE\n");
-        report::append_stack(context.registers[register::RIP]);
+        report::append_stack(context.instruction_pointer());
     }
 }
 
-extern "C" fn on_fatal(signal: i32, information: &Information, context: &mut Context) {
-    static REPORTING: Global<bool> = Global::new(false);
-    static LAST_REPAIRED: Global<([usize; 23], u32)> = Global::new(([0; _], 0));
-    // SAFETY: a race between two faulting threads can only change which of them is reported.
-    let (reporting, last_repaired, action) =
-        unsafe { (REPORTING.get(), LAST_REPAIRED.get(), &mut TARGET_ACTIONS.get()[signal as usize]) };
-    let from_outside = information.code <= 0 && information.detail as i32 != sys::pid();
-    if from_outside || *reporting {
-        die(signal);
+/// # Safety
+/// The arguments must be those that the kernel passed for a fatal signal.
+unsafe extern "C" fn on_fatal(signal: i32, information: &Information, context: &mut Context) {
+    // A race between two faulting threads can only change which of them is reported.
+    static IS_REPORTING: AtomicBool = AtomicBool::new(false);
+    let is_from_outside = information.code <= 0 && information.detail as i32 != sys::pid();
+    if is_from_outside || IS_REPORTING.load(Relaxed) {
+        interception::die(signal);
     }
     rewind::escape(escape::SIGNAL);
     let (report_len, earlier_fault) = (header().report_len.load(Relaxed), header().fault.load(Relaxed));
     if earlier_fault == 0 {
         header().fault.store(signal as u32, Relaxed);
-        *reporting = true;
-        describe(signal, information, context);
-        *reporting = false;
+        IS_REPORTING.store(true, Relaxed);
+        // SAFETY: if the stack is bad too, the second fault ends the process.
+        unsafe { describe(signal, information, context) };
+        IS_REPORTING.store(false, Relaxed);
     }
-    // The same fault again and again, with the same registers, was not repaired.
-    const MAX_REPEATS: u32 = 16;
-    let repeats = if last_repaired.0 == context.registers { last_repaired.1 + 1 } else { 0 };
-    *last_repaired = (context.registers, repeats);
-    if action.handler <= SIG_IGN || information.code <= 0 || earlier_fault != 0 || repeats > MAX_REPEATS {
-        die(signal);
+    let action = target_action(signal);
+    if keeps_repeating(context) || action.handler <= SIG_IGN || information.code <= 0 || earlier_fault != 0 {
+        interception::die(signal);
     }
-    // SAFETY: a handler that takes only the signal ignores the other two registers.
-    let handler = unsafe { core::mem::transmute::<usize, Handler>(action.handler) };
-    if action.flags & SA_RESETHAND != 0 {
-        *action = DEFAULT;
+    // SAFETY: the target installed this handler. If it takes only the signal, it ignores the other two arguments.
+    unsafe {
+        if action.flags & SA_RESETHAND != 0 {
+            set_target_action(signal, &Action::DEFAULT);
+        }
+        core::mem::transmute::<usize, Handler>(action.handler)(signal, information, context);
     }
-    handler(signal, information, context);
     header().fault.store(0, Relaxed);
     header().report_len.store(report_len, Relaxed);
 }
 
-fn describe(signal: i32, information: &Information, context: &mut Context) {
-    const PAGE_FAULT: usize = 14;
-    const WRITE: usize = 2;
-    const FETCH: usize = 16;
-    let saved = context.registers;
-    let (address, stack) = (information.detail, saved[register::RSP]);
-    let page_fault = information.code > 0 && saved[register::TRAP] == PAGE_FAULT && matches!(signal, SIGSEGV | SIGBUS);
-    let jumped = page_fault && saved[register::ERROR] & FETCH != 0;
+/// Whether a fault has come many times in a row with the same registers, which shows that it is not being repaired.
+fn keeps_repeating(context: &Context) -> bool {
+    const MAX_REPEATS: u32 = 16;
+    static LAST_REGISTERS: AtomicWords<{ arch::REGISTERS }> = AtomicWords::zeroed();
+    static REPEATS: AtomicU32 = AtomicU32::new(0);
+    let repeats = if LAST_REGISTERS.load() == context.registers() { REPEATS.load(Relaxed) + 1 } else { 0 };
+    LAST_REGISTERS.store(context.registers());
+    REPEATS.store(repeats, Relaxed);
+    repeats > MAX_REPEATS
+}
+
+/// Adds the signal and its stack to the report.
+///
+/// # Safety
+/// After a jump to a bad address, the interrupted stack must be readable.
+unsafe fn describe(signal: i32, information: &Information, context: &mut Context) {
+    let address = information.detail;
+    let access = context.page_fault().filter(|_| information.code > 0 && matches!(signal, SIGSEGV | SIGBUS));
     let name = FATAL_SIGNALS.iter().find(|(fatal, _)| *fatal == signal).map_or(&b""[..], |(_, name)| name.as_bytes());
-    let overflow = page_fault && !jumped && is_stack_overflow(address, stack);
+    let overflow =
+        matches!(access, Some(Access::Read | Access::Write)) && is_stack_overflow(address, context.stack_pointer());
 
     let mut line = Text::of(&[b"==squall==ERROR: Signal: ", if overflow { b"stack-overflow" } else { name }]);
-    if page_fault {
-        let access: &[u8] = if jumped {
-            b"jump"
-        } else if saved[register::ERROR] & WRITE != 0 {
-            b"WRITE"
-        } else {
-            b"READ"
+    if let Some(access) = access {
+        let access: &[u8] = match access {
+            Access::Jump => b"jump",
+            Access::Write => b"WRITE",
+            Access::Read => b"READ",
         };
         line.push(b" on address 0x").number(address, 16).push(b" (").push(access).push(b")");
     }
     report::append(line.push(b"\n").bytes());
-    if jumped {
-        // No code is there to unwind from, so start at the call that went astray.
-        // SAFETY: if the stack is bad too, the second fault ends the process.
-        context.registers[register::RIP] = unsafe { (stack as *const usize).read() }.wrapping_sub(1);
-        context.registers[register::RSP] += 8;
+    if access == Some(Access::Jump) {
+        // There is no code at a bad address to unwind from, so the stack starts at the call that went there.
+        // SAFETY: passed on to the caller.
+        unsafe { context.at_caller(report::append_stack) };
+    } else {
+        report::append_stack(context.instruction_pointer());
     }
-    report::append_stack(context.registers[register::RIP]);
-    context.registers = saved;
 }
 
-pub fn die(signal: i32) -> ! {
-    const SET_DUMPABLE: usize = 4;
-    intercept::switch(false);
-    // SAFETY: restores the default action, and sends the signal to this thread.
-    unsafe {
-        syscall!(nr::PRCTL, SET_DUMPABLE, 0);
-        __sigaction(signal, Some(&DEFAULT), None);
-        syscall!(nr::TGKILL, sys::pid(), syscall!(nr::GETTID), signal);
-    }
-    sys::exit(128 + signal)
-}
-
+/// # Safety
+/// As for libc's function of this name.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn sigaction(signal: i32, new: *const Action, old: *mut Action) -> i32 {
     // SAFETY: the caller passes valid pointers or null. `new` is copied first, since the two may be the same.
@@ -213,41 +148,56 @@ unsafe extern "C" fn sigaction(signal: i32, new: *const Action, old: *mut Action
         // SAFETY: the target's own call, passed on.
         return unsafe { __sigaction(signal, new.as_ref(), old) };
     }
-    // SAFETY: a race here is the target's own.
-    let kept = unsafe { &mut TARGET_ACTIONS.get()[signal as usize] };
     if let Some(old) = old {
-        *old = *kept;
-        crate::twin::define(core::ptr::from_mut(old).cast(), size_of::<Action>());
+        *old = target_action(signal);
+        // SAFETY: passed on to the caller.
+        unsafe { twin::define(core::ptr::from_mut(old).cast(), size_of::<Action>()) };
     }
-    *kept = new.unwrap_or(*kept);
+    if let Some(new) = new {
+        // SAFETY: the target vouches for its handler.
+        unsafe { set_target_action(signal, &new) };
+    }
     0
 }
 
-fn set_handler(signal: i32, handler: usize, flags: u32) -> usize {
-    let mut old = DEFAULT;
-    // SAFETY: both actions are valid.
-    if unsafe { sigaction(signal, &Action { handler, flags, ..DEFAULT }, &mut old) } == 0 {
+/// Returns the old handler.
+///
+/// # Safety
+/// As for libc's `signal`.
+unsafe fn set_handler(signal: i32, handler: usize, flags: u32) -> usize {
+    let mut old = Action::DEFAULT;
+    // SAFETY: both actions are valid, and the caller vouches for the handler.
+    if unsafe { sigaction(signal, &Action { handler, flags, ..Action::DEFAULT }, &mut old) } == 0 {
         old.handler
     } else {
         SIG_ERR
     }
 }
 
+/// # Safety
+/// As for libc's `signal`.
 #[unsafe(no_mangle)]
-extern "C" fn signal(signal: i32, handler: usize) -> usize {
-    set_handler(signal, handler, SA_RESTART)
+unsafe extern "C" fn signal(signal: i32, handler: usize) -> usize {
+    // SAFETY: passed on to the caller.
+    unsafe { set_handler(signal, handler, SA_RESTART) }
 }
 
 /// What `signal` means in strict ISO C.
+///
+/// # Safety
+/// As for libc's `signal`.
 #[unsafe(no_mangle)]
-extern "C" fn __sysv_signal(signal: i32, handler: usize) -> usize {
-    set_handler(signal, handler, SA_RESETHAND | SA_NODEFER)
+unsafe extern "C" fn __sysv_signal(signal: i32, handler: usize) -> usize {
+    // SAFETY: passed on to the caller.
+    unsafe { set_handler(signal, handler, SA_RESETHAND | SA_NODEFER) }
 }
 
+/// # Safety
+/// As for libc's function of this name.
 #[unsafe(no_mangle)]
-unsafe extern "C" fn pthread_sigmask(how: i32, new: *const u64, old: *mut u64) -> i32 {
+unsafe extern "C" fn pthread_sigmask(how: i32, new: *const usize, old: *mut usize) -> i32 {
     rewind::note_signal_mask();
-    // glibc never lets the two signals behind its threads be blocked.
+    // glibc uses signals 32 and 33 for its threads, and never lets them be blocked.
     let unblockable = if how == SIG_UNBLOCK { 0 } else { reserved() | bit(32) | bit(33) };
     // SAFETY: the caller passes valid pointers or null.
     unsafe {
@@ -255,20 +205,22 @@ unsafe extern "C" fn pthread_sigmask(how: i32, new: *const u64, old: *mut u64) -
         let result =
             syscall!(nr::RT_SIGPROCMASK, how, new.as_ref().map_or(core::ptr::null(), core::ptr::from_ref), old, 8);
         if !old.is_null() {
-            crate::twin::define(old.cast(), size_of::<Mask>());
+            twin::define(old.cast(), size_of::<Mask>());
         }
         -result as i32
     }
 }
 
+/// # Safety
+/// As for libc's function of this name.
 #[unsafe(no_mangle)]
-unsafe extern "C" fn sigprocmask(how: i32, new: *const u64, old: *mut u64) -> i32 {
+unsafe extern "C" fn sigprocmask(how: i32, new: *const usize, old: *mut usize) -> i32 {
     // SAFETY: the target's own call, passed on.
     unsafe {
         match pthread_sigmask(how, new, old) {
             0 => 0,
             error => {
-                *sys::__errno_location() = error;
+                sys::set_errno(error);
                 -1
             }
         }

@@ -1,60 +1,44 @@
 //! The bookkeeping around one run, for harnesses and whole programs alike.
 
-use crate::abi::{self, HITS_PER_TURN, Hit, Request, SlotResult, Span, batch, ending, phase, request, result};
-use crate::session::{self, header, shared};
+use crate::abi::{self, HITS_PER_TURN, Hit, SlotResult, Span, batch, ending, phase, request, result};
+use crate::engine::{self, header, shared};
 use crate::sys::Usage;
-use crate::{IS_TWIN, counters, twin};
+use crate::variant::IS_TWIN;
+use crate::{counters, twin};
 use core::sync::atomic::Ordering::Relaxed;
 
-#[inline]
-fn index() -> usize {
-    header().next.load(Relaxed) as usize
-}
-
-#[inline]
-pub fn request() -> Request {
-    shared().requests.get(index()).unwrap_or_default()
-}
-
-/// The request's bytes, which stay as they are until the engine's next turn.
-#[inline]
-pub fn bytes(span: Span) -> &'static [u8] {
-    match shared().inputs.pointer(span.range()) {
-        // SAFETY: the range is inside the shared memory, which is never unmapped.
-        Some(start) => unsafe { core::slice::from_raw_parts(start, span.len as usize) },
-        None => &[],
-    }
-}
-
-/// Marks the run as started. `mutated` is its input, if the target's own mutator made that.
+/// Marks the run as started. `mutated` is its input, if the target's own mutator made the input.
 #[inline]
 pub fn begin(mutated: Span) {
     let hits = Span::new(if IS_TWIN { header().comparison_count.load(Relaxed) as usize } else { 0 }, 0);
-    shared().results.set(index(), SlotResult { hits, mutated, ..SlotResult::default() });
+    shared().results.set(engine::slot_index(), SlotResult { hits, mutated, ..SlotResult::default() });
     header().phase.store(phase::RUNNING, Relaxed);
     twin::begin_run();
 }
 
+/// The result as [`begin`] left it.
 #[inline]
 pub fn begun() -> SlotResult {
-    shared().results.get(index()).unwrap_or_default()
+    shared().results.get(engine::slot_index()).unwrap_or_default()
 }
 
 pub fn over_memory(usage: &Usage) -> bool {
     usage.peak_bytes() > header().memory_limit.load(Relaxed)
 }
 
-/// Whether the run that has just ended in this process is to blame for its peak of memory.
+/// Whether the run that has just ended took this process over the memory limit.
 #[inline]
 pub fn is_too_heavy() -> bool {
-    session::batch_has(batch::WEIGH) && over_memory(&Usage::own())
+    engine::batch_has(batch::WEIGH) && over_memory(&Usage::own())
 }
 
-/// Reads and clears the counters, stores the result and moves on. A cost that is already in `slot` was not paid by this
-/// run, and is taken off. Returns whether the batch can go on without the engine.
+/// Reads and clears the counters, stores the result, and moves to the next slot. Returns whether the batch can go on
+/// without the engine.
+///
+/// A cost that is already in `slot` was paid before the checkpoint, and is subtracted from the run's.
 #[inline]
 pub fn finish(mut slot: SlotResult) -> bool {
-    let (header, index, request) = (header(), index(), request());
+    let (header, index, request) = (header(), engine::slot_index(), engine::request());
     let fault = header.fault.load(Relaxed);
     if fault != 0 && slot.ending != ending::MUTATOR_FAILED && slot.ending != ending::SETUP_FAILED {
         (slot.ending, slot.code) = (ending::SIGNALLED, fault as u8);
@@ -87,7 +71,7 @@ pub fn finish(mut slot: SlotResult) -> bool {
 }
 
 fn reached_watched() -> bool {
-    session::watched().map(Hit).all(|hit| counters::get(hit.edge()) >= hit.count())
+    engine::watched().map(Hit).all(|hit| counters::get(hit.edge()) >= hit.count())
 }
 
 fn send_hits() -> Span {

@@ -4,7 +4,7 @@ use core::ffi::CStr;
 
 const CAPACITY: usize = 4096;
 
-/// Always ends with a NUL. What does not fit is dropped.
+/// A string with a fixed capacity, which always ends with a NUL. Bytes that do not fit are dropped.
 pub struct Text {
     bytes: [u8; CAPACITY],
     len: usize,

@@ -1,13 +1,13 @@
 //! What each of a run's descriptors is, and what has happened to it.
 
-use super::hooks::Hooked;
-use super::with_run;
-use crate::abi::faults::{self, fault};
+use crate::abi::faults::{fault, matches_path};
 use crate::abi::path;
-use crate::sys::{self, AT_FDCWD, Status, nr};
-use crate::{intercept, repeatable, session};
+use crate::arch::layout::Status;
+use crate::arch::nr;
+use crate::sys::{self, AT_FDCWD};
+use crate::{engine, fault_log, traps};
 
-/// Those above this are left alone.
+/// Descriptors from this number on get no faults.
 const MAX_DESCRIPTORS: usize = 1024;
 
 #[derive(Clone, Copy, PartialEq, Default)]
@@ -15,26 +15,28 @@ pub enum Class {
     #[default]
     Unknown,
     Closed,
-    /// Such as a pipe, a device, an eventfd, a file in `/proc`, or a socket that outlives the run.
+    /// A descriptor that gets no faults, such as a pipe, a device, an eventfd, a file in `/proc`, or a socket that
+    /// outlives the run.
     Other,
     File,
-    /// It stands for a file that the user sends it to.
+    /// It is treated as a file, because the user may send it to one.
     StandardOutput,
     StandardError,
     Stream,
     Datagram,
 }
 
+/// The state of a socket's connection.
 #[derive(Clone, Copy, PartialEq, Default)]
 pub enum Link {
     #[default]
     Sound,
-    /// Its `connect` fails, and has yet to say so with this error.
+    /// The `connect` is to fail with this error, which the program has not been told yet.
     Failing(i32),
     Dead,
-    /// It moves this many bytes at a time.
+    /// Each transfer moves at most this many bytes.
     Trickling(u32),
-    /// The second datagram in its queue has been delivered before the first.
+    /// The second datagram in the queue has been delivered before the first.
     Overtaken,
 }
 
@@ -42,14 +44,14 @@ pub enum Link {
 pub struct Descriptor {
     pub class: Class,
     pub link: Link,
-    /// The run opened it.
+    /// The run opened the descriptor.
     pub is_own: bool,
-    /// The user keeps faults from its path.
+    /// The user's patterns keep faults away from the file.
     pub is_spared: bool,
     pub is_input: bool,
-    /// It has been written to since it was last synced.
+    /// The file has been written to since it was last synced.
     pub is_dirty: bool,
-    /// Its `connect` is under way, or done.
+    /// A `connect` is under way, or done.
     pub is_dialled: bool,
     pub is_edge_triggered: bool,
 }
@@ -69,27 +71,23 @@ impl Descriptor {
 pub struct Descriptors {
     all: [Descriptor; MAX_DESCRIPTORS],
     used_below: usize,
-    /// Stands in for any that is out of range.
+    /// The entry that is used for any descriptor that is out of range.
     other: Descriptor,
+    /// The devices of `/proc` and `/sys`.
     kernel_devices: [Option<u64>; 2],
 }
 
-/// Goes the way of the target's own calls, since the kernel may not know of a rewound run's input.
+/// Asks as the target would, and not the kernel directly, because the kernel may not know of a rewound run's input.
 pub fn status_of(number: i32) -> Option<Status> {
     let mut status = Status::default();
     // SAFETY: `Status` has the layout of the kernel's `stat`.
-    (unsafe { intercept::call(nr::FSTAT, &[number as usize, (&raw mut status).addr(), 0, 0, 0, 0]) } == 0)
-        .then_some(status)
+    (unsafe { traps::call(nr::FSTAT, &[number as usize, (&raw mut status).addr(), 0, 0, 0, 0]) } == 0).then_some(status)
 }
 
-/// The input and the copies of the user's files are backdated until something writes to them.
-pub fn is_backdated(status: &Status) -> bool {
-    status.is_file() && [0, repeatable::EPOCH_SECONDS].contains(&status.modified[0])
-}
-
+/// Whether the user's patterns keep faults away from this path.
 pub fn is_spared(name: &[u8]) -> bool {
-    let any = |tag| session::paths(tag).any(|pattern| faults::matches_path(pattern.to_bytes(), name));
-    any(path::SPARED) || session::paths(path::FAULTED).next().is_some() && !any(path::FAULTED)
+    let any = |tag| engine::paths(tag).any(|pattern| matches_path(pattern.to_bytes(), name));
+    any(path::SPARED) || engine::paths(path::FAULTED).next().is_some() && !any(path::FAULTED)
 }
 
 impl Descriptors {
@@ -107,7 +105,7 @@ impl Descriptors {
         self.all[..self.used_below].iter().any(|descriptor| descriptor.is_own)
     }
 
-    /// As it is known, without looking.
+    /// What is known of a descriptor so far.
     pub fn entry(&mut self, number: i32) -> &mut Descriptor {
         self.other = Descriptor { class: Class::Other, ..Descriptor::default() };
         let Some(descriptor) = self.all.get_mut(number as usize) else { return &mut self.other };
@@ -115,6 +113,7 @@ impl Descriptors {
         descriptor
     }
 
+    /// Like [`Self::entry`], but first finds out what the descriptor is, if that is not known.
     pub fn get(&mut self, number: i32) -> &mut Descriptor {
         let of = |class, is_spared| Some(Descriptor { class, is_spared, ..Descriptor::default() });
         let known = match (self.entry(number).class, number) {
@@ -140,16 +139,8 @@ impl Descriptors {
         Some(Descriptor {
             class: if is_on_a_disk { Class::File } else { Class::Other },
             is_spared: is_spared(name),
-            is_input: is_backdated(&status),
+            is_input: fault_log::is_backdated(&status),
             ..Descriptor::default()
         })
     }
-}
-
-pub fn duplicate(call: &Hooked) -> isize {
-    let result = call.pass_narrow();
-    if result >= 0 {
-        with_run(|run| *run.descriptors.entry(result as i32) = *run.descriptors.get(call.descriptor()));
-    }
-    result
 }

@@ -1,14 +1,14 @@
 //! Steps from a frame to its caller's in a few nanoseconds, without frame pointers.
 //!
-//! The rule for each return address is read once from the unwinding tables, and kept where later runners find it too.
+//! The rule for each return address is read once from the unwinding tables, and is cached in memory that later runners
+//! share.
 
-use crate::sys::{self, nr};
+use crate::arch::layout::dwarf::{FRAME_POINTER, RETURN_ADDRESS, STACK_POINTER};
+use crate::sys::{self, List};
 use crate::{objects, text};
+use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 const CACHED: usize = 1 << 14;
-const RBP: usize = 6;
-const RSP: usize = 7;
-const RETURN_ADDRESS: usize = 16;
 const MAX_FRAME: usize = 1 << 24;
 /// The starts of the names of the objects whose frames are not the target's own.
 const SYSTEM: [&[u8]; 6] = [b"libc.so", b"libstdc++", b"libc++", b"libgcc_s", b"libclang_rt", b"ld-linux"];
@@ -27,11 +27,11 @@ pub struct Frame {
 #[derive(Clone, Copy, Default)]
 #[repr(C)]
 pub struct Rule {
-    /// The same wherever the object is loaded.
+    /// A hash of the address, which is the same wherever the object is loaded.
     pub place: u32,
-    /// From the stack or frame pointer to just past the return address, in words. 0 ends the stack.
+    /// The distance in words from the stack or frame pointer to just past the return address. 0 ends the stack.
     size: u16,
-    /// How many words below that the caller's frame pointer is saved, or 0.
+    /// How many words below that point the caller's frame pointer is saved, or 0 if it is not saved.
     saved: u8,
     flags: u8,
 }
@@ -44,8 +44,10 @@ impl Rule {
         self.flags & IS_SYSTEM != 0
     }
 
+    /// # Safety
+    /// `frame` must be a live frame of this thread, and this must be the rule for its address.
     #[inline]
-    pub fn caller(self, frame: Frame) -> Option<Frame> {
+    pub unsafe fn caller(self, frame: Frame) -> Option<Frame> {
         let base = if self.flags & FROM_FRAME_POINTER != 0 { frame.frame_pointer } else { frame.stack_pointer };
         let top = base.wrapping_add(usize::from(self.size) * 8);
         if self.size == 0 || !(8..MAX_FRAME).contains(&top.wrapping_sub(frame.stack_pointer)) {
@@ -58,43 +60,53 @@ impl Rule {
     }
 }
 
-/// Each rule with a check, which a wild write or a race spoils.
-pub struct Rules(*mut [u64; 2]);
+pub struct Rules {
+    /// Each rule is stored with a checksum, which a wild write or a race spoils.
+    cache: &'static [[AtomicU64; 2]; CACHED],
+    /// The base addresses of the objects that were loaded before any run. Only these are the same in every runner.
+    early_objects: List<usize>,
+}
 
 impl Rules {
     pub fn new() -> Self {
-        const SHARED_ANONYMOUS: usize = 0x21;
-        // SAFETY: the kernel picks an unused address.
-        match unsafe { syscall!(nr::MMAP, 0, CACHED * 16, 3, SHARED_ANONYMOUS, -1i32, 0) } {
-            ..0 => sys::fail(b"cannot map memory"),
-            address => Self(address as _),
-        }
+        let mut early_objects = List::new(1024);
+        objects::each(&mut |object| _ = early_objects.push(object.base));
+        // SAFETY: the memory is zeroed, large enough, and never unmapped.
+        let cache = unsafe { &*sys::map_for_children(size_of::<[[AtomicU64; 2]; CACHED]>()).cast() };
+        Self { cache, early_objects }
     }
 
+    /// # Safety
+    /// The address must be a return address on this thread's stack.
     #[inline]
-    pub fn at(&self, address: usize) -> Rule {
+    pub unsafe fn at(&self, address: usize) -> Rule {
         let hash = (address as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-        // SAFETY: the index is inside the mapping, and a rule is valid for any bits.
+        let entry = &self.cache[(hash >> 40) as usize % CACHED];
+        let [bits, check] = entry.each_ref().map(|word| word.load(Relaxed));
+        // SAFETY: a rule has no padding and is valid for any bits. The caller vouches for the address.
         unsafe {
-            let entry = self.0.add((hash >> 40) as usize % CACHED);
-            let [rule, check] = entry.read_volatile();
-            if check == hash ^ rule && check != 0 {
-                return core::mem::transmute::<u64, Rule>(rule);
+            if check == hash ^ bits && check != 0 {
+                return core::mem::transmute::<u64, Rule>(bits);
             }
-            let (rule, may_go) = read_rule(address);
-            let bits = core::mem::transmute::<Rule, u64>(rule);
-            if !may_go {
-                entry.write_volatile([bits, hash ^ bits]);
+            let Some((rule, base)) = read_rule(address) else { return Rule::default() };
+            if self.early_objects.contains(&base) {
+                let bits = core::mem::transmute::<Rule, u64>(rule);
+                entry[0].store(bits, Relaxed);
+                entry[1].store(hash ^ bits, Relaxed);
             }
             rule
         }
     }
 }
 
-/// With whether another runner may have something else at this address.
+/// Returns the rule for an address, and the base address of the object that holds it.
+///
+/// # Safety
+/// The object must stay loaded during the call.
 #[cold]
-fn read_rule(address: usize) -> (Rule, bool) {
-    let Some(object) = objects::containing(address) else { return (Rule::default(), true) };
+unsafe fn read_rule(address: usize) -> Option<(Rule, usize)> {
+    // SAFETY: passed on to the caller.
+    let object = unsafe { objects::containing(address) }?;
     let name = text::folder_and_name(object.path().to_bytes()).1;
     let mut rule =
         Rule { place: (text::hash((address - object.base) as u64, name) >> 16) as u32 | 1, ..Rule::default() };
@@ -102,11 +114,12 @@ fn read_rule(address: usize) -> (Rule, bool) {
         rule.flags |= IS_SYSTEM;
     }
     // SAFETY: the address is in a loaded object, and so are its tables.
-    if let Some(Row { register: register @ (RBP | RSP), offset, saved }) = unsafe { row_at(address - 1) } {
-        rule.flags |= if register == RBP { FROM_FRAME_POINTER } else { 0 };
+    let row = unsafe { row_at(address - 1) };
+    if let Some(Row { register: register @ (FRAME_POINTER | STACK_POINTER), offset, saved }) = row {
+        rule.flags |= if register == FRAME_POINTER { FROM_FRAME_POINTER } else { 0 };
         (rule.size, rule.saved) = u16::try_from(offset / 8).ok().zip(u8::try_from(saved).ok()).unwrap_or_default();
     }
-    (rule, super::sites::is_plugin(&object))
+    Some((rule, object.base))
 }
 
 #[derive(Clone, Copy, Default)]
@@ -119,7 +132,10 @@ struct Row {
 struct Reader<'a>(&'a [u8]);
 
 impl Reader<'_> {
-    /// A record that starts with its length, from after its identifier.
+    /// Reads a record of the unwinding tables, from just after its length and its identifier.
+    ///
+    /// # Safety
+    /// `start` must point to a record that stays loaded.
     unsafe fn of_record(start: *const u8) -> Self {
         // SAFETY: passed on to the caller.
         unsafe {
@@ -145,11 +161,16 @@ impl Reader<'_> {
     }
 }
 
-/// Follows the call frame instructions of DWARF up to the address. None for a frame that needs more than they usually say.
+/// Follows DWARF's call frame instructions up to the address. Returns `None` for a frame that needs an unusual
+/// instruction.
+///
+/// # Safety
+/// The object that holds the address must stay loaded during the call.
 unsafe fn row_at(address: usize) -> Option<Row> {
     const MINUS_EIGHT: usize = 0x78;
     let mut bases = [0; 3];
-    // SAFETY: passed on to the caller. A description's second word leads back to what it shares with others.
+    // SAFETY: passed on to the caller. A function's record has the distance back to its common record in its second
+    // word.
     let (start, mut own, mut common) = unsafe {
         let start = Some(_Unwind_Find_FDE(address, &mut bases)).filter(|start| !start.is_null())?;
         (
@@ -171,8 +192,8 @@ unsafe fn row_at(address: usize) -> Option<Row> {
         while let Some(opcode) = program.fixed(1).filter(|_| at <= address) {
             match (opcode >> 6, opcode & 0x3f) {
                 (1, delta) => at += delta,
-                (2, RBP) => row.saved = program.number()?,
-                (3, RBP) => row.saved = 0,
+                (2, FRAME_POINTER) => row.saved = program.number()?,
+                (3, FRAME_POINTER) => row.saved = 0,
                 (2, _) | (0, 0x2e) => _ = program.number()?,
                 (3, _) | (0, 0) => {}
                 (0, width @ 2..=4) => at += program.fixed(1 << (width - 2))?,

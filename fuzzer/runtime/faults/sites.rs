@@ -1,24 +1,15 @@
 //! Works out where a call comes from, and asks the engine about each place that is new.
 
+use super::call::Hooked;
 use super::frames::{Frame, Rules};
-use super::hooks::Hooked;
-use super::memory;
 use crate::abi::faults::{MAX_SITE_LOG, UNKNOWN};
-use crate::objects::{self, Object};
-use crate::sys::{self, Global, List};
+use crate::sys::List;
 use crate::text::Text;
+use crate::{fault_log, objects};
 use core::sync::atomic::Ordering::Relaxed;
 
 const MAX_KEPT: usize = 96;
 const MAX_STEPS: usize = 256;
-
-/// The objects that were loaded before any run, which every runner has at the same addresses.
-static EARLY: Global<&[usize]> = Global::new(&[]);
-
-pub fn is_plugin(object: &Object) -> bool {
-    // SAFETY: only written before the first run.
-    !unsafe { EARLY.get() }.contains(&object.base)
-}
 
 pub struct Sites {
     rules: Rules,
@@ -35,14 +26,10 @@ pub struct Place {
 
 impl Sites {
     pub fn new() -> Self {
-        let early = sys::keep(List::new(1024));
-        objects::each(&mut |object| _ = early.push(object.base));
-        // SAFETY: there is one thread.
-        unsafe { *EARLY.get() = early };
         Self { rules: Rules::new(), kept: [0; _], record: List::new(1 << 16) }
     }
 
-    /// A recursion counts once, however deep it goes.
+    /// Hashes the stack into a site, and looks up its context. A recursion counts once, however deep it goes.
     #[inline]
     pub fn place_of(&mut self, call: &Hooked) -> Place {
         let mut frame = Frame {
@@ -50,24 +37,27 @@ impl Sites {
             stack_pointer: call.stack_pointer(),
             frame_pointer: call.frame_pointer,
         };
-        let (mut site, mut count, mut wanted) = (call.function() as u64 + 1, 0, memory().depth.load(Relaxed));
+        let (mut site, mut count, mut wanted) =
+            (call.function() as u64 + 1, 0, fault_log::memory().depth.load(Relaxed));
         for _ in 0..MAX_STEPS {
-            let rule = self.rules.at(frame.address);
+            // SAFETY: the walk starts at the hooked call's caller, so each frame is live.
+            let rule = unsafe { self.rules.at(frame.address) };
             if !self.kept[..count].contains(&frame.address) {
                 self.kept[count] = frame.address;
                 site = (site.rotate_left(23) ^ u64::from(rule.place)).wrapping_mul(0x9e37_79b9_7f4a_7c15);
                 (count, wanted) = (count + 1, wanted.saturating_sub(u32::from(!rule.is_system())));
             }
-            match rule.caller(frame) {
+            // SAFETY: this is the frame's own rule.
+            match unsafe { rule.caller(frame) } {
                 Some(caller) if wanted > 0 && count < MAX_KEPT => frame = caller,
                 _ => break,
             }
         }
         let site = site | 1;
-        match memory().find_site(site) {
+        match fault_log::memory().find_site(site) {
             Some((free, [0, _])) => {
                 if self.log(site, call, count) {
-                    memory().sites.set(free, [site, UNKNOWN]);
+                    fault_log::memory().sites.set(free, [site, UNKNOWN]);
                 }
                 Place { site, context: UNKNOWN, is_new: true }
             }
@@ -75,7 +65,7 @@ impl Sites {
         }
     }
 
-    /// Returns whether there was room.
+    /// Writes a new site and its frames for the engine. Returns whether there was room.
     #[cold]
     fn log(&mut self, site: u64, call: &Hooked, count: usize) -> bool {
         let record = &mut self.record;
@@ -84,14 +74,15 @@ impl Sites {
         add(Text::of(&[b"#"]).number(site as usize, 16).push(b" ").number(call.function() as usize, 16));
         for &address in &self.kept[..count] {
             // A return address is just past its call.
-            if let Some(object) = objects::containing(address) {
+            // SAFETY: an object stays loaded while its code is on the stack.
+            if let Some(object) = unsafe { objects::containing(address) } {
                 add(Text::new().number(address - 1 - object.base, 16).push(b" ").push(object.path().to_bytes()));
             }
         }
-        let log_len = &memory().site_log_len;
+        let log_len = &fault_log::memory().site_log_len;
         let has_room = !record.is_full() && log_len.load(Relaxed) as usize + record.len() <= MAX_SITE_LOG;
         if has_room {
-            memory().site_log.write(log_len.fetch_add(record.len() as u32, Relaxed) as usize, record);
+            fault_log::memory().site_log.write(log_len.fetch_add(record.len() as u32, Relaxed) as usize, record);
         }
         has_room
     }

@@ -1,5 +1,5 @@
-# gcc has no inline counters, and calls this in each block. Linked into each executable and shared library that gcc builds,
-# it counts in a table of that object's own, by where the call is.
+# gcc has no inline counters. It calls __sanitizer_cov_trace_pc in each block instead. This file is linked into each
+# executable and shared library that gcc builds, and counts in a table of that object's own, indexed by the call's address.
     .section __sancov_cntrs, "awR", @progbits
     .balign 4096
 counters:

@@ -1,5 +1,5 @@
-# The only member of an archive, so the linker takes it only for a program with no main of its own. The runtime sees
-# that it is there, and runs the harness in its place. The jump makes a missing harness a link error.
+# This is the only member of an archive, so the linker takes it only for a program with no main of its own. The runtime
+# then finds __squall_harness_main, and runs the harness in place of main. The jump makes a missing harness a link error.
         .text
         .globl main, __squall_harness_main
 main:

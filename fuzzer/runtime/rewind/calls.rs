@@ -1,152 +1,32 @@
-//! Decides for each system call whether it is answered from memory, made and undone later, or ends the rewinding.
+//! Decides for each system call whether it is answered from memory, made now and undone later, or ends the rewinding.
 //! A call that is not listed here escapes, which is what makes rewinding safe.
 
 use super::files::{Descriptor, MAX_DESCRIPTORS};
-use super::mappings::MAP_FIXED;
-use super::peer::{self, Served};
-use super::{before_input, end_run, escape, state};
+use super::heap;
+use super::state::State;
+use super::stop::{Served, Stop};
 use crate::abi::{self, PAGE};
-use crate::intercept::Arguments;
-use crate::signals::SIGSYS;
-use crate::sys::{self, AT_FDCWD, Status, nr};
+use crate::arch::layout::Status;
+use crate::arch::{Arguments, nr};
+use crate::sys::{
+    self, AT_EMPTY_PATH, AT_FDCWD, F_DUPFD, F_DUPFD_CLOEXEC, F_GETFD, F_GETFL, F_GETLK, F_SETFD, F_SETFL, F_SETLK,
+    F_SETLKW, FIONREAD, MAP_ANONYMOUS, MAP_FIXED, MAP_SHARED, O_CREAT, O_DIRECTORY, O_PATH, O_RDWR, O_TRUNC, O_WRONLY,
+    PROT_EXEC, PROT_WRITE, TCGETS, TIOCGWINSZ,
+};
 use crate::{objects, redirect};
 use core::ffi::CStr;
 
-const EMPTY_PATH: usize = 0x1000;
-/// `O_WRONLY`, `O_RDWR`, `O_CREAT`, `O_TRUNC`, `O_DIRECTORY` and `O_PATH`.
-const MORE_THAN_READING: usize = 0o10201103;
+const CURRENT_FOLDER: usize = AT_FDCWD as usize;
+/// An `open` with any of these flags is for more than reading a file.
+const MORE_THAN_READING: usize = O_WRONLY | O_RDWR | O_CREAT | O_TRUNC | O_DIRECTORY | O_PATH;
 
-pub fn ends_run(number: usize) -> bool {
-    number == nr::EXIT_GROUP
-}
-
-/// The call's result, or none if the run has escaped and has to make the call itself.
-pub fn serve(number: usize, arguments: &Arguments) -> Option<isize> {
-    let result = match peer::serve(number, arguments) {
-        Served::With(result) => Some(result),
-        Served::Escapes => None,
-        Served::NotHere if peer::is_setting_up() => peer::serve_setup(number, arguments),
-        Served::NotHere => try_serve(number, arguments),
-    };
-    if result.is_none() {
-        // A conversation that aborts is over, and need not be had again over real sockets.
-        const ABORT: usize = 6;
-        let aborts = number == nr::TGKILL && arguments[2] == ABORT && peer::is_running();
-        escape(if aborts { abi::escape::SIGNAL } else { abi::escape::CALL + number as u32 });
-    }
-    result
-}
-
-pub(super) fn pass_on(number: usize, arguments: &Arguments) -> Option<isize> {
-    // SAFETY: the target's own call.
-    Some(unsafe { redirect::call(number, arguments) })
-}
-
-fn try_serve(number: usize, arguments: &Arguments) -> Option<isize> {
-    let [a, b, c, ..] = *arguments;
-    match number {
-        nr::EXIT_GROUP => end_run(a as i32),
-        nr::BRK => Some(state().mappings.brk(a) as isize),
-        nr::MMAP => map(arguments),
-        nr::MUNMAP | nr::MADVISE if state().files.is_in_window(a) => Some(0),
-        nr::MUNMAP | nr::MREMAP | nr::MPROTECT | nr::MADVISE => state().mappings.call(number, arguments),
-
-        nr::OPEN => open(number, arguments, AT_FDCWD as usize, a, b),
-        nr::CREAT => open(number, arguments, AT_FDCWD as usize, a, MORE_THAN_READING),
-        nr::OPENAT => open(number, arguments, a, b, c),
-        nr::FSTAT => status(number, arguments, a, b),
-        nr::NEWFSTATAT if arguments[3] & EMPTY_PATH != 0 && sys::string_at(b)?.is_empty() => {
-            status(number, arguments, a, c)
-        }
-        nr::STAT | nr::LSTAT => look_up(number, arguments, AT_FDCWD as usize, a, Some(b)),
-        nr::NEWFSTATAT => look_up(number, arguments, a, b, Some(c)),
-        // access, readlink, statfs
-        21 | 89 | 137 => look_up(number, arguments, AT_FDCWD as usize, a, None),
-        // readlinkat, faccessat, statx, faccessat2
-        267 | 269 | 332 | 439 => look_up(number, arguments, a, b, None),
-
-        // Beside these: pwrite, readv, writev, flock, fsync, fdatasync, ftruncate, fchmod, fchown, fstatfs, fgetxattr,
-        // flistxattr, getdents64, fallocate.
-        nr::READ
-        | nr::WRITE
-        | nr::CLOSE
-        | nr::LSEEK
-        | nr::PREAD
-        | nr::FADVISE
-        | 18..=20
-        | 73..=75
-        | 77
-        | 91
-        | 93
-        | 138
-        | 193
-        | 196
-        | 217
-        | 285 => on_descriptor(number, arguments),
-        // Only questions: terminal settings and size, and bytes waiting.
-        nr::IOCTL if matches!(b as u32, 0x5401 | 0x5413 | 0x541b) => on_descriptor(number, arguments),
-        nr::FCNTL | nr::DUP | nr::DUP2 | nr::DUP3 => control(number, arguments),
-
-        // Changes to the scratch folder, which is cleaned: truncate, rename, mkdir, rmdir, link, unlink, symlink, chmod,
-        // chown, lchown, utime, utimes, their `at` forms, and utimensat. And reading attributes, and poll.
-        76
-        | 82..=84
-        | 86..=88
-        | 90
-        | 92
-        | 94
-        | 132
-        | 235
-        | 258
-        | 260
-        | 263..=266
-        | 268
-        | 280
-        | 316
-        | 191
-        | 192
-        | 194
-        | 195
-        | 7 => {
-            state().files.make_real();
-            pass_on(number, arguments)
-        }
-        // A socket that the sandbox refuses, such as libc's to the name service cache, changes nothing.
-        nr::SOCKET => create(number, arguments),
-
-        nr::RT_SIGACTION | nr::RT_SIGPROCMASK | nr::UMASK | nr::CHDIR | nr::FCHDIR => {
-            state().settings.save_before(number, arguments)?;
-            pass_on(number, arguments)
-        }
-        // Only questions: sigaltstack, prlimit.
-        131 if a == 0 => pass_on(number, arguments),
-        302 if c == 0 => pass_on(number, arguments),
-        // futex, to wake: there is nobody to.
-        202 if b & 0x7f == 1 => Some(0),
-        // sched_yield, getpid, uname, getcwd, gettimeofday, getrlimit, getrusage, sysinfo, times, the user and group
-        // ids, getppid, getpgrp, getgroups, gettid, time, sched_getaffinity, clock_gettime, clock_getres, getrandom.
-        24
-        | 39
-        | 63
-        | 79
-        | 96..=100
-        | 102
-        | 104
-        | 107
-        | 108
-        | 110
-        | 111
-        | 115
-        | 118
-        | 120
-        | 186
-        | 201
-        | 204
-        | 228
-        | 229
-        | 318 => pass_on(number, arguments),
-        _ => None,
-    }
+/// Makes the call as it is.
+///
+/// # Safety
+/// The arguments must be valid for the call.
+unsafe fn pass_on(number: usize, arguments: &Arguments) -> Served {
+    // SAFETY: passed on to the caller.
+    Ok(unsafe { redirect::call(number, arguments) })
 }
 
 /// Whether the kernel's answer for this path might depend on the input file being there.
@@ -159,236 +39,266 @@ fn may_be_input(folder: usize, path: &CStr) -> bool {
         || has(b"/std")
 }
 
-fn open(number: usize, arguments: &Arguments, folder: usize, name: usize, flags: usize) -> Option<isize> {
-    let (name, only_reads) = (sys::string_at(name)?, flags & MORE_THAN_READING == 0);
-    if only_reads && state().files.is_input(name) {
-        before_input();
-        if let Some(descriptor) = state().files.open_input(flags as u32 as usize) {
-            return Some(descriptor);
-        }
+/// # Safety
+/// The address must have room for a `stat`, unless it is in the first page.
+unsafe fn write_status(status: Status, address: usize) -> Served {
+    if address < PAGE {
+        return Err(Stop::Escape);
     }
-    let files = &mut state().files;
-    if !only_reads || may_be_input(folder, name) {
-        files.make_real();
-    } else if !files.agrees_with_kernel() {
-        // Programs look for many files that are not there, and then no number is needed.
-        const ENOENT: isize = -2;
-        if pass_on(nr::FACCESSAT, &[folder, name.as_ptr().addr(), 0, 0, 0, 0])? == ENOENT {
-            return Some(ENOENT);
-        }
-    }
-    create(number, arguments)
+    // SAFETY: passed on to the caller.
+    unsafe { (address as *mut Status).write_unaligned(status) };
+    Ok(0)
 }
 
-/// A call that returns a new descriptor.
-pub(super) fn create(number: usize, arguments: &Arguments) -> Option<isize> {
-    let files = &mut state().files;
-    if !files.agrees_with_kernel() {
-        files.make_real();
-    }
-    let result = pass_on(number, arguments)?;
-    if result >= 0 && !files.add(result as usize) {
-        escape(abi::escape::CALL + number as u32);
-    }
-    Some(result)
-}
-
-fn write_status(status: Status, address: usize) -> Option<isize> {
-    // SAFETY: the target passed room for a `stat`.
-    (address >= PAGE).then(|| unsafe { (address as *mut Status).write_unaligned(status) }).map(|()| 0)
-}
-
-fn status(number: usize, arguments: &Arguments, descriptor: usize, into: usize) -> Option<isize> {
-    match state().files.get(descriptor) {
-        kind @ Descriptor::Input(_) => {
-            before_input();
-            write_status(state().files.status_of(kind), into)
-        }
-        kind @ Descriptor::Standard if descriptor == 1 => write_status(state().files.status_of(kind), into),
-        Descriptor::Closed if descriptor as i32 == AT_FDCWD => pass_on(number, arguments),
-        _ => on_descriptor(number, arguments),
-    }
-}
-
-fn look_up(number: usize, arguments: &Arguments, folder: usize, name: usize, into: Option<usize>) -> Option<isize> {
-    const ACCESS: usize = 21;
-    let name = sys::string_at(name)?;
-    match into {
-        Some(into) if state().files.is_input(name) => {
-            before_input();
-            return write_status(state().files.status_of(Descriptor::Input(0)), into);
-        }
-        None if number == ACCESS && state().files.is_input(name) => return Some(0),
-        _ if may_be_input(folder, name) => state().files.make_real(),
-        _ => {}
-    }
-    pass_on(number, arguments)
-}
-
-fn on_descriptor(number: usize, arguments: &Arguments) -> Option<isize> {
-    if let Descriptor::Input(_) = state().files.get(arguments[0]) {
-        before_input();
-    }
-    let files = &mut state().files;
-    if let Some(result) = files.serve(number, arguments) {
-        return Some(result);
-    }
-    match files.get(arguments[0]) {
-        Descriptor::Foreign => return None,
-        Descriptor::Input(_) => files.make_real(),
-        _ => {}
-    }
-    pass_on(number, arguments)
-}
-
-/// `fcntl`, and the calls that copy a descriptor.
-fn control(number: usize, arguments: &Arguments) -> Option<isize> {
-    const DUPLICATE: [u32; 2] = [0, 1030];
-    const ASK: [u32; 2] = [1, 3];
-    const SET_OR_LOCK: [u32; 5] = [2, 4, 5, 6, 7];
-    let [descriptor, argument, ..] = *arguments;
-    let files = &mut state().files;
-    let marks_input = argument as u32 == SET_OR_LOCK[0] && matches!(files.get(descriptor), Descriptor::Input(_));
-    if number == nr::FCNTL && (ASK.contains(&(argument as u32)) || marks_input) {
-        return on_descriptor(number, arguments);
-    }
-    files.make_real();
-    match (number, files.get(descriptor)) {
-        (_, Descriptor::Foreign) => None,
-        (nr::FCNTL, Descriptor::Own) if SET_OR_LOCK.contains(&(argument as u32)) => pass_on(number, arguments),
-        (nr::FCNTL, _) if !DUPLICATE.contains(&(argument as u32)) => None,
-        (nr::DUP2 | nr::DUP3, _) if argument >= MAX_DESCRIPTORS || files.get(argument) == Descriptor::Foreign => None,
-        _ => create(number, arguments),
-    }
-}
-
-fn map(arguments: &Arguments) -> Option<isize> {
-    const ANONYMOUS: usize = 0x20;
-    const SHARED: usize = 1;
-    const WRITE: usize = 2;
-    const EXECUTE: usize = 4;
-    let [_, len, protection, flags, descriptor, offset] = *arguments;
-    // The sanitizer would go on knowing the globals of a library that has been rewound away.
-    if protection & EXECUTE != 0 && objects::sanitizer().is_some() {
-        return None;
-    }
-    if flags & ANONYMOUS == 0 && matches!(state().files.get(descriptor), Descriptor::Input(_)) {
-        before_input();
-        let is_plain = offset == 0
-            && flags & MAP_FIXED == 0
-            && protection & EXECUTE == 0
-            && (flags & SHARED == 0 || protection & WRITE == 0);
-        match is_plain.then(|| state().files.map_input(len)).flatten() {
-            Some(address) => return Some(address),
-            // Mapping an empty file is common, and fails.
-            None if len == 0 => return pass_on(nr::MMAP, &[0, 0, protection, flags | ANONYMOUS, usize::MAX, 0]),
-            None => state().files.make_real(),
-        }
-    }
-    // What a run writes to memory that is shared cannot be taken back once it is part of a checkpoint.
-    state().may_move_checkpoint &= flags & SHARED == 0 || protection & WRITE == 0;
-    state().mappings.call(nr::MMAP, arguments)
-}
-
-/// Whether the call would take away the signal that interception needs.
-pub(super) fn takes_trap_away(number: usize, &[a, b, ..]: &Arguments) -> bool {
-    const UNBLOCK: usize = 1;
-    match number {
-        _ if b == 0 => false,
-        nr::RT_SIGACTION => a as i32 == SIGSYS,
-        // SAFETY: the target passed a mask.
-        nr::RT_SIGPROCMASK => a != UNBLOCK && unsafe { (b as *const u64).read_unaligned() } & (1 << (SIGSYS - 1)) != 0,
-        _ => false,
-    }
-}
-
-/// The kernel's `sigaction`.
-type Action = [usize; 4];
-
-/// What a run has changed of the process's own state, as it was before.
-pub struct Settings {
-    /// A bit for each signal in `actions`.
-    changed_actions: u64,
-    actions: [Action; 64],
-    mask: Option<u64>,
-    umask: Option<usize>,
-    folder: [u8; 4096],
-    has_moved: bool,
-}
-
-impl Settings {
-    pub fn new() -> Self {
-        let mut folder = [0; 4096];
-        // SAFETY: the buffer is writable for its length.
-        unsafe { syscall!(nr::GETCWD, folder.as_mut_ptr(), folder.len()) };
-        Self { changed_actions: 0, actions: [[0; 4]; 64], mask: None, umask: None, folder, has_moved: false }
-    }
-
-    pub fn can_stay(&self) -> bool {
-        !self.has_moved
-    }
-
-    /// Makes the present state part of the checkpoint.
-    pub fn keep(&mut self) {
-        (self.changed_actions, self.mask, self.umask) = (0, None, None);
-    }
-
-    pub fn save_mask(&mut self) {
-        self.mask.get_or_insert_with(|| {
-            let mut mask = 0u64;
-            // SAFETY: only reads the mask.
-            unsafe { syscall!(nr::RT_SIGPROCMASK, 0, 0, &raw mut mask, 8) };
-            mask
-        });
-    }
-
-    /// None if the call cannot be undone.
-    fn save_before(&mut self, number: usize, arguments @ &[a, b, ..]: &Arguments) -> Option<()> {
-        let signal = (a as u32 as usize).wrapping_sub(1);
-        // SAFETY: each call here only reads a setting or puts it straight back.
+impl State {
+    /// # Safety
+    /// The target must be making this call.
+    #[rustfmt::skip]
+    pub unsafe fn serve(&mut self, number: usize, arguments: &Arguments) -> Served {
+        const FUTEX_WAKE: usize = 1;
+        const FUTEX_OPERATION: usize = 0x7f;
+        let [a, b, c, d, ..] = *arguments;
+        // SAFETY: passed on to the caller. Each function gets the arguments that have the meaning it expects.
         unsafe {
             match number {
-                nr::RT_SIGACTION | nr::RT_SIGPROCMASK if b == 0 => {}
-                _ if takes_trap_away(number, arguments) => return None,
-                nr::RT_SIGACTION if signal >= 64 => return None,
-                nr::RT_SIGACTION if self.changed_actions & (1 << signal) == 0 => {
-                    self.changed_actions |= 1 << signal;
-                    syscall!(number, a, 0, self.actions[signal].as_mut_ptr(), 8);
+                nr::EXIT_GROUP => Err(Stop::Exit(a as i32)),
+                nr::BRK => Ok(self.mappings.brk(a) as isize),
+                nr::MMAP => self.map(arguments),
+                nr::MUNMAP | nr::MADVISE if self.files.is_in_window(a) => Ok(0),
+                nr::MUNMAP | nr::MREMAP | nr::MPROTECT | nr::MADVISE => {
+                    self.mappings.call(number, arguments).ok_or(Stop::Escape)
                 }
-                nr::RT_SIGPROCMASK => self.save_mask(),
-                nr::UMASK if self.umask.is_none() => {
-                    let umask = syscall!(nr::UMASK, 0) as usize;
-                    syscall!(nr::UMASK, umask);
-                    self.umask = Some(umask);
+
+                nr::OPEN => self.open(number, arguments, CURRENT_FOLDER, a, b),
+                nr::CREAT => self.open(number, arguments, CURRENT_FOLDER, a, MORE_THAN_READING),
+                nr::OPENAT => self.open(number, arguments, a, b, c),
+                nr::FSTAT => self.status(number, arguments, a, b),
+                nr::NEWFSTATAT if d & AT_EMPTY_PATH != 0 && sys::string_at(b).ok_or(Stop::Escape)?.is_empty() => {
+                    self.status(number, arguments, a, c)
                 }
-                nr::CHDIR | nr::FCHDIR => {
-                    state().files.make_real();
-                    self.has_moved = true;
+                nr::STAT | nr::LSTAT => self.look_up(number, arguments, CURRENT_FOLDER, a, Some(b)),
+                nr::NEWFSTATAT => self.look_up(number, arguments, a, b, Some(c)),
+                nr::ACCESS | nr::READLINK | nr::STATFS => self.look_up(number, arguments, CURRENT_FOLDER, a, None),
+                nr::READLINKAT | nr::FACCESSAT | nr::STATX | nr::FACCESSAT2 => {
+                    self.look_up(number, arguments, a, b, None)
                 }
-                _ => {}
+
+                nr::READ | nr::WRITE | nr::CLOSE | nr::LSEEK | nr::PREAD64 | nr::PWRITE64 | nr::READV | nr::WRITEV
+                | nr::FADVISE64 | nr::FLOCK | nr::FSYNC | nr::FDATASYNC | nr::FTRUNCATE | nr::FALLOCATE | nr::FCHMOD
+                | nr::FCHOWN | nr::FSTATFS | nr::FGETXATTR | nr::FLISTXATTR | nr::GETDENTS64 => {
+                    self.on_descriptor(number, arguments)
+                }
+                // These requests only ask questions.
+                nr::IOCTL if matches!(b as u32, TCGETS | TIOCGWINSZ | FIONREAD) => {
+                    self.on_descriptor(number, arguments)
+                }
+                nr::FCNTL | nr::DUP | nr::DUP2 | nr::DUP3 => self.control(number, arguments),
+
+                // These can change only the scratch folder, which is cleaned after the run.
+                nr::TRUNCATE | nr::RENAME | nr::RENAMEAT | nr::RENAMEAT2 | nr::MKDIR | nr::MKDIRAT | nr::RMDIR
+                | nr::LINK | nr::LINKAT | nr::UNLINK | nr::UNLINKAT | nr::SYMLINK | nr::SYMLINKAT | nr::CHMOD
+                | nr::FCHMODAT | nr::CHOWN | nr::LCHOWN | nr::FCHOWNAT | nr::UTIME | nr::UTIMES | nr::UTIMENSAT
+                // These change nothing, but may concern the input.
+                | nr::GETXATTR | nr::LGETXATTR | nr::LISTXATTR | nr::LLISTXATTR | nr::POLL => {
+                    self.files.make_real();
+                    pass_on(number, arguments)
+                }
+                // A socket that the sandbox refuses, such as libc's to the name service cache, changes nothing.
+                nr::SOCKET => self.files.create(number, arguments),
+
+                nr::RT_SIGACTION | nr::RT_SIGPROCMASK | nr::UMASK | nr::CHDIR | nr::FCHDIR => {
+                    if matches!(number, nr::CHDIR | nr::FCHDIR) {
+                        self.files.make_real();
+                    }
+                    self.settings.save_before(number, arguments).ok_or(Stop::Escape)?;
+                    pass_on(number, arguments)
+                }
+                // There is no other thread to wake.
+                nr::FUTEX if b & FUTEX_OPERATION == FUTEX_WAKE => Ok(0),
+
+                // The rest only ask questions.
+                nr::SIGALTSTACK if a == 0 => pass_on(number, arguments),
+                nr::PRLIMIT64 if c == 0 => pass_on(number, arguments),
+                nr::GETPID | nr::GETPPID | nr::GETPGRP | nr::GETTID | nr::GETUID | nr::GETEUID | nr::GETRESUID
+                | nr::GETGID | nr::GETEGID | nr::GETRESGID | nr::GETGROUPS | nr::UNAME | nr::GETCWD | nr::GETRLIMIT
+                | nr::GETRUSAGE | nr::SYSINFO | nr::TIME | nr::TIMES | nr::GETTIMEOFDAY | nr::CLOCK_GETTIME
+                | nr::CLOCK_GETRES | nr::SCHED_YIELD | nr::SCHED_GETAFFINITY | nr::GETRANDOM => {
+                    pass_on(number, arguments)
+                }
+                _ => Err(Stop::Escape),
             }
         }
-        Some(())
     }
 
-    pub fn restore(&mut self) {
-        // SAFETY: each setting goes back to what the kernel said that it was.
-        unsafe {
-            while self.changed_actions != 0 {
-                let signal = self.changed_actions.trailing_zeros() as usize;
-                syscall!(nr::RT_SIGACTION, signal + 1, self.actions[signal].as_ptr(), 0, 8);
-                self.changed_actions &= self.changed_actions - 1;
-            }
-            if let Some(mask) = self.mask.take() {
-                const SET: usize = 2;
-                syscall!(nr::RT_SIGPROCMASK, SET, &raw const mask, 0, 8);
-            }
-            if let Some(umask) = self.umask.take() {
-                sys::call(nr::UMASK, &[umask]);
-            }
-            if core::mem::take(&mut self.has_moved) {
-                syscall!(nr::CHDIR, self.folder.as_ptr());
+    /// Asks for the checkpoint to move here, if it can. The call is then tried again, so it must not have had any effect
+    /// yet.
+    #[inline]
+    fn before_input(&mut self) -> Result<(), Stop> {
+        if self.may_move_checkpoint && self.prepare_to_move() { Err(Stop::MoveCheckpoint) } else { Ok(()) }
+    }
+
+    /// Returns whether the checkpoint can move here. It is tried only once.
+    #[cold]
+    fn prepare_to_move(&mut self) -> bool {
+        let can_move = self.settings.can_stay() && heap::can_move_checkpoint() && self.files.keep();
+        (self.may_move_checkpoint, self.is_inside_main) = (false, self.is_inside_main || can_move);
+        can_move
+    }
+
+    /// # Safety
+    /// As for [`Self::serve`]. `name` must be the call's path.
+    unsafe fn open(
+        &mut self,
+        number: usize,
+        arguments: &Arguments,
+        folder: usize,
+        name: usize,
+        flags: usize,
+    ) -> Served {
+        const ENOENT: isize = -2;
+        // SAFETY: passed on to the caller.
+        let name = unsafe { sys::string_at(name) }.ok_or(Stop::Escape)?;
+        let only_reads = flags & MORE_THAN_READING == 0;
+        if only_reads && self.files.is_input(name) {
+            self.before_input()?;
+            if let Some(descriptor) = self.files.open_input(flags as u32 as usize) {
+                return Ok(descriptor);
             }
         }
+        if !only_reads || may_be_input(folder, name) {
+            self.files.make_real();
+        } else if !self.files.agrees_with_kernel() {
+            // Programs look for many files that do not exist. Such a call needs no descriptor, so the input can stay in
+            // memory.
+            // SAFETY: the path is a C string.
+            if unsafe { redirect::call(nr::FACCESSAT, &[folder, name.as_ptr().addr(), 0, 0, 0, 0]) } == ENOENT {
+                return Ok(ENOENT);
+            }
+        }
+        // SAFETY: passed on to the caller.
+        unsafe { self.files.create(number, arguments) }
+    }
+
+    /// # Safety
+    /// As for [`Self::serve`]. `into` must be the call's `stat`.
+    unsafe fn status(&mut self, number: usize, arguments: &Arguments, descriptor: usize, into: usize) -> Served {
+        // SAFETY: passed on to the caller.
+        unsafe {
+            match self.files.get(descriptor) {
+                kind @ Descriptor::Input(_) => {
+                    self.before_input()?;
+                    write_status(self.files.status_of(kind), into)
+                }
+                kind @ Descriptor::Standard if descriptor == 1 => write_status(self.files.status_of(kind), into),
+                Descriptor::Closed if descriptor as i32 == AT_FDCWD => pass_on(number, arguments),
+                _ => self.on_descriptor(number, arguments),
+            }
+        }
+    }
+
+    /// Serves a call that asks about a path.
+    ///
+    /// # Safety
+    /// As for [`Self::serve`]. `name` must be the call's path, and `into` its `stat` if it has one.
+    unsafe fn look_up(
+        &mut self,
+        number: usize,
+        arguments: &Arguments,
+        folder: usize,
+        name: usize,
+        into: Option<usize>,
+    ) -> Served {
+        // SAFETY: passed on to the caller.
+        unsafe {
+            let name = sys::string_at(name).ok_or(Stop::Escape)?;
+            match into {
+                Some(into) if self.files.is_input(name) => {
+                    self.before_input()?;
+                    return write_status(self.files.status_of(Descriptor::Input(0)), into);
+                }
+                None if number == nr::ACCESS && self.files.is_input(name) => return Ok(0),
+                _ if may_be_input(folder, name) => self.files.make_real(),
+                _ => {}
+            }
+            pass_on(number, arguments)
+        }
+    }
+
+    /// Serves a call whose first argument is a descriptor.
+    ///
+    /// # Safety
+    /// As for [`Self::serve`].
+    unsafe fn on_descriptor(&mut self, number: usize, arguments: &Arguments) -> Served {
+        if let Descriptor::Input(_) = self.files.get(arguments[0]) {
+            self.before_input()?;
+        }
+        // SAFETY: passed on to the caller.
+        if let Some(result) = unsafe { self.files.serve(number, arguments) } {
+            return Ok(result);
+        }
+        match self.files.get(arguments[0]) {
+            Descriptor::Inherited => return Err(Stop::Escape),
+            Descriptor::Input(_) => self.files.make_real(),
+            _ => {}
+        }
+        // SAFETY: passed on to the caller.
+        unsafe { pass_on(number, arguments) }
+    }
+
+    /// Serves `fcntl`, and the calls that copy a descriptor.
+    ///
+    /// # Safety
+    /// As for [`Self::serve`].
+    unsafe fn control(&mut self, number: usize, arguments: &Arguments) -> Served {
+        let [descriptor, argument, ..] = *arguments;
+        let command = argument as u32;
+        let marks_input = command == F_SETFD && matches!(self.files.get(descriptor), Descriptor::Input(_));
+        if number == nr::FCNTL && (matches!(command, F_GETFD | F_GETFL) || marks_input) {
+            // SAFETY: passed on to the caller.
+            return unsafe { self.on_descriptor(number, arguments) };
+        }
+        self.files.make_real();
+        let sets_or_locks = matches!(command, F_SETFD | F_SETFL | F_GETLK | F_SETLK | F_SETLKW);
+        let cannot_be_replaced = || argument >= MAX_DESCRIPTORS || self.files.get(argument) == Descriptor::Inherited;
+        // SAFETY: passed on to the caller.
+        unsafe {
+            match (number, self.files.get(descriptor)) {
+                (_, Descriptor::Inherited) => Err(Stop::Escape),
+                (nr::FCNTL, Descriptor::Own) if sets_or_locks => pass_on(number, arguments),
+                (nr::FCNTL, _) if !matches!(command, F_DUPFD | F_DUPFD_CLOEXEC) => Err(Stop::Escape),
+                (nr::DUP2 | nr::DUP3, _) if cannot_be_replaced() => Err(Stop::Escape),
+                _ => self.files.create(number, arguments),
+            }
+        }
+    }
+
+    /// # Safety
+    /// The target must be calling `mmap` with these arguments.
+    unsafe fn map(&mut self, arguments: &Arguments) -> Served {
+        let [_, len, protection, flags, descriptor, offset] = *arguments;
+        let is_shared_and_writable = flags & MAP_SHARED != 0 && protection & PROT_WRITE != 0;
+        // The twin escapes when it loads a library, because the sanitizer would still know the library's globals after a
+        // rewind had unloaded it.
+        if protection & PROT_EXEC != 0 && objects::sanitizer().is_some() {
+            return Err(Stop::Escape);
+        }
+        if flags & MAP_ANONYMOUS == 0 && matches!(self.files.get(descriptor), Descriptor::Input(_)) {
+            self.before_input()?;
+            let is_plain =
+                offset == 0 && flags & MAP_FIXED == 0 && protection & PROT_EXEC == 0 && !is_shared_and_writable;
+            match is_plain.then(|| self.files.map_input(len)).flatten() {
+                Some(address) => return Ok(address),
+                // Programs often map an empty file. The kernel's error for that does not depend on the file.
+                None if len == 0 => {
+                    // SAFETY: a mapping of no bytes fails.
+                    return unsafe { pass_on(nr::MMAP, &[0, 0, protection, flags | MAP_ANONYMOUS, usize::MAX, 0]) };
+                }
+                None => self.files.make_real(),
+            }
+        }
+        // Shared memory must not become part of a checkpoint, because a run's writes to it could not be undone.
+        self.may_move_checkpoint &= !is_shared_and_writable;
+        // SAFETY: passed on to the caller.
+        unsafe { self.mappings.call(nr::MMAP, arguments).ok_or(Stop::Escape) }
     }
 }

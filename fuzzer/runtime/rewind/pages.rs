@@ -1,18 +1,22 @@
-//! Restores large regions at a cost that follows the pages which runs write to.
+//! Restores large regions, at a cost that depends only on how many pages the runs write to.
 //!
-//! Each region is a private mapping of a saved copy, so the first write to a page faults and gives the process a page
-//! of its own. Those are listed and copied back in place, where the next run writes without a fault. So the list can
-//! only have grown if the process has faulted since, which one cheap call tells.
+//! Each region becomes a private mapping of a saved copy, so the first write to a page faults and gives the process its
+//! own page. The written pages are listed and restored in place, so the next run writes to them without a fault. The
+//! list can therefore have grown only if the process has had a page fault, which one cheap system call reveals.
 
+use super::files::set_aside;
 use crate::abi::PAGE;
-use crate::sys::{self, AT_FDCWD, File, List, Usage, nr};
+use crate::arch::{nr, syscall};
+use crate::sys::{self, AT_FDCWD, File, List, MAP_FIXED, MAP_NORESERVE, MAP_PRIVATE, Usage};
 use core::ops::Range;
 
 const MAX_REGIONS: usize = 1 << 12;
 const MAX_WRITTEN: usize = 1 << 13;
-/// Listing a larger region's pages costs more than faulting them in again, so they are dropped after each run.
+/// Listing the pages of a region larger than this costs more than faulting them in again, so its pages are dropped
+/// after each run.
 const MAX_LISTED: usize = 32 << 20;
-/// After this many runs the pages are dropped, so that those which runs no longer write to stop costing.
+/// After this many runs all written pages are dropped, so that pages which runs no longer write to are no longer
+/// copied.
 const RUNS_PER_LIST: u32 = 256;
 /// Bits of an entry in the kernel's page map.
 const PRESENT_OR_SWAPPED: u64 = 3 << 62;
@@ -24,15 +28,18 @@ const MADV_NOHUGEPAGE: usize = 15;
 struct Region {
     start: usize,
     len: usize,
-    /// Null if it is all zero.
+    /// The saved contents, or null if they are all zero.
     copy: *const u8,
 }
 
+// SAFETY: the copy is a mapping that belongs to no one thread.
+unsafe impl Send for Region {}
+
 pub struct Pages {
     regions: List<Region>,
-    /// Each is one page long.
+    /// The pages that have been written to, each as a region of its own.
     written: List<Region>,
-    /// How many of them the first run since the last drop wrote to.
+    /// How many pages the first run after the last drop wrote to.
     first_written: usize,
     runs: u32,
     faults: u64,
@@ -47,7 +54,7 @@ impl Pages {
             first_written: 0,
             runs: 0,
             faults: 0,
-            page_map: File::open(AT_FDCWD, c"/proc/self/pagemap", 0).and_then(|file| super::files::set_aside(file.0)),
+            page_map: File::open(AT_FDCWD, c"/proc/self/pagemap", 0).and_then(|file| set_aside(file.0)),
         }
     }
 
@@ -62,9 +69,12 @@ impl Pages {
         (self.runs, self.faults) = (0, 0);
     }
 
-    /// Replaces these pages with a private mapping of a file that holds what they do. Returns whether that worked.
-    pub fn save(&mut self, pages: Range<usize>, protection: usize, is_anonymous: bool) -> bool {
-        const PRIVATE_FIXED_NORESERVE: usize = 0x4012;
+    /// Replaces these pages with a private mapping of a file that has their contents. Returns whether that worked.
+    ///
+    /// # Safety
+    /// The pages must be a private mapping with this protection, and nothing may be using them.
+    pub unsafe fn save(&mut self, pages: Range<usize>, protection: usize, is_anonymous: bool) -> bool {
+        const FLAGS: usize = MAP_PRIVATE | MAP_FIXED | MAP_NORESERVE;
         // SAFETY: the name is a C string, the pages are readable, and the new mapping has their contents.
         unsafe {
             let file = File(syscall!(nr::MEMFD_CREATE, c"snapshot".as_ptr(), 1) as i32);
@@ -73,7 +83,7 @@ impl Pages {
             let mut write = |run: Range<usize>| {
                 is_blank = false;
                 is_whole &=
-                    syscall!(nr::PWRITE, file.0, run.start, run.len(), run.start - pages.start) == run.len() as isize;
+                    syscall!(nr::PWRITE64, file.0, run.start, run.len(), run.start - pages.start) == run.len() as isize;
             };
             // An anonymous page that was never touched is zero, as the file is.
             if !is_anonymous || !each_own_run(&self.page_map, pages.clone(), &mut write) {
@@ -81,12 +91,13 @@ impl Pages {
             }
             let region = Region { start: pages.start, len: pages.len(), copy: core::ptr::null() };
             if is_blank {
-                // The kernel could otherwise make pages writable in the background, with no fault to show for it.
+                // With huge pages, the kernel could make pages writable in the background, and a write would then cause
+                // no fault.
                 syscall!(nr::MADVISE, pages.start, pages.len(), MADV_NOHUGEPAGE);
                 return self.regions.push(region);
             }
             is_whole
-                && syscall!(nr::MMAP, pages.start, pages.len(), protection, PRIVATE_FIXED_NORESERVE, file.0, 0) > 0
+                && syscall!(nr::MMAP, pages.start, pages.len(), protection, FLAGS, file.0, 0) > 0
                 && sys::map_shared(&file, pages.len()).is_some_and(|copy| self.regions.push(Region { copy, ..region }))
         }
     }
@@ -100,7 +111,9 @@ impl Pages {
             .map(|region| (region.start, region.copy, region.len))
     }
 
-    pub fn restore(&mut self) {
+    /// # Safety
+    /// As for [`Snapshot::restore`](super::memory::Snapshot::restore).
+    pub unsafe fn restore(&mut self) {
         if self.regions.is_empty() {
             return;
         }
@@ -129,7 +142,7 @@ impl Pages {
         }
     }
 
-    /// Returns whether the list is whole.
+    /// Lists the pages that have been written to. Returns whether the list is complete.
     fn list_written(&mut self) -> bool {
         self.written.clear();
         let mut listed = self.regions.iter().filter(|region| region.len <= MAX_LISTED);
@@ -145,7 +158,8 @@ impl Pages {
     }
 }
 
-/// Visits the pages that the process does not share with a file. Returns whether the kernel told which they are.
+/// Visits each stretch of pages that the process does not share with a file. Returns false if the kernel would not say
+/// which they are.
 fn each_own_run(page_map: &Option<File>, pages: Range<usize>, visit: &mut dyn FnMut(Range<usize>)) -> bool {
     let is_own = |entry: &u64| entry & PRESENT_OR_SWAPPED != 0 && entry & OF_A_FILE == 0;
     let mut entries = [0u64; 512];
@@ -153,7 +167,7 @@ fn each_own_run(page_map: &Option<File>, pages: Range<usize>, visit: &mut dyn Fn
         let entries = &mut entries[..512.min((pages.end - at) / PAGE)];
         let len = size_of_val(entries);
         // SAFETY: the buffer is writable for its length.
-        let read = |file: &File| unsafe { syscall!(nr::PREAD, file.0, entries.as_mut_ptr(), len, at / PAGE * 8) };
+        let read = |file: &File| unsafe { syscall!(nr::PREAD64, file.0, entries.as_mut_ptr(), len, at / PAGE * 8) };
         if page_map.as_ref().map(read) != Some(len as isize) {
             return false;
         }

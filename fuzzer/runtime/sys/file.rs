@@ -1,54 +1,14 @@
 //! Files and folders.
 
-use super::{EINTR, nr};
+use super::flags::*;
+use crate::arch::layout::Status;
+use crate::arch::{nr, syscall};
 use core::ffi::CStr;
 
-pub const AT_FDCWD: i32 = -100;
-pub const O_WRONLY: usize = 1;
-pub const O_CREAT: usize = 0o100;
-pub const O_EXCL: usize = 0o200;
-pub const O_NONBLOCK: usize = 0o4000;
-pub const O_DIRECTORY: usize = 0o200000;
-pub const O_NOFOLLOW: usize = 0o400000;
-pub const O_CLOEXEC: usize = 0o2000000;
+pub(super) const EINTR: isize = -4;
 
 /// An open file, closed when dropped.
 pub struct File(pub i32);
-
-#[repr(C)]
-#[derive(Default, Clone, Copy)]
-pub struct Status {
-    pub device: u64,
-    pub inode: u64,
-    pub links: u64,
-    pub mode: u32,
-    owners: [u32; 3],
-    special_device: u64,
-    pub size: usize,
-    block_size: usize,
-    blocks: usize,
-    pub accessed: [u64; 2],
-    pub modified: [u64; 2],
-    rest: [u64; 5],
-}
-
-impl Status {
-    pub fn is_file(&self) -> bool {
-        self.mode & 0o170000 == 0o100000
-    }
-
-    pub fn is_device(&self) -> bool {
-        self.mode & 0o170000 == 0o020000
-    }
-
-    pub fn is_folder(&self) -> bool {
-        self.mode & 0o170000 == 0o040000
-    }
-
-    pub fn with_size(self, size: usize) -> Self {
-        Self { size, blocks: size.next_multiple_of(crate::abi::PAGE) / 512, ..self }
-    }
-}
 
 impl File {
     pub fn open(folder: i32, path: &CStr, flags: usize) -> Option<Self> {
@@ -67,7 +27,7 @@ impl File {
         unsafe { syscall!(nr::READ, self.0, into.as_mut_ptr(), into.len()) }.max(0) as usize
     }
 
-    /// Returns how much of `into` the rest of the file fills.
+    /// Reads until the file ends or `into` is full, and returns how many bytes were read.
     pub fn read_all(&self, into: &mut [u8]) -> usize {
         let mut len = 0;
         while let count @ 1.. = self.read(&mut into[len..]) {
@@ -77,14 +37,12 @@ impl File {
     }
 
     pub fn status(&self) -> Option<Status> {
-        let mut status = Status::default();
-        // SAFETY: `Status` has the layout of the kernel's `stat`.
-        (unsafe { syscall!(nr::FSTAT, self.0, &raw mut status) } == 0).then_some(status)
+        status_of(self.0)
     }
 
     pub fn size(&self) -> usize {
         // SAFETY: takes no pointer.
-        unsafe { syscall!(nr::LSEEK, self.0, 0, 2) }.max(0) as usize
+        unsafe { syscall!(nr::LSEEK, self.0, 0, SEEK_END) }.max(0) as usize
     }
 
     /// Sets both of the file's times, in seconds since 1970.
@@ -104,7 +62,7 @@ impl File {
         }
     }
 
-    /// Calls `visit` with the name, inode and folder-ness of each entry but `.` and `..`.
+    /// Calls `visit` for each entry but `.` and `..`, with its name, its inode and whether it is a folder.
     pub fn each_entry(&self, mut visit: impl FnMut(&CStr, u64, bool)) {
         const DT_DIR: u8 = 4;
         let mut buffer = [0u8; 1024];
@@ -137,18 +95,33 @@ pub fn little_endian(bytes: &[u8]) -> usize {
     bytes.iter().rev().fold(0, |value, &byte| value << 8 | usize::from(byte))
 }
 
-/// Does not follow a symbolic link.
+/// The status of a descriptor that the runtime does not own.
+pub fn status_of(descriptor: i32) -> Option<Status> {
+    let mut status = Status::default();
+    // SAFETY: `Status` has the layout of the kernel's `stat`.
+    (unsafe { syscall!(nr::FSTAT, descriptor, &raw mut status) } == 0).then_some(status)
+}
+
+/// The flags that a descriptor was opened with, or all ones if it is not open.
+pub fn status_flags(descriptor: i32) -> usize {
+    // SAFETY: takes no pointer.
+    unsafe { syscall!(nr::FCNTL, descriptor, F_GETFL) }.max(-1) as usize
+}
+
+/// The status of the file at a path. A symbolic link is not followed.
 pub fn status(folder: i32, path: &CStr) -> Option<Status> {
     let mut status = Status::default();
     // SAFETY: `Status` has the layout of the kernel's `stat`.
-    (unsafe { syscall!(nr::NEWFSTATAT, folder, path.as_ptr(), &raw mut status, 0x100) } == 0).then_some(status)
+    (unsafe { syscall!(nr::NEWFSTATAT, folder, path.as_ptr(), &raw mut status, AT_SYMLINK_NOFOLLOW) } == 0)
+        .then_some(status)
 }
 
 pub fn unlink(folder: i32, path: &CStr, is_folder: bool) {
     // SAFETY: the path is a C string.
-    unsafe { syscall!(nr::UNLINKAT, folder, path.as_ptr(), if is_folder { 0x200 } else { 0 }) };
+    unsafe { syscall!(nr::UNLINKAT, folder, path.as_ptr(), if is_folder { AT_REMOVEDIR } else { 0 }) };
 }
 
+/// Returns whether all of the bytes were written.
 pub fn write(descriptor: i32, mut bytes: &[u8]) -> bool {
     while !bytes.is_empty() {
         // SAFETY: the bytes are readable for their length.
@@ -159,10 +132,4 @@ pub fn write(descriptor: i32, mut bytes: &[u8]) -> bool {
         }
     }
     true
-}
-
-/// A C string that the target has passed. One that plainly is none is left to the kernel.
-pub fn string_at(address: usize) -> Option<&'static CStr> {
-    // SAFETY: the target vouches for it.
-    (crate::abi::PAGE..1 << 47).contains(&address).then(|| unsafe { CStr::from_ptr(address as *const _) })
 }

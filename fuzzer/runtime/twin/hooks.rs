@@ -2,11 +2,14 @@
 
 use super::log;
 use crate::abi::{MAX_OPERAND, operands};
-use crate::{report, text};
-use core::arch::naked_asm;
+use crate::arch::layout::MAPPED_ADDRESSES;
+use crate::{arch, report, text};
 use core::ffi::{CStr, c_char};
 
-/// Sanitizers print through this, so their reports arrive even if the target closed standard error.
+/// Sanitizers print through this, so their reports arrive even if the target has closed standard error.
+///
+/// # Safety
+/// `text` must be a C string.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn __sanitizer_on_print(text: *const c_char) {
     // SAFETY: the sanitizer passes a C string.
@@ -15,9 +18,9 @@ unsafe extern "C" fn __sanitizer_on_print(text: *const c_char) {
 
 #[cold]
 fn log_integers(site: usize, operands: u16, size: usize, left: u64, right: u64) {
-    // An address is nowhere in the input, and may differ from one process to the next.
-    const ADDRESSES: core::ops::Range<u64> = 0x5000_0000_0000..0x8000_0000_0000;
-    let has_address = ADDRESSES.contains(&left) || operands == operands::INTEGERS && ADDRESSES.contains(&right);
+    // Comparisons of addresses are not logged: an address is nowhere in the input, and may differ between processes.
+    let has_address =
+        MAPPED_ADDRESSES.contains(&left) || operands == operands::INTEGERS && MAPPED_ADDRESSES.contains(&right);
     if !has_address && log::admits(site, left.rotate_left(32) ^ right) {
         log::add(site, operands, &left.to_le_bytes()[..size], &right.to_le_bytes()[..size]);
     }
@@ -34,7 +37,7 @@ macro_rules! integer_hooks {
                     log_integers(site, operands::INTEGERS, size_of::<$type>(), left.into(), right.into());
                 }
             }
-            naked_asm!("mov rdx, [rsp]", "jmp {}", sym compare)
+            arch::pass_return_address!(compare)
         }
 
         #[unsafe(no_mangle)]
@@ -45,7 +48,7 @@ macro_rules! integer_hooks {
                     log_integers(site, operands::CONSTANT, size_of::<$type>(), value.into(), constant.into());
                 }
             }
-            naked_asm!("mov rdx, [rsp]", "jmp {}", sym compare)
+            arch::pass_return_address!(compare)
         }
     )*};
 }
@@ -57,7 +60,10 @@ integer_hooks! {
     u64: __sanitizer_cov_trace_cmp8 __sanitizer_cov_trace_const_cmp8;
 }
 
-/// `table` holds the number of cases, their width in bits, and then the cases. Its address stands for the site.
+/// Logs a `switch`. The address of its table stands for the site.
+///
+/// # Safety
+/// `table` must hold the number of cases, their width in bits, and then the cases.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn __sanitizer_cov_trace_switch(value: u64, table: *const u64) {
     const MAX_CASES: usize = 256;
@@ -73,7 +79,10 @@ unsafe extern "C" fn __sanitizer_cov_trace_switch(value: u64, table: *const u64)
     }
 }
 
-/// At most `limit` bytes, and none from the terminator on if there is one.
+/// The bytes of an operand: at most `limit` of them, and only up to a NUL if it is `terminated`.
+///
+/// # Safety
+/// `start` must be null, or those bytes must be readable while the result is in use.
 unsafe fn operand(start: *const u8, limit: usize, terminated: bool) -> &'static [u8] {
     if start.is_null() {
         return &[];
@@ -99,7 +108,7 @@ macro_rules! wrappers {
     ($($($wrapper:ident $real:literal),*: |$a:ident, $b:ident, $c:ident, $d:ident| $operands:ident, $left:expr, $right:expr;)*) => {$($(
         #[unsafe(no_mangle)]
         #[unsafe(naked)]
-        extern "C" fn $wrapper() {
+        unsafe extern "C" fn $wrapper() {
             unsafe extern "C" fn compare($a: usize, $b: usize, $c: usize, $d: usize, site: usize) {
                 if log::wanted() {
                     let ((left, left_limit), (right, right_limit), terminated) = ($left, $right, $real.contains("str"));
@@ -110,14 +119,7 @@ macro_rules! wrappers {
                     log_bytes(site, operands::$operands, left, right);
                 }
             }
-            naked_asm!(
-                "mov r8, [rsp]",
-                "push rdi; push rsi; push rdx; push rcx; push rcx",
-                "call {}",
-                "pop rcx; pop rcx; pop rdx; pop rsi; pop rdi",
-                concat!("jmp ", $real, "@PLT"),
-                sym compare,
-            )
+            arch::observe_then_jump!(compare, $real)
         }
     )*)*};
 }

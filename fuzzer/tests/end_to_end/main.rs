@@ -29,6 +29,7 @@ mod reports;
 mod rewinding;
 mod running;
 mod runtime_frames;
+mod runtime_layers;
 mod rust;
 mod sandbox;
 mod scribbling;

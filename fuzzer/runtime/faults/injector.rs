@@ -1,11 +1,10 @@
 //! Decides what happens to each call, and records it.
 
-use super::hooks::Hooked;
+use super::call::Hooked;
 use super::sites::Sites;
-use super::{memory, update_trace};
 use crate::abi::faults::{Call, Effect, Facts, Fault, MAX_FAULTS, MAX_REACHED, Reached, SPARED, World, fault, trace};
 use crate::abi::{Request, request};
-use crate::sys;
+use crate::{arch, fault_log, sys};
 use core::sync::atomic::Ordering::Relaxed;
 
 const COUNTERS: usize = 1 << 13;
@@ -15,9 +14,9 @@ const NOT_LISTED: u16 = u16::MAX;
 struct Counter {
     key: u64,
     count: u32,
-    /// The run that it belongs to.
+    /// The run that the count belongs to. A counter from an earlier run is free.
     epoch: u16,
-    /// Its place among the contexts that were reached.
+    /// The context's index in the list of those that were reached.
     listed: u16,
 }
 
@@ -36,7 +35,8 @@ impl Counters {
         }
     }
 
-    /// None if there are too many keys, and then these calls cannot be named.
+    /// Counts one more call with this key. Returns `None` if the table is too full, and then no fault can name the
+    /// call.
     #[inline]
     fn count(&mut self, key: u64) -> Option<&mut Counter> {
         let first = (key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 40) as usize;
@@ -57,10 +57,11 @@ pub struct Decision {
     pub amount: u32,
 }
 
-pub struct Plan {
+pub struct Injector {
     slot: usize,
     /// [`request`] flags.
     flags: u32,
+    /// The planned faults that have not fired yet.
     waiting: [Fault; MAX_FAULTS],
     waiting_count: usize,
     fired: usize,
@@ -72,7 +73,7 @@ pub struct Plan {
     sites: Sites,
 }
 
-impl Plan {
+impl Injector {
     pub fn new() -> Self {
         // SAFETY: the memory is zeroed, which is valid for counters, and is never freed.
         let all = unsafe { &mut *sys::allocate(size_of::<[Counter; COUNTERS]>()).as_mut_ptr().cast() };
@@ -93,13 +94,13 @@ impl Plan {
     pub fn begin(&mut self, slot: usize, request: &Request) {
         (self.slot, self.flags, self.fired, self.world) = (slot, request.flags, 0, World::default());
         self.waiting_count = (request.other.len as usize).min(MAX_FAULTS);
-        memory().plans.read(request.other.start as usize, &mut self.waiting[..self.waiting_count]);
+        fault_log::memory().plans.read(request.other.start as usize, &mut self.waiting[..self.waiting_count]);
         let budget = |bytes: u64| (bytes > 0 && request.flags & request::BUDGET != 0).then_some(bytes as usize);
-        self.memory_left = budget(memory().memory_budget.load(Relaxed)).map(|bytes| bytes as isize);
-        self.disk_left = budget(memory().disk_budget.load(Relaxed));
+        self.memory_left = budget(fault_log::memory().memory_budget.load(Relaxed)).map(|bytes| bytes as isize);
+        self.disk_left = budget(fault_log::memory().disk_budget.load(Relaxed));
         self.counters.forget();
         if self.has(request::SURVEY) {
-            memory().reached_count.store(0, Relaxed);
+            fault_log::memory().reached_count.store(0, Relaxed);
         }
     }
 
@@ -111,14 +112,15 @@ impl Plan {
         self.fired > 0
     }
 
-    /// Nothing more can happen in this run.
+    /// Whether no more faults can happen in this run.
     #[inline]
     pub fn is_over(&self) -> bool {
         let has_budget = self.memory_left.is_some() || self.disk_left.is_some();
         self.waiting_count == 0 && !self.world.is_troubled() && !has_budget && !self.has(request::SURVEY)
     }
 
-    /// `detail` goes into the fingerprint. A call without facts cannot fail, but counts. `flags` are for the record.
+    /// Decides whether a call fails. `detail` goes into its fingerprint, and `flags` into the record of a fault. A call
+    /// without `facts` cannot fail, but is still counted.
     #[inline]
     pub fn decide(&mut self, call: &Hooked, detail: usize, facts: Option<Facts>, flags: u16) -> Option<Decision> {
         if self.is_over() {
@@ -160,11 +162,12 @@ impl Plan {
         Some(self.fire(this, &facts, effect, amount, lasts))
     }
 
+    /// Fills in the call's site, context and occurrence. In a survey, it also adds the context to the list.
     fn locate(&mut self, call: &Hooked, this: &mut Fault, allowed: u32, len: usize) {
         let place = self.sites.place_of(call);
         (this.site, this.context) = (place.site, place.context);
         if place.is_new {
-            update_trace(self.slot, |trace| trace.flags |= trace::NEW_SITE);
+            fault_log::update_trace(self.slot, |trace| trace.flags |= trace::NEW_SITE);
         }
         let (surveys, is_after) = (self.has(request::SURVEY), self.waiting_count == 0);
         let Some(counter) = (place.context > SPARED).then(|| self.counters.count(place.context)).flatten() else {
@@ -175,13 +178,15 @@ impl Plan {
             return;
         }
         if counter.listed == NOT_LISTED {
-            counter.listed = memory().reached_count.fetch_add(1, Relaxed).min(MAX_REACHED as u32) as u16;
-            memory().reached.set(counter.listed.into(), Reached { context: place.context, ..Reached::default() });
+            counter.listed = fault_log::memory().reached_count.fetch_add(1, Relaxed).min(MAX_REACHED as u32) as u16;
+            fault_log::memory()
+                .reached
+                .set(counter.listed.into(), Reached { context: place.context, ..Reached::default() });
         }
-        if let Some(old) = memory().reached.get(counter.listed.into()) {
+        if let Some(old) = fault_log::memory().reached.get(counter.listed.into()) {
             let first_after = if old.first_after == 0 && is_after { counter.count } else { old.first_after };
             let (allowed, len) = (old.allowed | allowed, old.len.max(len.min(u32::MAX as usize) as u32));
-            memory()
+            fault_log::memory()
                 .reached
                 .set(counter.listed.into(), Reached { allowed, count: counter.count, first_after, len, ..old });
         }
@@ -200,7 +205,8 @@ impl Plan {
         }
     }
 
-    /// A fault that repeats is recorded each time as one that does not, so that a finding can keep just those it needs.
+    /// Records a fault. A fault that repeats is recorded each time as a single one, so that minimising can keep just
+    /// the repeats that matter.
     fn fire(&mut self, this: Fault, facts: &Facts, mut effect: Effect, mut amount: u32, lasts: bool) -> Decision {
         if effect == Effect::MemoryLimit {
             (effect, self.memory_left) = (Effect::NoMemory, Some(0));
@@ -210,12 +216,12 @@ impl Plan {
         let keeps_lasting = lasts && (self.has(request::BIND) || effect == Effect::Short && facts.call == Call::Write);
         let (place, record) = match self.fired {
             ..MAX_FAULTS => (self.fired, Fault { effect: effect as u16, amount, ..this }),
-            _ => (MAX_FAULTS - 1, memory().fired.get((self.slot + 1) * MAX_FAULTS - 1).unwrap_or_default()),
+            _ => (MAX_FAULTS - 1, fault_log::memory().fired.get((self.slot + 1) * MAX_FAULTS - 1).unwrap_or_default()),
         };
         let flags = record.flags | if keeps_lasting || self.fired >= MAX_FAULTS { fault::LASTS } else { 0 };
-        memory().fired.set(self.slot * MAX_FAULTS + place, Fault { flags, ..record });
+        fault_log::memory().fired.set(self.slot * MAX_FAULTS + place, Fault { flags, ..record });
         self.fired = place + 1;
-        update_trace(self.slot, |trace| trace.fired = place as u32 + 1);
+        fault_log::update_trace(self.slot, |trace| trace.fired = place as u32 + 1);
         __squall_fault();
         if self.has(request::BIND) && self.waiting_count == 0 {
             sys::exit(0);
@@ -224,9 +230,9 @@ impl Plan {
     }
 }
 
-/// For a debugger to stop at.
+/// Called at each fault, so that a debugger can stop there.
 #[unsafe(no_mangle)]
 #[unsafe(naked)]
 extern "C" fn __squall_fault() {
-    core::arch::naked_asm!(".cfi_startproc", "ret", ".cfi_endproc")
+    arch::return_at_once!()
 }

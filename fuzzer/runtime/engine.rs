@@ -1,19 +1,19 @@
-//! The connection to the engine.
+//! The connection to the engine: the shared memory, the settings in it, and whose turn it is.
 
-use crate::abi::{self, Header, Shared, turn};
-use crate::sys::{self, File, Global};
-use core::ffi::{CStr, c_char};
+use crate::abi::{self, Header, Request, Shared, Span, turn};
+use crate::sys::{self, File, StaticRef, Strings};
+use core::ffi::CStr;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-static SHARED: Global<Option<&'static Shared>> = Global::new(None);
-/// A private copy of the engine's paths: no wild write may choose what gets deleted.
-static PATHS: Global<&[u8]> = Global::new(&[]);
+static SHARED: StaticRef<Shared> = StaticRef::new();
+/// A private copy of the engine's paths, so that no wild write can choose what gets deleted.
+static PATHS: StaticRef<&[u8]> = StaticRef::new();
 
 /// Maps the shared memory, if the engine started this process.
 ///
 /// # Safety
 /// `environment` must be the process's own, and no other thread may exist.
-pub unsafe fn attach(environment: *mut *mut c_char) -> bool {
+pub unsafe fn attach(environment: Strings) -> bool {
     // SAFETY: passed on to the caller.
     let Some(descriptor) = (unsafe { take_descriptor(environment) }) else { return false };
     let Some(memory) = sys::map_shared(&descriptor, size_of::<Shared>()) else {
@@ -32,17 +32,18 @@ pub unsafe fn attach(environment: *mut *mut c_char) -> bool {
             break;
         }
     }
-    // SAFETY: there is one thread, and these are only read from now on.
-    unsafe {
-        *SHARED.get() = Some(shared);
-        *PATHS.get() = paths;
-    }
+    SHARED.set(shared);
+    PATHS.set(sys::keep(&*paths));
     true
 }
 
-/// Reads the engine's variable and spoils it, so that programs which this one starts do not attach too. They must not
-/// load this variant's libraries either, so the engine's entry is cut from the front of the library path.
-unsafe fn take_descriptor(environment: *mut *mut c_char) -> Option<File> {
+/// Reads the descriptor from the engine's variable, and spoils the variable so that programs which the target starts do
+/// not attach too. Those programs must not load this variant's libraries either, so the engine's entry is cut from the
+/// front of the library path.
+///
+/// # Safety
+/// As for [`attach`].
+unsafe fn take_descriptor(environment: Strings) -> Option<File> {
     let find = |name: &str| {
         // SAFETY: the environment is a null-terminated list of writable C strings.
         let entries = (0..).map(|index| unsafe { *environment.add(index) }).take_while(|entry| !entry.is_null());
@@ -56,7 +57,8 @@ unsafe fn take_descriptor(environment: *mut *mut c_char) -> Option<File> {
     };
     let value = find(abi::DESCRIPTOR_VARIABLE)?;
     let descriptor = CStr::from_bytes_until_nul(value).ok()?.to_str().ok()?.parse().ok()?;
-    // A NUL would end the list for a sanitizer that reads it from `/proc` later.
+    // The value is overwritten and not cut short, because a NUL would end the list for a sanitizer that reads it from
+    // `/proc`.
     value[0] = b'x';
     if let Some(folders) = find("LD_LIBRARY_PATH") {
         let rest = folders.iter().position(|&byte| byte == b':').map_or(folders.len() - 1, |colon| colon + 1);
@@ -67,8 +69,7 @@ unsafe fn take_descriptor(environment: *mut *mut c_char) -> Option<File> {
 
 #[inline]
 pub fn attached() -> Option<&'static Shared> {
-    // SAFETY: only written by `attach`.
-    unsafe { *SHARED.get() }
+    SHARED.get()
 }
 
 #[inline]
@@ -93,6 +94,31 @@ pub fn batch_has(flag: u32) -> bool {
     header().batch.load(Relaxed) & flag != 0
 }
 
+/// The index of the slot that is running, or that will run next.
+#[inline]
+pub fn slot_index() -> usize {
+    header().next.load(Relaxed) as usize
+}
+
+/// The request for the current slot.
+#[inline]
+pub fn request() -> Request {
+    shared().requests.get(slot_index()).unwrap_or_default()
+}
+
+/// The bytes of one of a request's inputs.
+///
+/// # Safety
+/// The bytes must not be used after [`hand_over`], because the engine then overwrites them.
+#[inline]
+pub unsafe fn input(span: Span) -> &'static [u8] {
+    match shared().inputs.pointer(span.range()) {
+        // SAFETY: the range is inside the shared memory, which is never unmapped.
+        Some(start) => unsafe { core::slice::from_raw_parts(start, span.len as usize) },
+        None => &[],
+    }
+}
+
 pub fn watched() -> impl ExactSizeIterator<Item = u32> {
     header().watched.iter().take(header().watch_count.load(Relaxed) as usize).map(|value| value.load(Relaxed))
 }
@@ -102,8 +128,7 @@ pub fn notify(notice: u32) {
 }
 
 pub fn paths(tag: u8) -> impl Iterator<Item = &'static CStr> {
-    // SAFETY: only written by `attach`.
-    let all: &[u8] = unsafe { PATHS.get() };
+    let all = PATHS.get().copied().unwrap_or_default();
     all.split_inclusive(|&byte| byte == 0)
         .take_while(|entry| entry.len() > 1)
         .filter(move |entry| entry[0] == tag)
@@ -124,6 +149,7 @@ pub fn await_turn() {
     }
 }
 
+/// Gives the turn to the engine.
 pub fn hand_over() {
     header().turn.store(turn::ENGINE, Release);
     sys::futex_wake(&header().turn);

@@ -2,9 +2,12 @@
 //!
 //! It knows the instructions that compilers start functions with, and refuses the rest.
 
+/// `int3`, which fills the bytes that must never run.
+pub const FILLER: u8 = 0xcc;
 pub const JUMP_LEN: usize = 5;
-/// The most that is read, and the most that is written.
+/// The most bytes that [`relocate`] reads.
 pub const MAX_READ: usize = JUMP_LEN + 15;
+/// The most bytes that [`relocate`] writes.
 pub const MAX_WRITTEN: usize = 48;
 
 /// A jump from one address to another, if they are within 2 GiB.
@@ -17,7 +20,7 @@ fn distance(from: usize, to: usize) -> Option<[u8; 4]> {
     i32::try_from(to.wrapping_sub(from) as isize).ok().map(i32::to_le_bytes)
 }
 
-/// An instruction's length, and where in it a distance from its end is.
+/// Returns the first instruction's length, and the offset of its operand that is relative to its end, if it has one.
 fn measure(code: &[u8]) -> Option<(usize, Option<usize>)> {
     let prefixes = code.iter().take_while(|byte| matches!(byte, 0x40..=0x4f | 0x64 | 0xf3)).count();
     let is_wide = code[..prefixes].last().is_some_and(|prefix| prefix & 0xf8 == 0x48);
@@ -40,7 +43,7 @@ fn measure(code: &[u8]) -> Option<(usize, Option<usize>)> {
         (..0x40, _) if opcode & 7 < 4 => with_operand(after, 0),
         (0x63 | 0x84..=0x8b | 0x8d, _) => with_operand(after, 0),
         (0x80 | 0x83 | 0xc1 | 0xc6, _) => with_operand(after, 1),
-        // `xbegin` has a distance where `mov` has a value.
+        // `xbegin` shares its opcode with `mov`, but its operand is a relative address.
         (0xc7, 0xf8) => None,
         (0x81 | 0xc7, _) => with_operand(after, 4),
         (0xf6 | 0xf7, _) => with_operand(after, if extension > 1 { 0 } else { [1, 4][usize::from(opcode & 1)] }),
@@ -49,13 +52,14 @@ fn measure(code: &[u8]) -> Option<(usize, Option<usize>)> {
     }
 }
 
-/// `code` is at `from`. Returns how much of it has moved, and what does the same at `to` and then jumps to the rest.
+/// Moves the start of `code`, which is at the address `from`, to the address `to`. Returns how many bytes have moved,
+/// and new code that does the same and then jumps back to the rest.
 pub fn relocate(code: &[u8; MAX_READ], from: usize, to: usize) -> Option<(usize, [u8; MAX_WRITTEN])> {
-    let (mut moved, mut read, mut written) = ([0xcc; MAX_WRITTEN], 0, 0);
+    let (mut moved, mut read, mut written) = ([FILLER; MAX_WRITTEN], 0, 0);
     while read < JUMP_LEN {
         let long;
         let (instruction, len, relative): (&[u8], _, _) = match code[read..] {
-            // A short jump has to become a long one.
+            // A short jump becomes a long jump, because its target is far from the new place.
             [short @ (0x70..=0x7f | 0xeb), offset, ..] => {
                 let [a, b, c, d] = i32::from(offset as i8).to_le_bytes();
                 long = if short == 0xeb { [0x90, 0xe9, a, b, c, d] } else { [0x0f, short + 0x10, a, b, c, d] };

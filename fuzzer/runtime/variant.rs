@@ -1,0 +1,3 @@
+//! Which of its two variants the runtime is being compiled as.
+
+pub const IS_TWIN: bool = cfg!(twin);
