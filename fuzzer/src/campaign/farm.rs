@@ -177,7 +177,7 @@ impl Mirror {
         let (log, mut corpus, mut findings) = (folder.pulled_log(), folder.corpus()?, folder.findings()?);
         let mut taken = BTreeSet::from_iter(log.read()?);
         let mut faulted = BTreeSet::from_iter(
-            folder.fault_cases()?.iter().map(|(path, faults)| format!("{} {faults:?}", path.display())),
+            folder.fault_cases()?.iter().map(|case| format!("{} {:?}", case.path.display(), case.faults)),
         );
         let mut listed = Vec::new();
         for _ in 0..MAX_LISTINGS {
@@ -194,14 +194,15 @@ impl Mirror {
                     let pack = Pack::decode(&bytes, &name.hash)
                         .inspect_err(|error| self.notes.push(format!("{name} in the store is skipped: {error}")));
                     let Pack { cases, findings: shared } = pack.unwrap_or_default();
-                    for (input, faults) in cases {
-                        if faults.is_empty() {
-                            corpus.add(&input)?;
+                    for case in cases {
+                        if case.faults.is_empty() {
+                            corpus.add(&case.input)?;
                         } else if faulted.insert(format!(
-                            "{} {faults:?}",
-                            folder.fault_file(&crate::model::content_name(&input)).display()
+                            "{} {:?}",
+                            folder.fault_file(&crate::model::content_name(&case.input)).display(),
+                            case.faults
                         )) {
-                            folder.fault_corpus()?.add(&input, faults)?;
+                            folder.fault_corpus()?.add(&case)?;
                         }
                     }
                     for shared in shared.into_iter().filter(|_| builds.contains(&name.build)) {

@@ -1,9 +1,9 @@
 //! One target of a running campaign, and what its threads share.
 
 use super::setup::Prepared;
-use crate::engine::{self, Arrival, Assignment, Budget, Exchange, Find};
+use crate::engine::{self, Assignment, Budget, Exchange, Import};
 use crate::exec::Launch;
-use crate::model::{NodeProgress, Progress};
+use crate::model::{Case, NodeProgress, Progress};
 use crate::store::TargetFolder;
 use crate::sys::Stop;
 use crate::triage::{News, Recorder};
@@ -20,10 +20,10 @@ pub(super) struct Fuzzing {
     pub launch: Arc<Launch>,
     pub is_rebuilt: bool,
     pub is_given: bool,
-    pub dictionary: Vec<Vec<u8>>,
-    words: Vec<Vec<u8>>,
+    pub dictionary: Arc<[Vec<u8>]>,
+    words: Arc<[Vec<u8>]>,
     pub recorder: Arc<Recorder>,
-    pub exchange: Exchange,
+    pub exchange: Arc<Exchange>,
     /// The most that it may have.
     pub workers: usize,
     /// When the first worker's target had started, and the folder was told of it.
@@ -42,16 +42,14 @@ pub(super) struct Fuzzing {
 
 impl Fuzzing {
     /// With what comes from its recorder, and from its workers.
-    pub fn new(prepared: Prepared, workers: usize) -> Result<(Self, Receiver<News>, Receiver<Find>)> {
+    pub fn new(prepared: Prepared, workers: usize) -> Result<(Self, Receiver<News>, Receiver<Arc<Case>>)> {
         let Prepared { folder, launch, is_rebuilt, is_given, seeds, backlog, dictionary, words } = prepared;
         let ((to_main, news), (to_store, finds)) = (mpsc::channel(), mpsc::channel());
         let recorder = Arc::new(Recorder::new(folder.findings()?, to_main));
         let corpus_size = AtomicUsize::new(seeds.iter().filter(|seed| seed.is_saved).count() + backlog.len());
-        let exchange = match launch.spec.faults.is_on() {
-            true => Exchange::new(seeds, folder.fault_cases()?, 2 * workers, to_store),
-            false => Exchange::new(seeds, Vec::new(), workers, to_store),
-        };
-        backlog.into_iter().for_each(|path| exchange.arrivals.add(Arrival::Backlog(path)));
+        let fault_seeds = launch.spec.faults.is_on().then(|| folder.fault_cases()).transpose()?;
+        let exchange = Arc::new(Exchange::new(seeds, fault_seeds, workers, to_store));
+        backlog.into_iter().for_each(|path| exchange.imports.add(Import::Backlog(path)));
         let (started, starting, is_pruned, progress, node) = Default::default();
         let counts_at_start = recorder.findings().all().map(|finding| (finding.id.clone(), finding.count)).collect();
         let fuzzing = Self {
@@ -61,8 +59,8 @@ impl Fuzzing {
             launch,
             is_rebuilt,
             is_given,
-            dictionary,
-            words,
+            dictionary: dictionary.into(),
+            words: words.into(),
             recorder,
             exchange,
             workers,
@@ -82,24 +80,21 @@ impl Fuzzing {
         self.started.get().is_some()
     }
 
-    pub fn work(&self, index: usize, rng_seed: u64, budget: &Budget, stop: &Stop) -> Result<()> {
+    pub fn work(&self, index: usize, rng_seed: u64, budget: &Arc<Budget>, stop: &Stop) -> Result<()> {
         let assignment = Assignment {
             index,
-            partner: self.launch.spec.faults.is_on().then_some(self.workers + index),
             rng_seed: rng_seed.wrapping_add((index as u64) << 32),
-            launch: self.launch.clone(),
-            recorder: &self.recorder,
-            exchange: &self.exchange,
-            budget,
-            stop,
-            dictionary: &self.dictionary,
-            words: &self.words,
-            recheck: self.is_rebuilt && index == 0,
+            recorder: self.recorder.clone(),
+            exchange: self.exchange.clone(),
+            budget: budget.clone(),
+            stop: stop.clone(),
+            dictionary: self.dictionary.clone(),
+            words: self.words.clone(),
         };
-        engine::work(assignment, || {
+        engine::work(&assignment, &self.launch, self.is_rebuilt && index == 0, || {
             let _starting = self.starting.lock();
             if self.started.get().is_none() {
-                if self.folder.tokens()? != self.dictionary {
+                if self.folder.tokens()? != *self.dictionary {
                     self.folder.save_tokens(&self.dictionary)?;
                 }
                 self.folder.save_spec(&self.launch.spec)?;

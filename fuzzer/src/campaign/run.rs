@@ -126,7 +126,7 @@ fn fuzz(
         .into_iter()
         .flatten();
     // These follow each other: the workers have ended, their finds are saved, and their news has been told.
-    let (budget, [searched, saved, told]) = (&Budget::new(plan.runs), &<[Stop; 3]>::default());
+    let (budget, [searched, saved, told]) = (&std::sync::Arc::new(Budget::new(plan.runs)), &<[Stop; 3]>::default());
     let write_metrics = || {
         let path = extras.metrics.clone().unwrap_or_else(|| campaign.path().join("metrics.prom"));
         let has_started = targets.iter().any(|target| target.started.get().is_some());

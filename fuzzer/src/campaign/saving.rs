@@ -4,13 +4,14 @@ use super::afl_sync::AflSync;
 use super::corpus::{cover, move_out};
 use super::fuzzing::{Fuzzing, TICK};
 use super::inputs::{self, Want};
-use crate::engine::{Arrival, Find};
-use crate::model::content_name;
+use crate::engine::Import;
+use crate::model::{Case, content_name};
 use crate::store::FaultCorpus;
 use crate::sync::Item;
 use crate::sys::Stop;
 use anyhow::Result;
 use std::path::Path;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{Receiver, Sender};
 use std::time::{Duration, Instant};
@@ -24,7 +25,7 @@ impl Fuzzing {
     /// Until the workers are `done`. `farm` is told of each case once it is saved.
     pub fn save_finds(
         &self,
-        finds: &Receiver<Find>,
+        finds: &Receiver<Arc<Case>>,
         afl_sync: Option<&Path>,
         farm: &Sender<Item>,
         [done, stop]: [&Stop; 2],
@@ -39,16 +40,17 @@ impl Fuzzing {
         }
         loop {
             let is_last = done.is_requested();
-            for Find(input, faults) in
+            for case in
                 finds.recv_timeout(if is_last { Duration::ZERO } else { TICK }).into_iter().chain(finds.try_iter())
             {
-                afl_sync.iter_mut().filter(|_| faults.is_empty()).try_for_each(|afl_sync| afl_sync.give(&input))?;
+                let Case { input, faults, .. } = &*case;
+                afl_sync.iter_mut().filter(|_| faults.is_empty()).try_for_each(|afl_sync| afl_sync.give(input))?;
                 match &mut faulted {
-                    _ if faults.is_empty() => corpus.add(&input)?,
-                    Some(faulted) => faulted.add(&input, faults.clone())?,
-                    None => faulted.insert(self.folder.fault_corpus()?).add(&input, faults.clone())?,
+                    _ if faults.is_empty() => corpus.add(input)?,
+                    Some(faulted) => faulted.add(&case)?,
+                    None => faulted.insert(self.folder.fault_corpus()?).add(&case)?,
                 }
-                let _ = farm.send(Item::Case(content_name(&input), faults));
+                let _ = farm.send(Item::Case(content_name(input), faults.clone()));
             }
             if is_last || synced.is_none_or(|synced| synced.elapsed() > SYNC_INTERVAL) {
                 // A slow disk must hold up neither new entries nor Ctrl-C.
@@ -60,7 +62,8 @@ impl Fuzzing {
                     corpus = self.folder.corpus()?;
                 }
                 let theirs = afl_sync.iter_mut().flat_map(|afl_sync| afl_sync.take(self.launch.spec.limits.max_len));
-                theirs.for_each(|input| self.exchange.arrivals.add(Arrival::Suggested(input, Vec::new())));
+                theirs
+                    .for_each(|input| self.exchange.imports.add(Import::Suggested(Case { input, ..Case::default() })));
                 synced = Some(Instant::now());
             }
             self.corpus_size.store(corpus.len(), Relaxed);
@@ -75,7 +78,7 @@ impl Fuzzing {
         let (mut large, mut looked) = (LARGE, Instant::now());
         while self.launch.has_coverage() && done.sleep(Duration::from_secs(1)) {
             let is_due = self.corpus_size.load(Relaxed) >= large.0 || looked.elapsed() > PRUNING_INTERVAL;
-            if !is_due || self.started.get().is_none() || !self.exchange.arrivals.are_done() {
+            if !is_due || self.started.get().is_none() || !self.exchange.imports.is_done() {
                 continue;
             }
             looked = Instant::now();

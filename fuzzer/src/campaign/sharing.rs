@@ -1,8 +1,8 @@
 //! Joins a running target to a farm.
 
 use super::fuzzing::Fuzzing;
-use crate::engine::Arrival;
-use crate::model::{NodeProgress, Progress, content_name};
+use crate::engine::Import;
+use crate::model::{Case, NodeProgress, Progress, content_name};
 use crate::store::names;
 use crate::sync::{self, Heartbeat, Host, Item, Node, Pack, Remote, SharedFinding, bundle};
 use crate::sys::Stop;
@@ -46,7 +46,7 @@ impl Host for Member<'_> {
         let faulted = folder
             .fault_cases()?
             .into_iter()
-            .filter_map(|(path, faults)| Some(Item::Case(path.file_name()?.to_str()?.into(), faults)));
+            .filter_map(|case| Some(Item::Case(case.path.file_name()?.to_str()?.into(), case.faults)));
         Ok(plain.chain(faulted).chain(self.findings()).collect())
     }
 
@@ -60,7 +60,7 @@ impl Host for Member<'_> {
                         if faults.is_empty() { folder.corpus_folder().join(name) } else { folder.fault_file(&name) };
                     let Ok(input) = std::fs::read(path) else { continue };
                     held += input.len() as u64;
-                    pack.cases.push((input, faults));
+                    pack.cases.push(Case { input, faults, ..Case::default() });
                 }
                 Item::Finding(id, _) => {
                     let findings = recorder.findings();
@@ -88,24 +88,24 @@ impl Host for Member<'_> {
                 let id = findings.adopt(evidence, minimized, &first_seen)?;
                 adopted.push(Item::Finding(id.clone(), crate::store::revision(&id, &theirs.0, theirs.1)));
             } else {
-                cases.push((evidence.case.input, evidence.case.faults));
+                cases.push(evidence.case);
             }
         }
-        for (input, faults) in cases {
-            let is_wanted = if faults.is_empty() {
-                !folder.corpus_folder().join(content_name(&input)).exists()
+        for case in cases {
+            let is_wanted = if case.faults.is_empty() {
+                !folder.corpus_folder().join(content_name(&case.input)).exists()
             } else {
                 launch.spec.faults.is_on()
             };
-            if is_wanted && input.len() <= launch.spec.limits.max_len {
-                exchange.arrivals.add(Arrival::Suggested(input, faults));
+            if is_wanted && case.input.len() <= launch.spec.limits.max_len {
+                exchange.imports.add(Import::Suggested(case));
             }
         }
         Ok(adopted)
     }
 
     fn is_idle(&self) -> bool {
-        self.target.exchange.arrivals.are_done()
+        self.target.exchange.imports.is_done()
     }
 
     fn heartbeat(&mut self) -> Heartbeat {

@@ -93,7 +93,7 @@ impl<'a> Watcher<'a> {
             true => self.fuzzing.before.elapsed_seconds + seconds,
             false => self.now.last_edge_seconds.max(self.fuzzing.before.last_edge_seconds),
         };
-        let ((reached, tried), most) = (self.fuzzing.exchange.tried.counts(), self.fuzzing.workers);
+        let ((reached, tried), most) = (self.fuzzing.exchange.tried_faults.counts(), self.fuzzing.workers);
         let cores = self.fuzzing.exchange.cores.load(Relaxed).min(most);
         let workers = self.now.workers.max(cores).max(1);
         self.core_seconds = (self.core_seconds.0 + cores as f64 * (seconds - self.core_seconds.1), seconds);

@@ -7,11 +7,11 @@ use crate::model::Replies;
 
 /// The highest count in each class. A run is new when it lifts an edge into a higher one.
 const CLASS_TOPS: [u8; 9] = [0, 1, 2, 3, 7, 15, 31, 127, 255];
-/// An edge that fails to repeat this often is no longer listened to. Where the later runs agree, the first may only have
-/// been its process's first to get there, and it takes many more.
+/// A new edge that does not show again earns strikes, and is ignored once it has this many. If the two later runs agree,
+/// the first may only have filled a cache, which is one strike. Otherwise the edge varies by chance, which is several.
 const MAX_STRIKES: u8 = 64;
 const STRIKES_AMONG_CHANCE: u8 = 16;
-/// After this many inputs in a row have repeated, each further one earns as many that need not be checked.
+/// Once this many new inputs in a row have repeated their edges, each further one lets as many go unchecked.
 const TRUST: u32 = 4;
 
 pub fn class(count: u8) -> usize {
@@ -40,25 +40,30 @@ struct Edge {
 /// An edge that an input was the first to take this often.
 #[derive(Clone, Copy)]
 pub struct Feature {
-    /// With the lowest count of its class.
+    /// The edge, with the lowest count of the class that the input reached.
     pub hit: Hit,
     pub is_new_edge: bool,
 }
 
 #[derive(Default)]
 pub struct Coverage {
-    ceilings: Vec<u8>,
+    /// For each edge, the top of the highest count class that the corpus has reached.
+    maximum_counts: Vec<u8>,
+    /// The edges whose maximum counts the executor has not been told yet.
+    unsent: Vec<usize>,
     edges: Vec<Edge>,
     covered: usize,
     unstable: usize,
     /// The counters below this are for transitions between replies.
     first_edge: usize,
     transitions: usize,
-    /// How many new edges have failed to repeat, how many inputs have been checked since, and how many may go unchecked.
+    /// How many new edges have failed to repeat.
     failures: usize,
+    /// How many inputs have been checked since the last such failure.
     steady: u32,
+    /// How many more inputs may go unchecked.
     trust: u32,
-    /// A bit for each.
+    /// A bit for each kind of reply that a server has given.
     states: u128,
 }
 
@@ -94,21 +99,26 @@ impl Coverage {
     /// Makes room for a plug-in's edges.
     pub fn grow(&mut self, limit: usize) {
         if limit > self.edges.len() {
-            self.ceilings.resize(limit, 0);
+            self.maximum_counts.resize(limit, 0);
             self.edges.resize(limit, Edge::default());
         }
     }
 
-    pub fn publish(&self, executor: &mut dyn Executor) {
-        executor.set_maximum_counts(0, &self.ceilings);
+    /// Tells the executor the maximum counts that have changed, so that it no longer flags runs which only reach those.
+    pub fn send_changes(&mut self, executor: &mut dyn Executor) {
+        self.unsent.drain(..).for_each(|edge| executor.set_maximum_counts(edge, &[self.maximum_counts[edge]]));
     }
 
-    fn is_above_ceiling(&self, hit: Hit) -> bool {
-        self.ceilings.get(hit.edge()).is_some_and(|&ceiling| hit.count() > ceiling)
+    pub fn send_all(&self, executor: &mut dyn Executor) {
+        executor.set_maximum_counts(0, &self.maximum_counts);
+    }
+
+    fn is_above_maximum(&self, hit: Hit) -> bool {
+        self.maximum_counts.get(hit.edge()).is_some_and(|&maximum| hit.count() > maximum)
     }
 
     pub fn is_new(&self, hits: &[Hit]) -> bool {
-        hits.iter().any(|&hit| self.is_above_ceiling(hit))
+        hits.iter().any(|&hit| self.is_above_maximum(hit))
     }
 
     /// Whether two runs of one input differ in an edge that has been stable so far.
@@ -116,9 +126,10 @@ impl Coverage {
         differences(runs).any(|edge| self.edges.get(edge).is_some_and(|edge| !edge.is_unstable))
     }
 
-    /// Raises the ceilings for what three runs of one input all reached, and returns that. The first run may have been
-    /// its process's first to get somewhere, so only a difference between the other two counts against stability.
-    pub fn admit(&mut self, first: &[Hit], [second, third]: [&[Hit]; 2], executor: &mut dyn Executor) -> Vec<Feature> {
+    /// Raises the maximum counts to what three runs of one input all reached, and returns the features that are new.
+    ///
+    /// The first run may have filled a cache, so only a difference between the other two counts against stability.
+    pub fn admit(&mut self, first: &[Hit], [second, third]: [&[Hit]; 2]) -> Vec<Feature> {
         for edge in differences([second, third]) {
             if self.edges.get_mut(edge).is_some_and(|edge| !std::mem::replace(&mut edge.is_unstable, true)) {
                 self.unstable += usize::from(edge >= self.first_edge);
@@ -129,31 +140,31 @@ impl Coverage {
         let mut features = Vec::new();
         for &hit in first {
             let edge = hit.edge();
-            if !self.is_above_ceiling(hit) {
+            if !self.is_above_maximum(hit) {
                 continue;
             }
             let repeated = hit.count().min(count_in(second, edge)).min(count_in(third, edge));
-            if self.is_above_ceiling(Hit::new(edge, repeated)) && !self.edges[edge].is_unstable {
+            if self.is_above_maximum(Hit::new(edge, repeated)) && !self.edges[edge].is_unstable {
                 let lowest = Hit::new(edge, CLASS_TOPS[class(repeated) - 1] + 1);
                 features.push(Feature { hit: lowest, is_new_edge: self.cover(edge) });
-                self.ceilings[edge] = CLASS_TOPS[class(repeated)];
+                self.maximum_counts[edge] = CLASS_TOPS[class(repeated)];
             } else {
                 self.failures += 1;
                 self.edges[edge].strikes +=
                     if have_agreed && !self.edges[edge].is_unstable { 1 } else { STRIKES_AMONG_CHANCE };
                 if self.edges[edge].strikes >= MAX_STRIKES {
-                    self.ceilings[edge] = u8::MAX;
+                    self.maximum_counts[edge] = u8::MAX;
                 }
             }
-            executor.set_maximum_counts(edge, &[self.ceilings[edge]]);
+            self.unsent.push(edge);
         }
         features
     }
 
-    /// The same, for runs that were really made, which earn trust or lose it.
-    pub fn admit_checked(&mut self, first: &[Hit], again: [&[Hit]; 2], executor: &mut dyn Executor) -> Vec<Feature> {
+    /// Like [`Self::admit`], for a case that really ran three times. Such a case earns trust, or loses it.
+    pub fn admit_checked(&mut self, first: &[Hit], again: [&[Hit]; 2]) -> Vec<Feature> {
         let before = (self.failures, self.unstable);
-        let features = self.admit(first, again, executor);
+        let features = self.admit(first, again);
         self.steady = if before == (self.failures, self.unstable) { self.steady.saturating_add(1) } else { 0 };
         self.trust = if self.steady >= TRUST { TRUST } else { 0 };
         features
@@ -181,7 +192,7 @@ impl Coverage {
         self.mark(hits, |edge| &mut edge.has_failed)
     }
 
-    /// The same, for a run that was stopped before its whole timeout.
+    /// Returns whether a run that was cut short took an edge that neither the corpus nor an earlier such run did.
     pub fn note_cut_short(&mut self, hits: &[Hit]) -> bool {
         self.mark(hits, |edge| &mut edge.was_cut_short)
     }
@@ -210,7 +221,7 @@ impl Coverage {
 
     /// Whether no later input has taken the feature's edge more often.
     pub fn is_highest(&self, feature: Feature) -> bool {
-        class(feature.hit.count()) == class(self.ceilings[feature.hit.edge()])
+        class(feature.hit.count()) == class(self.maximum_counts[feature.hit.edge()])
     }
 }
 

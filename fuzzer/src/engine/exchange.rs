@@ -1,58 +1,26 @@
 //! What a target's workers share with each other and with the campaign.
 
-use super::arrivals::{Arrival, Arrivals};
-use super::faults::Tried;
-use crate::abi::faults;
-use crate::model::Fault;
+use super::import_queue::{Import, ImportQueue};
+use super::stages::TriedFaults;
+use crate::model::{Case, Mode, Replies, StoredCase};
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::mpsc::Sender;
 use std::sync::{Arc, Mutex};
 
 pub struct Seed {
     pub path: PathBuf,
-    /// In place of the file's own contents, for a conversation out of a capture.
+    /// What to run in place of the file's own contents, for a session that was taken out of a capture.
     pub contents: Option<Vec<u8>>,
-    /// It is in the campaign's corpus already.
+    /// The seed is in the campaign's corpus already.
     pub is_saved: bool,
-}
-
-/// An input to save. One with faults is kept apart from the corpus.
-pub struct Find(pub Arc<[u8]>, pub Vec<Fault>);
-
-type Published = (usize, Arc<[u8]>, Vec<faults::Fault>);
-
-/// The runs that `--runs` has left, for all of a campaign's targets.
-pub struct Budget {
-    left: AtomicU64,
-    pub(super) is_limited: bool,
-}
-
-impl Budget {
-    pub fn new(runs: Option<u64>) -> Self {
-        Self { left: AtomicU64::new(runs.unwrap_or(u64::MAX)), is_limited: runs.is_some() }
-    }
-
-    /// Returns how many of these runs may be made.
-    pub(super) fn take(&self, runs: usize) -> usize {
-        let before = self.left.try_update(Relaxed, Relaxed, |left| Some(left.saturating_sub(runs as u64)));
-        before.unwrap_or(0).min(runs as u64) as usize
-    }
-
-    pub(super) fn give_back(&self, runs: usize) {
-        self.left.fetch_add(runs as u64, Relaxed);
-    }
-
-    pub(super) fn is_spent(&self) -> bool {
-        self.left.load(Relaxed) == 0
-    }
 }
 
 /// One worker's figures.
 #[derive(Clone, Default)]
 pub struct Tally {
-    /// Set once the target has started.
-    pub mode: Option<crate::model::Mode>,
+    /// It is None until the target has started.
+    pub mode: Option<Mode>,
     pub mode_reason: Option<String>,
     pub executions: u64,
     pub cut_short: u64,
@@ -60,101 +28,124 @@ pub struct Tally {
     pub edges: usize,
     pub unstable_edges: usize,
     pub total_edges: usize,
-    pub replies: crate::model::Replies,
+    pub replies: Replies,
     pub twin_runs: u64,
     pub twin_seconds: f64,
 }
 
+/// How many of the user's seeds have run, and how many of those the target rejected.
+#[derive(Default)]
+pub(super) struct SeedCounts {
+    pub ran: usize,
+    pub rejected: usize,
+}
+
 pub struct Exchange {
     pub(super) seeds: Vec<Seed>,
-    pub(super) next_seed: AtomicUsize,
-    /// The saved cases with faults that have yet to be run.
-    pub(super) fault_seeds: Mutex<Vec<(PathBuf, Vec<Fault>)>>,
-    pub tried: Tried,
-    /// How many of the user's seeds have run, and how many of those the target turned down.
-    pub(super) verdicts: Mutex<(usize, usize)>,
+    next_seed: AtomicUsize,
+    pub(super) seed_counts: Mutex<SeedCounts>,
+    /// The saved cases with faults that have yet to run, the next one last.
+    fault_seeds: Mutex<Vec<StoredCase>>,
+    pub tried_faults: TriedFaults,
     /// Each corpus entry, with the worker that found it.
-    found: Mutex<Vec<Published>>,
-    pub arrivals: Arrivals,
-    /// How many of its workers may run now.
+    found: Mutex<Vec<(usize, Arc<Case>)>>,
+    pub imports: ImportQueue,
+    /// How many of the target's threads may run now.
     pub cores: AtomicUsize,
-    to_store: Sender<Find>,
+    to_store: Sender<Arc<Case>>,
+    /// First for each thread's worker for inputs, and then for each thread's worker for faults.
     tallies: Vec<Mutex<Tally>>,
+    threads: usize,
 }
 
 impl Exchange {
-    /// `workers` counts those that search over faults too.
+    /// `fault_seeds` is None unless the campaign searches over faults. Cases to save are sent `to_store`.
     pub fn new(
         seeds: Vec<Seed>,
-        fault_seeds: Vec<(PathBuf, Vec<Fault>)>,
-        workers: usize,
-        to_store: Sender<Find>,
+        fault_seeds: Option<Vec<StoredCase>>,
+        threads: usize,
+        to_store: Sender<Arc<Case>>,
     ) -> Self {
-        let tallies = (0..workers).map(|_| Mutex::default()).collect();
+        let workers = if fault_seeds.is_some() { 2 * threads } else { threads };
         Self {
             seeds,
-            fault_seeds: Mutex::new(fault_seeds.into_iter().rev().collect()),
-            tried: Tried::default(),
             next_seed: AtomicUsize::new(0),
-            verdicts: Mutex::default(),
+            seed_counts: Mutex::default(),
+            fault_seeds: Mutex::new(fault_seeds.into_iter().flatten().rev().collect()),
+            tried_faults: TriedFaults::default(),
             found: Mutex::default(),
-            arrivals: Arrivals::default(),
-            cores: AtomicUsize::new(workers),
+            imports: ImportQueue::default(),
+            cores: AtomicUsize::new(threads),
             to_store,
-            tallies,
+            tallies: (0..workers).map(|_| Mutex::default()).collect(),
+            threads,
         }
     }
 
     pub fn tallies(&self) -> Vec<Tally> {
-        self.tallies.iter().map(|tally| tally.lock().unwrap().clone()).collect()
+        (0..self.tallies.len()).map(|worker| self.tally(worker)).collect()
     }
 
-    /// Adds a file that has been put into the corpus folder, and has a worker run it.
+    /// Takes a file that has been put into the corpus folder, and has a worker run it.
     pub fn import(&self, path: PathBuf) {
-        std::fs::read(&path).into_iter().for_each(|input| _ = self.to_store.send(Find(input.into(), Vec::new())));
-        self.arrivals.add(Arrival::Imported(path));
+        std::fs::read(&path).into_iter().for_each(|input| self.save(Arc::new(Case::of(&input))));
+        self.imports.add(Import::Added(path));
     }
 
-    /// For a worker that takes the place of an earlier one: that one's figures, and how many entries there are.
-    pub(super) fn legacy(&self, worker: usize) -> (Tally, usize) {
-        (self.tallies[worker].lock().unwrap().clone(), self.found.lock().unwrap().len())
+    /// The index of the worker that searches over faults on this thread.
+    pub(super) fn fault_worker(&self, thread: usize) -> usize {
+        self.threads + thread
+    }
+
+    /// Each seed is given to one worker.
+    pub(super) fn next_seed(&self) -> Option<&Seed> {
+        self.seeds.get(self.next_seed.fetch_add(1, Relaxed))
+    }
+
+    pub(super) fn next_fault_seed(&self) -> Option<StoredCase> {
+        self.fault_seeds.lock().unwrap().pop()
+    }
+
+    pub(super) fn tally(&self, worker: usize) -> Tally {
+        self.tallies[worker].lock().unwrap().clone()
     }
 
     pub(super) fn report(&self, worker: usize, tally: &Tally) {
         self.tallies[worker].lock().unwrap().clone_from(tally);
     }
 
-    /// `saved` is the plan as it is to be stored, unless the case has been.
-    pub(super) fn publish(&self, worker: usize, input: &[u8], plan: &[faults::Fault], saved: Option<Vec<Fault>>) {
-        let input = Arc::<[u8]>::from(input);
+    /// Offers a new corpus entry to the other workers, and to the store unless it `is_saved` already.
+    pub(super) fn publish(&self, worker: usize, case: &Case, is_saved: bool) {
+        let case = Arc::new(case.clone());
         if self.tallies.len() > 1 {
-            self.found.lock().unwrap().push((worker, input.clone(), plan.into()));
+            self.found.lock().unwrap().push((worker, case.clone()));
         }
-        if let Some(faults) = saved {
-            let _ = self.to_store.send(Find(input, faults));
+        if !is_saved {
+            self.save(case);
         }
     }
 
-    /// At most `limit` of the entries from `cursor` on, but not those that this worker has found since it was `born`.
+    fn save(&self, case: Arc<Case>) {
+        // The thread that saves goes away only after an error of its own, which it reports and which stops the campaign.
+        let _ = self.to_store.send(case);
+    }
+
+    /// How many entries have been published.
+    pub(super) fn published(&self) -> usize {
+        self.found.lock().unwrap().len()
+    }
+
+    /// Returns at most `limit` of the entries from `cursor` on, and moves the cursor past them. `is_wanted` gets each
+    /// entry's position, the worker that found it, and its case.
     pub(super) fn collect(
         &self,
-        (worker, born): (usize, usize),
-        takes_faults: bool,
         cursor: &mut usize,
         limit: usize,
-    ) -> Vec<Published> {
+        is_wanted: impl Fn(usize, usize, &Case) -> bool,
+    ) -> Vec<Arc<Case>> {
         let found = self.found.lock().unwrap();
-        let is_wanted = |(index, (finder, _, plan)): &(usize, &Published)| {
-            (*finder != worker || *index < born) && (takes_faults || plan.is_empty())
-        };
-        found
-            .iter()
-            .enumerate()
-            .skip(*cursor)
-            .inspect(|_| *cursor += 1)
-            .filter(is_wanted)
-            .take(limit)
-            .map(|(_, entry)| entry.clone())
-            .collect()
+        let unread = found.iter().enumerate().skip(*cursor).inspect(|_| *cursor += 1);
+        let wanted = unread.filter(|(position, (finder, case))| is_wanted(*position, *finder, case));
+        wanted.take(limit).map(|(_, (_, case))| case.clone()).collect()
     }
 }

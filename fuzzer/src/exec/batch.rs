@@ -1,6 +1,7 @@
 //! The inputs that an executor is given to run, each with its faults.
 
-use crate::abi::faults::Fault;
+use super::Executor;
+use crate::abi::faults::{Fault, MAX_FAULTS};
 use crate::abi::{Request, Span, request};
 use crate::model::Case;
 
@@ -106,6 +107,39 @@ impl Batch {
     pub fn push(&mut self, input: &[u8]) {
         let input = self.store(input);
         self.requests.push(Request { input, ..Request::default() });
+    }
+
+    /// Adds a case as the search runs it: with at most `max_len` bytes of its input, and under the budgets for memory
+    /// and disk if it has faults.
+    pub fn push_case(&mut self, case: &Case, max_len: usize) {
+        self.push(&case.input[..case.input.len().min(max_len)]);
+        if !case.faults.is_empty() {
+            let faults = Vec::from_iter(case.faults.iter().take(MAX_FAULTS).map(crate::fault::encode));
+            self.set_faults(self.len() - 1, &faults, request::BUDGET);
+        }
+    }
+
+    /// Unpacks a slot. A fault at a call that the executor has never seen cannot have fired, and is left out.
+    pub fn case(&self, slot: usize, executor: &dyn Executor) -> Case {
+        let faults = self.faults(slot).iter().filter_map(|fault| executor.describe_fault(fault)).collect();
+        Case { faults, ..Case::of(self.input(slot)) }
+    }
+
+    /// Adds a slot of another batch that has run, with its faults.
+    pub fn push_copy(&mut self, other: &Self, slot: usize) {
+        self.push(other.input(slot));
+        let flags = other.requests[slot].flags;
+        if flags & request::FAULTS != 0 {
+            self.set_faults(self.len() - 1, other.faults(slot), flags & !request::SEND_HITS);
+        }
+    }
+
+    /// Gives each slot a new input, and keeps its faults. No slot may be waiting for the target's own mutator.
+    pub fn replace_inputs(&mut self, inputs: &[Vec<u8>]) {
+        self.bytes.clear();
+        for (slot, input) in inputs.iter().enumerate() {
+            self.requests[slot].input = self.store(input);
+        }
     }
 
     /// Adds a slot whose input the target's own mutator makes from `parent`, or its own crossover makes from both

@@ -1,6 +1,7 @@
 //! The nouns of a campaign, as plain data.
 
 mod assessment;
+mod case;
 mod endpoint;
 mod evidence;
 mod fault;
@@ -13,6 +14,7 @@ mod stress;
 mod word;
 
 pub use assessment::{Blocker, Coverage, Score, Share, Totals};
+pub use case::{Case, StoredCase};
 pub use endpoint::{Address, Endpoint};
 pub use evidence::Evidence;
 pub use fault::{Fault, FaultKind, FaultSettings, Remark, Stream, Verdict};
@@ -25,39 +27,6 @@ pub use stress::{Blow, Crowd, Link, Load, Needs, PowerModel, Stress, Trial};
 pub use word::Word;
 
 use serde::{Deserialize, Serialize};
-
-/// Everything that decides a run.
-#[derive(Clone, Default, PartialEq, Debug, Serialize, Deserialize)]
-pub struct Case {
-    pub input: Vec<u8>,
-    /// Inputs that the same process has to run first.
-    pub earlier: Vec<Vec<u8>>,
-    #[serde(default)]
-    pub faults: Vec<Fault>,
-    /// In place of the inputs and the target.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub stress: Option<Box<Stress>>,
-}
-
-impl Case {
-    pub fn of(input: &[u8]) -> Self {
-        Self { input: input.into(), ..Self::default() }
-    }
-
-    /// Which of its inputs has the faults.
-    pub fn faulted_slot(&self) -> usize {
-        self.earlier.len().saturating_sub(self.faults.iter().any(|fault| fault.earlier).into())
-    }
-
-    /// Of two cases of one bug, the lighter is kept.
-    pub fn weight(&self) -> (usize, usize, usize) {
-        (self.faults.len(), self.earlier.len(), self.input.len())
-    }
-
-    pub fn inputs(&self) -> impl Iterator<Item = &[u8]> {
-        self.earlier.iter().chain(self.stress.is_none().then_some(&self.input)).map(Vec::as_slice)
-    }
-}
 
 /// One of the two programs that each build gives.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Debug, Serialize, Deserialize)]

@@ -2,7 +2,7 @@
 
 use super::log::Log;
 use super::{Corpus, TargetFolder};
-use crate::model::{Fault, Remark, content_name};
+use crate::model::{Case, Fault, Remark, StoredCase, content_name};
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use std::path::PathBuf;
@@ -19,9 +19,9 @@ pub struct FaultCorpus {
 }
 
 impl FaultCorpus {
-    pub fn add(&mut self, input: &[u8], faults: Vec<Fault>) -> Result<()> {
-        self.inputs.add(input)?;
-        self.log.append(&[Entry { file: content_name(input), faults }], false)
+    pub fn add(&mut self, case: &Case) -> Result<()> {
+        self.inputs.add(&case.input)?;
+        self.log.append(&[Entry { file: content_name(&case.input), faults: case.faults.clone() }], false)
     }
 }
 
@@ -34,13 +34,12 @@ impl TargetFolder {
         Ok(FaultCorpus { inputs: Corpus::open(self.path.join("faults"), self.partial_file())?, log: self.fault_log() })
     }
 
-    /// Each input's file, with its faults.
-    pub fn fault_cases(&self) -> Result<Vec<(PathBuf, Vec<Fault>)>> {
+    pub fn fault_cases(&self) -> Result<Vec<StoredCase>> {
         Ok(self
             .fault_log()
             .read()?
             .into_iter()
-            .map(|Entry { file, faults }| (self.fault_file(&file), faults))
+            .map(|Entry { file, faults }| StoredCase { path: self.fault_file(&file), faults })
             .collect())
     }
 

@@ -241,7 +241,7 @@ impl Node {
             if let Ok(pack) = pack {
                 self.received += pack.len() as u64;
                 let cases = Vec::from_iter(
-                    pack.cases.iter().map(|(input, faults)| Item::Case(content_name(input), faults.clone())),
+                    pack.cases.iter().map(|case| Item::Case(content_name(&case.input), case.faults.clone())),
                 );
                 let findings = host.take_in(pack, name.build == self.build)?;
                 self.known.extend(cases.iter().chain(&findings).filter(|_| name.build == self.build).map(Item::key));

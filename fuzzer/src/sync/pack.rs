@@ -1,12 +1,13 @@
 //! What a node publishes at one time. It never changes, and its name ends with its hash.
 
-use crate::model::{Evidence, Fault, content_name};
+use crate::model::{Case, Evidence, Fault, content_name};
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
 #[derive(Default, Clone)]
 pub struct Pack {
-    pub cases: Vec<(Vec<u8>, Vec<Fault>)>,
+    /// Corpus entries, which have an input and perhaps faults.
+    pub cases: Vec<Case>,
     pub findings: Vec<SharedFinding>,
 }
 
@@ -59,10 +60,10 @@ impl Pack {
     }
 
     pub fn encode(self) -> Result<Vec<u8>> {
-        let cases = self.cases.iter().map(|(input, faults)| (input.len(), faults.clone())).collect();
+        let cases = self.cases.iter().map(|case| (case.input.len(), case.faults.clone())).collect();
         let mut bytes = serde_json::to_vec(&Header { cases, findings: self.findings })?;
         bytes.push(b'\n');
-        self.cases.iter().for_each(|(input, _)| bytes.extend(input));
+        self.cases.iter().for_each(|case| bytes.extend(&case.input));
         Ok(bytes)
     }
 
@@ -70,7 +71,7 @@ impl Pack {
         ensure!(content_name(bytes) == hash, "it does not match its hash");
         let (line, rest) = bytes.split_at(memchr::memchr(b'\n', bytes).context("it has no header")?);
         let (Header { cases, findings }, mut rest) = (serde_json::from_slice(line)?, &rest[1..]);
-        let case = |(len, faults)| Ok((rest.split_off(..len).context("it is cut short")?.to_vec(), faults));
+        let case = |(len, faults)| Ok(Case { faults, ..Case::of(rest.split_off(..len).context("it is cut short")?) });
         Ok(Self { cases: cases.into_iter().map(case).collect::<Result<_>>()?, findings })
     }
 }
@@ -85,14 +86,14 @@ mod tests {
 
         #[test]
         fn a_pack_comes_back_whole_or_not_at_all(inputs: Vec<Vec<u8>>, at: prop::sample::Index, change in 1..=255u8) {
-            let pack = Pack { cases: inputs.into_iter().map(|input| (input, Vec::new())).collect(), findings: Vec::new() };
+            let pack = Pack { cases: inputs.iter().map(|input| Case::of(input)).collect(), findings: Vec::new() };
             let mut bytes = pack.clone().encode().unwrap();
             let (hash, at) = (content_name(&bytes), at.index(bytes.len()));
             prop_assert_eq!(Pack::decode(&bytes, &hash).unwrap().cases, pack.cases);
             bytes[at] ^= change;
             prop_assert!(Pack::decode(&bytes, &hash).is_err());
             // Whoever changed it may have changed its name too.
-            let held = Pack::decode(&bytes, &content_name(&bytes)).map_or(0, |pack| pack.cases.iter().map(|(input, _)| input.len()).sum());
+            let held = Pack::decode(&bytes, &content_name(&bytes)).map_or(0, |pack| pack.cases.iter().map(|case| case.input.len()).sum());
             prop_assert!(held < bytes.len());
         }
     }

@@ -2,6 +2,7 @@
 //! large farm.
 
 use super::*;
+use crate::model::Case;
 use object_store::memory::InMemory;
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
@@ -58,14 +59,19 @@ impl Host for Campaign {
     }
 
     fn load(&mut self, items: &mut Vec<Item>, _: u64) -> Pack {
-        let case =
-            |item| if let Item::Case(name, faults) = item { Some((self.corpus[&name].clone(), faults)) } else { None };
+        let case = |item| {
+            if let Item::Case(name, faults) = item {
+                Some(Case { faults, ..Case::of(&self.corpus[&name]) })
+            } else {
+                None
+            }
+        };
         Pack { cases: items.drain(..).filter_map(case).collect(), findings: Vec::new() }
     }
 
     fn take_in(&mut self, pack: Pack, _: bool) -> anyhow::Result<Vec<Item>> {
         self.replayed += pack.len();
-        pack.cases.into_iter().for_each(|(input, _)| self.run(input));
+        pack.cases.into_iter().for_each(|case| self.run(case.input));
         Ok(Vec::new())
     }
 

@@ -4,7 +4,7 @@ use super::llvm::Counts;
 use crate::abi::{PAGE, request};
 use crate::assess::{Assessment, read_input};
 use crate::exec::{Batch, Executor, Launch, MAX_BATCH_BYTES, MAX_SETTLING_RUNS, Options, Results, Target};
-use crate::model::{Fault, Mode};
+use crate::model::{Fault, Mode, StoredCase};
 use anyhow::{Context, Result, ensure};
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -22,7 +22,7 @@ const SLOWDOWN: u32 = 10;
 #[derive(Default)]
 pub struct Cases {
     pub plain: Vec<PathBuf>,
-    pub faulted: Vec<(PathBuf, Vec<Fault>)>,
+    pub faulted: Vec<StoredCase>,
 }
 
 /// What the cases have counted. Both lists have an entry for each module.
@@ -51,7 +51,7 @@ pub fn collect(assessment: &Assessment, launch: &Launch, module_count: usize, ca
         let plain = cases.plain.iter().skip(index).step_by(workers).map(|path| (path, &[][..]));
         let (inputs, failing) = profiler.run(plain, advance)?;
         profiler.add_to(&mut profile.lock().unwrap().without_faults)?;
-        let faulted = cases.faulted.iter().skip(index).step_by(workers).map(|(path, faults)| (path, &faults[..]));
+        let faulted = cases.faulted.iter().skip(index).step_by(workers).map(|case| (&case.path, &case.faults[..]));
         profiler.run(faulted, advance)?;
         let profile = &mut *profile.lock().unwrap();
         (profile.inputs, profile.failing) = (profile.inputs + inputs, profile.failing + failing);

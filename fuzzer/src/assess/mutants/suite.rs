@@ -3,7 +3,7 @@
 use super::tester::{Baseline, Tester};
 use super::verdict::{Verdict, with};
 use crate::assess::{Assessment, read_input};
-use crate::engine::Mutator;
+use crate::engine::UnguidedMutator;
 use crate::exec::Launch;
 use anyhow::Result;
 use rand::SeedableRng;
@@ -100,7 +100,8 @@ impl<'a> Suite<'a> {
                 // An input that has killed one mutant often kills the mutants near it, so those inputs are tried first.
                 let earlier = Vec::from_iter(found.lock().unwrap().iter().map(|baseline| baseline.input.clone()));
                 let inputs = parents.iter().take(PARENTS_PER_TURN).map(|baseline| &*baseline.input);
-                let new = Mutator::new(inputs, &tokens, &self.launch, seed + mutant as u64)?.make(INPUTS_PER_TURN);
+                let new =
+                    UnguidedMutator::new(inputs, &tokens, &self.launch, seed + mutant as u64)?.make(INPUTS_PER_TURN);
                 let Some((baseline, cause)) = tester.find_killing_input(mutant, [earlier, new].concat(), parents[0])?
                 else {
                     return Ok(Some(None));
