@@ -72,13 +72,16 @@ fn a_program_on_a_terminal_hangs_only_if_it_stops_taking_keys() {
 
 #[test]
 fn a_grammar_reaches_what_bytes_do_not() {
-    // No counter or comparison tells how near an input is.
-    let source = r#"HARNESS {
-        uint64_t hash = 0, wanted = 0;
-        for (size_t at = 0; at < size; at++) hash = hash * 31 + data[at];
-        for (const char *volatile at = "{open(open(squall))}"; *at; at++) wanted = wanted * 31 + *at;
-        return *(volatile int *)((uintptr_t)&sink * !!(hash - wanted)) * 0; }"#;
-    let project = Project::new().with_target(source, "-O2 -fsanitize=fuzzer");
+    // The program holds only a hash of the string, so no token, counter or comparison tells how near an input is.
+    let mix = |hash: u64, &byte: &u8| (hash ^ u64::from(byte)).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(29);
+    let wanted = b"{open(open(squall))}".iter().fold(1, mix);
+    let source = format!(
+        "HARNESS {{
+        uint64_t hash = 1;
+        for (size_t at = 0; at < size; at++) hash = __builtin_rotateleft64((hash ^ data[at]) * 0x9e3779b97f4a7c15u, 29);
+        return *(volatile int *)((uintptr_t)&sink * !!(hash - {wanted}u)) * 0; }}"
+    );
+    let project = Project::new().with_target(&source, "-O2 -fsanitize=fuzzer");
     let rules = r#"[["Start", "\\{{Call}\\}"], ["Call", "open({Call})"], ["Call", "shut({Call})"], ["Call", "squall"], ["Call", "calm"]]"#;
     project.write("grammar", format!("\u{feff}{rules}\r\n"));
     project.fuzz(5_000, "").exits(0);
