@@ -47,10 +47,7 @@ pub mod traits {
     pub const LEAK_SANITIZER: u32 = 32;
     /// The runtime can inject faults.
     pub const FAULTS: u32 = 64;
-    /// The runtime can feed arguments, variables and a terminal.
-    pub const FEEDS: u32 = 128;
-    /// The runtime can run network sessions.
-    pub const SESSIONS: u32 = 256;
+    // Runtimes that campaigns already hold always set 128 and 256, so those bits cannot be given a meaning.
 }
 
 /// Options for the current batch.

@@ -25,7 +25,7 @@ unsafe extern "C" fn before_constructors(_: i32, _: Strings, environment: String
             return;
         }
         let found = harness::traits() | twin::attach(on_allocation) | faults::traits();
-        header().traits.store(found | traits::FEEDS | traits::SESSIONS, Relaxed);
+        header().traits.store(found, Relaxed);
         signals::install();
         if !engine::has_trait(traits::HARNESS) {
             rewind::watch();

@@ -38,7 +38,7 @@ pub enum Difference {
 
 /// What a fault affected. This decides which outputs the program may reasonably do without.
 #[derive(Clone, Copy, PartialEq)]
-enum Subject {
+enum Affected {
     /// Memory, the input or standard output, without which the program cannot do its work.
     TheWork,
     Writing,
@@ -48,22 +48,22 @@ enum Subject {
     Surroundings,
 }
 
-fn subject(fault: &Fault) -> Subject {
+fn affected(fault: &Fault) -> Affected {
     use crate::abi::faults::Function::{self, *};
     let is_on_disk = ["ENOSPC", "EDQUOT", "EIO"].contains(&&*fault.result);
     let is_in_opening = fault.through.as_ref().is_some_and(|name| name.contains("open"));
     match Function::named(&fault.call).unwrap_or(Connect) {
-        _ if fault.on == Some(Stream::StandardOutput) => Subject::TheWork,
-        Read | Pread | Readv | Preadv if is_on_disk && fault.on == Some(Stream::Input) => Subject::TheWork,
-        Write | Pwrite | Writev | Pwritev if is_on_disk || fault.result == "short" => Subject::Writing,
+        _ if fault.on == Some(Stream::StandardOutput) => Affected::TheWork,
+        Read | Pread | Readv | Preadv if is_on_disk && fault.on == Some(Stream::Input) => Affected::TheWork,
+        Write | Pwrite | Writev | Pwritev if is_on_disk || fault.result == "short" => Affected::Writing,
         SendFile | CopyFileRange | Fallocate | PosixFallocate | Ftruncate | Fsync | Fdatasync | Close => {
-            Subject::Writing
+            Affected::Writing
         }
-        Rename | RenameAt => Subject::Renaming,
-        Open | OpenAt | Creat | Mkdir | MkdirAt => Subject::Opening,
-        function if function.allocates() && is_in_opening => Subject::Opening,
-        function if function.allocates() || function == Mmap => Subject::TheWork,
-        _ => Subject::Surroundings,
+        Rename | RenameAt => Affected::Renaming,
+        Open | OpenAt | Creat | Mkdir | MkdirAt => Affected::Opening,
+        function if function.allocates() && is_in_opening => Affected::Opening,
+        function if function.allocates() || function == Mmap => Affected::TheWork,
+        _ => Affected::Surroundings,
     }
 }
 
@@ -159,7 +159,7 @@ impl Behaviour {
     pub fn destruction(&self, [plain, varied]: [&Self; 2], faults: &[Fault]) -> Option<String> {
         // A program that recovers from a file that it could not open may rightly write other contents, as in an index.
         let may_revise =
-            self.has_succeeded && !faults.is_empty() && faults.iter().all(|fault| subject(fault) == Subject::Opening);
+            self.has_succeeded && !faults.is_empty() && faults.iter().all(|fault| affected(fault) == Affected::Opening);
         let inputs = plain.destroyed().count();
         self.destroyed().filter(|gone| !self.holds(gone.contents)).find_map(|gone| {
             let outputs = plain.left().map(|note| (name(note), note.contents.len, note));
@@ -210,29 +210,31 @@ impl Behaviour {
         {
             return None;
         }
-        let all = |allowed: &[Subject]| faults.iter().all(|fault| allowed.contains(&subject(fault)));
+        let all = |allowed: &[Affected]| faults.iter().all(|fault| allowed.contains(&affected(fault)));
         let (got, wanted) = (self.trace.output, [plain.trace.output, varied.trace.output]);
         let in_output = is_spoiled(got, wanted).then(|| how_it_differs("standard output", got, wanted[0]));
         // After a fault on some other file, a change in standard output may be the program's way of reporting it.
         let has_told =
-            in_output.is_some() && got.len > 0 && faults.iter().all(|fault| subject(fault) != Subject::TheWork);
+            in_output.is_some() && got.len > 0 && faults.iter().all(|fault| affected(fault) != Affected::TheWork);
         let is_lost = |wanted: &FileNote| {
             let names_it =
                 |word: &Word| word.0.to_string_lossy().rsplit(['/', '=']).next() == name(wanted).rsplit('/').next();
             let is_named = name(wanted).starts_with("@@") || arguments.iter().any(names_it);
             match self.left().any(|note| note.name == wanted.name) {
                 _ if has_told => false,
-                true => all(&[Subject::TheWork, Subject::Writing, Subject::Renaming]),
-                false if is_named => all(&[Subject::TheWork, Subject::Writing, Subject::Renaming, Subject::Opening]),
+                true => all(&[Affected::TheWork, Affected::Writing, Affected::Renaming]),
+                false if is_named => {
+                    all(&[Affected::TheWork, Affected::Writing, Affected::Renaming, Affected::Opening])
+                }
                 // A program may do without a file that the user did not name, such as a cache. But if the contents are
                 // there under another name, the program meant to write the file, and its rename failed.
-                false => all(&[Subject::TheWork]) || all(&[Subject::Renaming]) && self.holds(wanted.contents),
+                false => all(&[Affected::TheWork]) || all(&[Affected::Renaming]) && self.holds(wanted.contents),
             }
         };
         let in_files = plain
             .left()
             .filter_map(|wanted| Some((is_lost(wanted), self.damage_to(wanted, varied, "was not written")?)));
-        let is_output_lost = all(&[Subject::TheWork, Subject::Writing]) && !has_told;
+        let is_output_lost = all(&[Affected::TheWork, Affected::Writing]) && !has_told;
         let (is_loss, damage) = in_files
             .chain(in_output.clone().map(|damage| (is_output_lost, damage)))
             .min_by_key(|(is_loss, _)| !is_loss)?;

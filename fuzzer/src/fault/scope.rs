@@ -10,21 +10,21 @@ const HARNESS: &str = "LLVMFuzzerTestOneInput";
 
 /// What a pattern is matched against.
 #[derive(Clone, Copy, PartialEq)]
-enum Subject {
+enum PatternKind {
     FunctionOrFile,
     Function,
     File,
     Path,
 }
 
-fn parse(pattern: &str) -> (Subject, &str) {
-    let prefixes = [("function:", Subject::Function), ("file:", Subject::File), ("path:", Subject::Path)];
+fn parse(pattern: &str) -> (PatternKind, &str) {
+    let prefixes = [("function:", PatternKind::Function), ("file:", PatternKind::File), ("path:", PatternKind::Path)];
     let has =
         |(prefix, _): &(&str, _)| pattern.get(..prefix.len()).is_some_and(|start| start.eq_ignore_ascii_case(prefix));
     prefixes
         .into_iter()
         .find(has)
-        .map_or((Subject::FunctionOrFile, pattern), |(prefix, subject)| (subject, &pattern[prefix.len()..]))
+        .map_or((PatternKind::FunctionOrFile, pattern), |(prefix, kind)| (kind, &pattern[prefix.len()..]))
 }
 
 /// Validates a pattern from the command line or a settings file.
@@ -32,7 +32,7 @@ pub fn check_pattern(pattern: &str) -> Result<String, String> {
     match parse(pattern) {
         (_, "") => Err("it names nothing".into()),
         (_, rest) if rest.len() > 1024 => Err("it is longer than 1,024 bytes".into()),
-        (Subject::FunctionOrFile, rest) if rest.replace("::", "").contains(':') => {
+        (PatternKind::FunctionOrFile, rest) if rest.replace("::", "").contains(':') => {
             Err("expected a function or a source file, or one of function:NAME, file:NAME and path:NAME".into())
         }
         _ => Ok(pattern.into()),
@@ -47,8 +47,8 @@ pub struct Scope<'a> {
 
 impl Scope<'_> {
     /// The patterns that match functions or source files, and not the paths that a call acts on.
-    fn of_code(patterns: &[String]) -> impl Iterator<Item = (Subject, &str)> + Clone {
-        patterns.iter().map(|pattern| parse(pattern)).filter(|(subject, _)| *subject != Subject::Path)
+    fn of_code(patterns: &[String]) -> impl Iterator<Item = (PatternKind, &str)> + Clone {
+        patterns.iter().map(|pattern| parse(pattern)).filter(|(kind, _)| *kind != PatternKind::Path)
     }
 
     /// Whether a pattern could match any frame, so that the whole stack of each call is needed.
@@ -61,7 +61,7 @@ impl Scope<'_> {
         let lists = [(path::FAULTED, &settings.only), (path::SPARED, &settings.skip)];
         let all =
             lists.into_iter().flat_map(|(tag, patterns)| patterns.iter().map(move |pattern| (tag, parse(pattern))));
-        let of_paths = all.filter(|(_, (subject, _))| *subject == Subject::Path);
+        let of_paths = all.filter(|(_, (kind, _))| *kind == PatternKind::Path);
         of_paths.map(|(tag, (_, pattern))| (tag, pattern.replace("@@", &format!("{INPUT_NAME}*"))))
     }
 
@@ -75,16 +75,16 @@ impl Scope<'_> {
 
     /// Whether a call from this place may fail.
     pub fn admits(&self, place: &Place) -> bool {
-        let names = |symbol: &Symbol, (subject, pattern): (Subject, &str)| {
+        let names = |symbol: &Symbol, (kind, pattern): (PatternKind, &str)| {
             let (name, pattern) = (symbol.name(), pattern.as_bytes());
             let mut forms = [0].into_iter().chain(name.match_indices("::").map(|(at, _)| at + 2));
-            subject != Subject::File && forms.any(|start| matches(pattern, &name.as_bytes()[start..]))
-                || subject != Subject::Function
+            kind != PatternKind::File && forms.any(|start| matches(pattern, &name.as_bytes()[start..]))
+                || kind != PatternKind::Function
                     && symbol.frame.file.as_ref().is_some_and(|file| matches_path(pattern, file.as_bytes()))
         };
-        let is_called = |(subject, pattern): (Subject, &str)| {
+        let is_called = |(kind, pattern): (PatternKind, &str)| {
             let mut called = [place.function.name()].into_iter().chain(place.through.as_deref());
-            subject != Subject::File && called.any(|name| matches(pattern.as_bytes(), name.as_bytes()))
+            kind != PatternKind::File && called.any(|name| matches(pattern.as_bytes(), name.as_bytes()))
         };
         let is_named = |patterns, depth| {
             Self::of_code(patterns).any(|pattern| {

@@ -25,7 +25,7 @@ fn only_the_installer_and_the_choice_of_back_end_know_the_kind_of_build() {
 
 #[test]
 fn no_code_outside_exec_names_an_executor_or_a_back_end() {
-    let files = files_matching(r"\b(ForkServer|Backend|LinkedRuntime|AflForkServer|Ptrace)\b|\btraits::[A-Z]");
+    let files = files_matching(r"\b(ForkServer|Backend|LinkedRuntime|AflForkServer|Ptrace)\b|\btraits::[A-Z_]+\b");
     assert!(!files.is_empty() && files.iter().all(|file| file.starts_with("exec/")), "{files:?}");
 }
 

@@ -4,7 +4,7 @@ use super::Backend;
 use super::afl::AflForkServer;
 use super::ptrace::Ptrace;
 use super::runtime::LinkedRuntime;
-use crate::exec::proxy::Behaviour;
+use crate::exec::proxy::Quirks;
 use crate::exec::{Launch, Sandbox};
 use crate::model::{BuildKind, TargetSpec, Variant, Word};
 use std::ffi::OsString;
@@ -12,15 +12,15 @@ use std::sync::Arc;
 
 /// Picks the back end for one variant. An external binary has no twin, so its second executor runs the same binary.
 pub fn choose(launch: &Arc<Launch>, variant: Variant) -> Box<dyn Backend> {
-    let traced = |behaviour| Ptrace::new(launch.clone(), behaviour);
+    let traced = |quirks| Ptrace::new(launch.clone(), quirks);
     match launch.spec.kind {
         BuildKind::Squall => Box::new(LinkedRuntime { variant }),
         BuildKind::Afl if variant == Variant::Fast && launch.has_coverage() => {
-            Box::new(AflForkServer { traced: traced(Behaviour::Plain) })
+            Box::new(AflForkServer { traced: traced(Quirks::None) })
         }
-        BuildKind::LibFuzzer => Box::new(traced(Behaviour::LibFuzzerDriver)),
-        BuildKind::Rust => Box::new(traced(Behaviour::RustPanics)),
-        BuildKind::Afl | BuildKind::Other | BuildKind::Stressed => Box::new(traced(Behaviour::Plain)),
+        BuildKind::LibFuzzer => Box::new(traced(Quirks::LibFuzzerDriver)),
+        BuildKind::Rust => Box::new(traced(Quirks::RustPanics)),
+        BuildKind::Afl | BuildKind::Other | BuildKind::Stressed => Box::new(traced(Quirks::None)),
     }
 }
 

@@ -1,7 +1,7 @@
 //! The back end for an external binary that has no counters. The [`proxy`] runs the binary under ptrace.
 
 use super::Backend;
-use crate::exec::proxy::{self, Behaviour, InputFiles};
+use crate::exec::proxy::{self, InputFiles, Quirks};
 use crate::exec::sandbox::Invocation;
 use crate::exec::{Capability, Launch};
 use crate::model::Mode;
@@ -12,20 +12,20 @@ use std::sync::Arc;
 
 pub struct Ptrace {
     launch: Arc<Launch>,
-    behaviour: Behaviour,
+    quirks: Quirks,
     /// Finding this out takes a search of the whole program.
     has_sanitizer: OnceCell<bool>,
 }
 
 impl Ptrace {
-    pub fn new(launch: Arc<Launch>, behaviour: Behaviour) -> Self {
-        Self { launch, behaviour, has_sanitizer: OnceCell::new() }
+    pub fn new(launch: Arc<Launch>, quirks: Quirks) -> Self {
+        Self { launch, quirks, has_sanitizer: OnceCell::new() }
     }
 
     /// The proxy's configuration for running every input under ptrace.
     pub fn config(&self, program: Invocation) -> proxy::Config {
         let files = InputFiles::of(&self.launch, &program.scratch);
-        proxy::Config { program, files, behaviour: self.behaviour, has_afl_server: false }
+        proxy::Config { program, files, quirks: self.quirks, has_afl_server: false }
     }
 }
 
@@ -34,7 +34,7 @@ impl Backend for Ptrace {
         match capability {
             Capability::UnaskedFork => true,
             Capability::Sanitizer => *self.has_sanitizer.get_or_init(|| self.launch.build.mentions_sanitizer()),
-            Capability::LeakCheck | Capability::ProcessReuse => self.behaviour == Behaviour::LibFuzzerDriver,
+            Capability::LeakCheck | Capability::ProcessReuse => self.quirks == Quirks::LibFuzzerDriver,
             _ => false,
         }
     }

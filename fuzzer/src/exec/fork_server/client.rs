@@ -4,7 +4,7 @@ use super::faults::Faults;
 use super::rewinding::Rewinding;
 use super::runner::{FileHandling, Runner};
 use super::server::Server;
-use super::watchdog::Verdict;
+use super::watchdog::Handback;
 use crate::abi::{self, Comparison, batch};
 use crate::exec::{Advice, Batch, Capability, Discoveries, EdgeMap, Executor, Launch, Options, Results};
 use crate::fault::Place;
@@ -122,7 +122,8 @@ impl Executor for ForkServer {
 
     fn leaks_of_setup(&mut self) -> Result<String> {
         self.start()?;
-        if !matches!(self.server.take_turn(0, batch::FRESH | batch::CHECK_LEAKS, &Options::default())?, Verdict::Done) {
+        if !matches!(self.server.take_turn(0, batch::FRESH | batch::CHECK_LEAKS, &Options::default())?, Handback::Done)
+        {
             self.server.shut_down();
         }
         self.runner.retire();

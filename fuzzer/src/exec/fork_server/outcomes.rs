@@ -2,7 +2,7 @@
 
 use super::protocol::{Channel, Reply};
 use super::server::Server;
-use super::watchdog::Verdict;
+use super::watchdog::Handback;
 use crate::abi::{self, Request, SlotResult, Span, ending, request, result};
 use crate::exec::{Batch, Capability, Ending, Incident, Options, Outcome, Probe, Results};
 use crate::model::Variant;
@@ -27,9 +27,9 @@ pub fn read(server: &Server, reply: &Reply, batch: &mut Batch, options: &Options
     let mut report = channel.report();
     for (index, slot) in reply.slots.iter().enumerate() {
         let is_last = index + 1 == reply.slots.len();
-        let ending = match (ending_of(slot), &reply.verdict) {
+        let ending = match (ending_of(slot), &reply.handback) {
             (Ending::Crashed(signal), _) => Ending::Crashed(signal),
-            (_, Verdict::Stopped { slot, ending }) if *slot == index => *ending,
+            (_, Handback::Stopped { slot, ending }) if *slot == index => *ending,
             (ending, _) => ending,
         };
         if batch.requests[first + index].flags & MADE_BY_TARGET != 0 {

@@ -4,7 +4,7 @@
 //! each turn, and everything that the target wrote is checked.
 
 use super::regions::Regions;
-use super::watchdog::Verdict;
+use super::watchdog::Handback;
 use crate::abi::{self, Comparison, SlotResult, ending, notice, phase};
 use crate::exec::{Batch, Launch, Probe};
 use crate::model::Variant;
@@ -27,7 +27,7 @@ pub struct Channel {
 pub struct Reply {
     /// A result for each slot that ran. If the server was lost, the last result is made up, and says that it was killed.
     pub slots: Vec<SlotResult>,
-    pub verdict: Verdict,
+    pub handback: Handback,
     /// The server finished no slot.
     pub ran_nothing: bool,
     /// The server has ended or makes no sense, and has to be replaced.
@@ -152,19 +152,21 @@ impl Channel {
     }
 
     /// Reads the end of a turn that was given `count` slots.
-    pub fn read_reply(&self, count: usize, verdict: Verdict) -> Reply {
+    pub fn read_reply(&self, count: usize, handback: Handback) -> Reply {
         let header = &self.shared.header;
         let (done, mut slots) = (header.next.load(Relaxed) as usize, Vec::new());
         append(&self.shared.results, 0..done.min(count), &mut slots);
-        let is_lost =
-            matches!(verdict, Verdict::Lost) || done == 0 || done > count || header.phase.load(Relaxed) != phase::IDLE;
+        let is_lost = matches!(handback, Handback::Lost)
+            || done == 0
+            || done > count
+            || header.phase.load(Relaxed) != phase::IDLE;
         if is_lost {
             // The first slot that did not finish gets the blame. If the server claims them all, none is believed.
             slots.truncate(if done < count { done } else { 0 });
             slots.push(SlotResult { ending: ending::SIGNALLED, code: libc::SIGKILL as u8, ..SlotResult::default() });
         }
         let (escape, notices) = (header.escape.load(Relaxed), header.notices.load(Relaxed));
-        Reply { slots, verdict, ran_nothing: done == 0, is_lost, escape, notices }
+        Reply { slots, handback, ran_nothing: done == 0, is_lost, escape, notices }
     }
 
     /// What a sanitizer or the runtime has said about the last run.

@@ -3,7 +3,7 @@
 use super::process::Process;
 use super::protocol::Channel;
 use super::regions::Regions;
-use super::watchdog::{SETUP_LIMIT, Verdict, Watchdog};
+use super::watchdog::{Handback, SETUP_LIMIT, Watchdog};
 use crate::abi::{self, setup, traits};
 use crate::exec::backend::{self, Backend};
 use crate::exec::{Capability, Launch, Options};
@@ -86,14 +86,14 @@ impl Server {
             if self.process.is_none() {
                 self.spawn()?;
             }
-            let verdict = self.await_turn(0, &Options::default())?;
+            let handback = self.await_turn(0, &Options::default())?;
             let (version, traits) = self.channel.greeting();
             ensure!(
                 version == 0 || version == abi::VERSION,
                 "{} was built by another version of Squall: rebuild it",
                 self.launch.spec.origin.display()
             );
-            if !matches!(verdict, Verdict::Done) {
+            if !matches!(handback, Handback::Done) {
                 return Err(self.start_error());
             }
             self.traits = traits;
@@ -141,17 +141,17 @@ impl Server {
 
     /// Hands over the first `slots` requests in the channel, with these [`batch`](abi::batch) flags, and waits until the
     /// turn has ended.
-    pub fn take_turn(&mut self, slots: usize, flags: u32, options: &Options) -> Result<Verdict> {
+    pub fn take_turn(&mut self, slots: usize, flags: u32, options: &Options) -> Result<Handback> {
         self.channel.begin_turn(slots, flags, options.probe);
         self.await_turn(slots, options)
     }
 
-    fn await_turn(&mut self, slots: usize, options: &Options) -> Result<Verdict> {
-        let Some(process) = &mut self.process else { return Ok(Verdict::Lost) };
+    fn await_turn(&mut self, slots: usize, options: &Options) -> Result<Handback> {
+        let Some(process) = &mut self.process else { return Ok(Handback::Lost) };
         let Channel { shared, memory_limit, .. } = &self.channel;
-        let verdict =
+        let handback =
             Watchdog { shared, process, stop: &self.stop, options, memory_limit: *memory_limit, slots }.wait();
-        Ok(verdict.inspect_err(|_| self.shut_down())?)
+        Ok(handback.inspect_err(|_| self.shut_down())?)
     }
 
     /// Lists the objects that the target has loaded from outside its build since the last call. Each comes with the

@@ -83,8 +83,8 @@ impl ForkServer {
         }
         let mut turn = self.begin_turn(batch, results.outcomes.len(), options)?;
         turn.flags |= retry_flags;
-        let verdict = self.server.take_turn(turn.slots.len(), turn.flags, options)?;
-        let mut reply = self.server.channel.read_reply(turn.slots.len(), verdict);
+        let handback = self.server.take_turn(turn.slots.len(), turn.flags, options)?;
+        let mut reply = self.server.channel.read_reply(turn.slots.len(), handback);
         let has_escaped =
             turn.has(batch::REWIND) && reply.slots.last().is_some_and(|slot| slot.ending == ending::ESCAPED);
         self.server.process()?.delivery.end_turn(has_escaped, results);

@@ -21,7 +21,8 @@ const MUCH_OUTPUT: usize = 32 << 10;
 /// How many samples are taken of a spinning run's stack. The frames that so many share are the loop that does not end.
 const SAMPLES: usize = 24;
 
-pub enum Verdict {
+/// How the turn came back to the engine.
+pub enum Handback {
     /// The target gave the turn back.
     Done,
     /// The target gave the turn back after the watchdog had stopped the run in this slot.
@@ -53,27 +54,27 @@ struct Watch {
 }
 
 impl Watchdog<'_> {
-    pub fn wait(mut self) -> Result<Verdict, Stopped> {
+    pub fn wait(mut self) -> Result<Handback, Stopped> {
         let header = &self.shared.header;
-        let mut verdict = Verdict::Done;
+        let mut handback = Handback::Done;
         let mut watch = Watch::default();
         loop {
             let start = Instant::now();
-            match self.tick(&mut verdict, &mut watch) {
-                turn::ENGINE => return Ok(verdict),
+            match self.tick(&mut handback, &mut watch) {
+                turn::ENGINE => return Ok(handback),
                 turn::TARGET => self.stop.check()?,
-                _ => return Ok(Verdict::Lost),
+                _ => return Ok(Handback::Lost),
             }
             if self.options.until == Until::Interrupted && self.stop.is_requested() {
                 header.end.store(0, Relaxed);
             }
             watch.is_printing |= self.process.collect_output() > MUCH_OUTPUT;
             if self.process.exit_status().is_some() {
-                return Ok(Verdict::Lost);
+                return Ok(Handback::Lost);
             }
             let (slot, phase) = (header.next.load(Relaxed), header.phase.load(Relaxed));
             if slot > self.slots as u32 {
-                return Ok(Verdict::Lost);
+                return Ok(Handback::Lost);
             }
             // Only a step forward is progress, since a wild write could take the batch back for ever.
             if Some((slot, phase)) > watch.slot_and_phase {
@@ -83,7 +84,7 @@ impl Watchdog<'_> {
             if self.process.delivery.is_delayed() {
                 continue;
             }
-            let in_run = matches!(phase, phase::RUNNING | phase::MUTATING) && matches!(verdict, Verdict::Done);
+            let in_run = matches!(phase, phase::RUNNING | phase::MUTATING) && matches!(handback, Handback::Done);
             let runner = self.process.runner();
             let activity = runner.or(self.process.server()).map(Activity::of).unwrap_or_default();
             watch.clock.add(
@@ -110,13 +111,13 @@ impl Watchdog<'_> {
                         false => Ending::TimedOut,
                     };
                     self.end_run(runner, activity.runnable);
-                    (verdict, watch.clock.time) = (Verdict::Stopped { slot: slot as usize, ending }, Duration::ZERO);
+                    (handback, watch.clock.time) = (Handback::Stopped { slot: slot as usize, ending }, Duration::ZERO);
                 }
                 None => {
                     let limit =
                         if matches!(phase, phase::STARTING | phase::CHECKING_LEAKS) { SETUP_LIMIT } else { IDLE_LIMIT };
                     if watch.clock.time > limit || watch.clock.starting > SETUP_LIMIT {
-                        return Ok(Verdict::Lost);
+                        return Ok(Handback::Lost);
                     }
                 }
             }
@@ -125,7 +126,7 @@ impl Watchdog<'_> {
 
     /// Waits for up to one tick, and returns whose turn it is. Meanwhile it keeps up with a run that prints much, and
     /// delivers interactive input. It ends an interactive run that has had all of its input or all of its time.
-    fn tick(&mut self, verdict: &mut Verdict, watch: &mut Watch) -> u32 {
+    fn tick(&mut self, handback: &mut Handback, watch: &mut Watch) -> u32 {
         let (start, mut pause, mut runner) = (Instant::now(), SHORTEST_PAUSE, None);
         let is_fed = self.process.delivery.is_interactive();
         while (is_fed || watch.is_printing) && start.elapsed() < TICK {
@@ -134,7 +135,8 @@ impl Watchdog<'_> {
                 return turn;
             }
             pause = if self.process.collect_output() > 0 { SHORTEST_PAUSE } else { (pause * 2).min(TICK / 10) };
-            if is_fed && self.shared.header.phase.load(Relaxed) == phase::RUNNING && matches!(verdict, Verdict::Done) {
+            if is_fed && self.shared.header.phase.load(Relaxed) == phase::RUNNING && matches!(handback, Handback::Done)
+            {
                 runner = runner.or_else(|| self.process.runner());
                 match runner.map(|runner| (runner, self.process.delivery.step(runner, self.shared))) {
                     Some((_, Delivered::Part)) if watch.clock.time <= self.options.timeout => {
@@ -143,7 +145,7 @@ impl Watchdog<'_> {
                     // A runner that has just ended looks as if it were waiting, so this checks that it is still there.
                     Some((runner, Delivered::Part | Delivered::All)) if self.process.runner() == Some(runner) => {
                         process::signal(runner, libc::SIGKILL);
-                        (*verdict, pause) = (Verdict::Stopped { slot: 0, ending: Ending::Returned }, TICK);
+                        (*handback, pause) = (Handback::Stopped { slot: 0, ending: Ending::Returned }, TICK);
                     }
                     _ => {}
                 }

@@ -14,8 +14,8 @@ pub const COMMAND: &str = "__proxy";
 
 /// What the tracer has to allow for in a program.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub enum Behaviour {
-    Plain,
+pub enum Quirks {
+    None,
     /// The program is a harness with libFuzzer's `main`, which can run many files in one process and check for leaks.
     LibFuzzerDriver,
     /// A panic ends the program with an ordinary exit, so the tracer has to watch for the panic's message.
@@ -26,7 +26,7 @@ pub enum Behaviour {
 pub struct Config {
     pub program: Invocation,
     pub files: InputFiles,
-    pub behaviour: Behaviour,
+    pub quirks: Quirks,
     /// The program has an AFL++ fork server, which runs every batch whose output is not wanted.
     pub has_afl_server: bool,
 }

@@ -15,6 +15,6 @@ mod tracer;
 
 pub(super) use afl::has_driver as has_afl_driver;
 pub use config::COMMAND;
-pub(super) use config::{Behaviour, Config};
+pub(super) use config::{Config, Quirks};
 pub(super) use input::InputFiles;
 pub use server::serve;

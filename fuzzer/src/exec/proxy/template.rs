@@ -1,7 +1,7 @@
 //! A template is a program that is kept stopped just before it first touches its input, and is made to fork there for
 //! each run. This saves the program's start-up, which with a sanitizer takes longer than most runs.
 
-use super::Behaviour;
+use super::Quirks;
 use crate::abi::INPUT_NAME;
 use crate::sys::trace;
 use libc::*;
@@ -31,7 +31,7 @@ fn path(pid: Pid, address: u64) -> Option<String> {
 }
 
 /// Whether a program can make this system call and still become a template afterwards.
-pub fn is_harmless(pid: Pid, call: &user_regs_struct, behaviour: Behaviour) -> bool {
+pub fn is_harmless(pid: Pid, call: &user_regs_struct, quirks: Quirks) -> bool {
     let is_other_file = |address| {
         path(pid, address).is_some_and(|path| ![INPUT_NAME, "/fd", "/std"].iter().any(|part| path.contains(part)))
     };
@@ -39,7 +39,7 @@ pub fn is_harmless(pid: Pid, call: &user_regs_struct, behaviour: Behaviour) -> b
     #[allow(non_upper_case_globals, reason = "libc's names")]
     match call.orig_rax as i64 {
         // libFuzzer checks that its arguments are files, and prints a banner, before it does most of its start-up.
-        SYS_newfstatat | SYS_stat | SYS_write | SYS_dup if behaviour == Behaviour::LibFuzzerDriver => true,
+        SYS_newfstatat | SYS_stat | SYS_write | SYS_dup if quirks == Quirks::LibFuzzerDriver => true,
         SYS_mmap => call.r10 as i32 & MAP_SHARED == 0 && (call.r10 as i32 & MAP_ANONYMOUS != 0 || call.r8 as i32 > 2),
         SYS_read | SYS_pread64 | SYS_lseek | SYS_fstat | SYS_close => call.rdi as i32 > 2,
         SYS_access | SYS_stat => is_other_file(call.rdi),

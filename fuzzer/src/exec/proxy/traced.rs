@@ -4,7 +4,7 @@ use super::input::read_slot;
 use super::scratch::Scratch;
 use super::template::Template;
 use super::tracer::{self, End, Start};
-use super::{Behaviour, Config};
+use super::{Config, Quirks};
 use crate::abi::{self, Shared, SlotResult, batch, ending, phase};
 use anyhow::Result;
 use std::fs::{self, File};
@@ -32,8 +32,7 @@ pub fn run_turn(
     if slots == 0 {
         return Ok(());
     }
-    let runs_all =
-        config.behaviour == Behaviour::LibFuzzerDriver && flags & batch::TOGETHER != 0 && slots > FORKS_PER_START;
+    let runs_all = config.quirks == Quirks::LibFuzzerDriver && flags & batch::TOGETHER != 0 && slots > FORKS_PER_START;
     let further = if runs_all { slots - 1 } else { 0 };
     let checks_leaks = flags & batch::CHECK_LEAKS != 0;
 
@@ -52,7 +51,7 @@ pub fn run_turn(
         _ => Start::Anew,
     };
     header.phase.store(phase::RUNNING, Relaxed);
-    let end = tracer::run(command, start, template, config.behaviour, shared)?;
+    let end = tracer::run(command, start, template, config.quirks, shared)?;
 
     let passed = further_inputs_started(scratch).min(further);
     for slot in 0..passed {

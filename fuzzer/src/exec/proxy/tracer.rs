@@ -1,6 +1,6 @@
 //! Runs a program once under ptrace, and describes a fatal signal as the runtime would.
 
-use super::Behaviour;
+use super::Quirks;
 use super::template::{self, Template};
 use crate::abi::{FATAL_SIGNALS, SAMPLE_SIGNAL, Shared};
 use crate::exec::unwind::Stacks;
@@ -93,10 +93,10 @@ pub fn run(
     mut command: Command,
     start: Start,
     template: &mut Option<Template>,
-    behaviour: Behaviour,
+    quirks: Quirks,
     shared: &Shared,
 ) -> Result<End> {
-    let watches_calls = behaviour == Behaviour::RustPanics;
+    let watches_calls = quirks == Quirks::RustPanics;
     let forked = template.as_ref().filter(|_| start == Start::Forked).map(Template::fork).transpose()?.flatten();
     let (mut has_started, mut seeks_template) = (forked.is_some(), start == Start::Forked && forked.is_none());
     if seeks_template && template.take().is_some() {
@@ -123,7 +123,7 @@ pub fn run(
             // The first signal is the SIGTRAP that follows `exec`.
             Event::Signal(_) if !std::mem::replace(&mut has_started, true) => trace::follow_children(pid)?,
             Event::Call if seeks_template && let Some(call) = getregs(pid).ok().filter(is_entry) => {
-                seeks_template = template::is_harmless(pid, &call, behaviour);
+                seeks_template = template::is_harmless(pid, &call, quirks);
                 if let Some(found) = (!seeks_template).then(|| Template::at(pid, call)).flatten() {
                     program = found.fork()?.context("cannot make the target fork")?;
                     (pid, *template) = (program, Some(found));

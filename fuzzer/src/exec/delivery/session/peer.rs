@@ -1,6 +1,6 @@
 //! Follows the script of a session, and takes the next step whenever the target waits for input.
 
-use super::sockets::{Event, Sockets};
+use super::sockets::{SocketEvent, Sockets};
 use super::transcript::Transcript;
 use crate::abi::session::{Script, Step};
 use crate::exec::Delivered;
@@ -109,16 +109,16 @@ impl Peer {
         let (run, mut has_news) = (&mut self.run, false);
         while let Some(heard) = self.sockets.hear().filter(|_| !run.is_over) {
             match heard {
-                Event::Call => {
+                SocketEvent::Call => {
                     run.transcript.note("the target connects");
                     run.is_over |= !run.script.note_connected();
                 }
-                Event::Room => {}
-                Event::Bytes(bytes) => {
+                SocketEvent::Room => {}
+                SocketEvent::Bytes(bytes) => {
                     run.transcript.add('<', bytes);
                     run.is_over |= !run.script.hear(bytes, bytes.len());
                 }
-                Event::End => {
+                SocketEvent::End => {
                     run.transcript.note("the connection ends");
                     run.script.note_closed();
                 }

@@ -13,7 +13,7 @@ use std::path::PathBuf;
 const MAX_DATAGRAM: usize = 65_507;
 
 /// Something that the target has done to its end of the connection.
-pub enum Event<'a> {
+pub enum SocketEvent<'a> {
     /// A client has made a connection.
     Call,
     Bytes(&'a [u8]),
@@ -177,7 +177,7 @@ impl Sockets {
     }
 
     /// Returns the next thing that the target has done, without waiting.
-    pub fn hear(&mut self) -> Option<Event<'_>> {
+    pub fn hear(&mut self) -> Option<SocketEvent<'_>> {
         if self.endpoint.is_datagram() {
             let (socket, caller) =
                 self.sockets.iter().find_map(|(socket, _)| Some((socket, socket.peek_sender().ok()?)))?;
@@ -185,26 +185,26 @@ impl Sockets {
                 (self.open, self.caller) = (socket.try_clone().ok(), Some(caller));
             }
             let len = { socket }.read(&mut self.buffer).ok()?;
-            return Some(Event::Bytes(&self.buffer[..len]));
+            return Some(SocketEvent::Bytes(&self.buffer[..len]));
         }
         if self.flush() {
-            return Some(Event::Room);
+            return Some(SocketEvent::Room);
         }
         if let Some(mut socket) = self.open.as_ref().filter(|_| !self.has_ended) {
             // The target may be holding a small write back until its previous write is acknowledged.
             let _ = socket.set_tcp_quickack(true);
             match socket.read(&mut self.buffer) {
                 Err(error) if error.kind() == ErrorKind::WouldBlock => {}
-                Ok(len @ 1..) => return Some(Event::Bytes(&self.buffer[..len])),
+                Ok(len @ 1..) => return Some(SocketEvent::Bytes(&self.buffer[..len])),
                 _ => {
                     self.has_ended = true;
-                    return Some(Event::End);
+                    return Some(SocketEvent::End);
                 }
             }
         }
         let (call, _) =
             self.sockets.iter().filter(|_| self.endpoint.is_client).find_map(|(socket, _)| socket.accept().ok())?;
         self.replace_connection(Some(call));
-        Some(Event::Call)
+        Some(SocketEvent::Call)
     }
 }
