@@ -25,6 +25,8 @@ from .trials import Trial
 
 TARGETS = {target.name: target for target in [*HARNESSES, *PROGRAMS]}
 TOLERANCE = 0.03
+# Student's t for a 95% interval, by the number of trials. A number in between takes the next lower entry.
+STUDENTS_T = {2: 12.71, 4: 3.18, 6: 2.57, 8: 2.36, 12: 2.20, 16: 2.13, 30: 2.05}
 
 
 class Side(Squall):
@@ -50,20 +52,22 @@ class Ratio:
 
     mean: float
     variance: float
+    trials: int
 
     @staticmethod
     def of_pairs(old: list[float], new: list[float]) -> "Ratio":
         logarithms = [math.log(after / before) for before, after in zip(old, new, strict=True)]
-        return Ratio(fmean(logarithms), variance(logarithms) / len(logarithms))
+        return Ratio(fmean(logarithms), variance(logarithms) / len(logarithms), len(logarithms))
 
     @staticmethod
     def combined(ratios: list["Ratio"]) -> "Ratio":
         """The geometric mean over several targets."""
-        return Ratio(fmean(each.mean for each in ratios), fmean(each.variance for each in ratios) / len(ratios))
+        of_mean = fmean(each.variance for each in ratios) / len(ratios)
+        return Ratio(fmean(each.mean for each in ratios), of_mean, ratios[0].trials)
 
     def interval(self) -> tuple[float, float]:
-        """Two standard errors each way, which is about a 95% confidence interval."""
-        margin = 2 * math.sqrt(self.variance)
+        """The 95% confidence interval."""
+        margin = min(t for trials, t in STUDENTS_T.items() if trials <= self.trials) * math.sqrt(self.variance)
         return math.exp(self.mean - margin), math.exp(self.mean + margin)
 
     def is_behind(self) -> bool:
@@ -152,7 +156,7 @@ def main() -> int:
         ratios += print_table(title, {name: [measure(trials) for trials in both] for name, both in race.items()})
     print(
         f"Old and New are medians of {options.trials} trials of {options.seconds} s, with the lowest and the highest.\n"
-        "New / old is the geometric mean over the pairs of trials, with two standard errors each way.\n"
+        "New / old is the geometric mean over the pairs of trials, with its 95% confidence interval.\n"
         f"A row holds if all of that interval is above {1 - TOLERANCE}, and is BEHIND if all of it is below.\n"
         "To settle a row that is unclear, run its --target with more --trials."
     )
