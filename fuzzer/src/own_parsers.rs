@@ -32,8 +32,8 @@ fn parse(input: &[u8]) -> Result<()> {
         "grammar" => engine::grammar::try_out(rest)?,
         "arguments" => drop(Feed { arguments: true, variables: vec!["TZ".into()], ..Feed::default() }.split(rest)),
         "report" => {
-            let (text, build) = (String::from_utf8_lossy(rest), crate::exec::Build::of_nothing("none".as_ref()));
-            let diagnoser = triage::Diagnoser::new(build);
+            let (text, spec) = (String::from_utf8_lossy(rest), crate::exec::spec_without_copy(Default::default()));
+            let diagnoser = triage::Diagnoser::new(crate::exec::Build::at("none".as_ref(), &spec));
             drop((diagnoser.diagnose_text(&text, rest), diagnoser.diagnose_stuck(String::new(), &text)));
         }
         "capture" => {

@@ -5,7 +5,7 @@ use crate::exec::{self, Build, BuildProperties, Detail, Launch, Options, Sandbox
 use crate::model::{Case, Evidence, Feed, Finding, Variant};
 use crate::store::TargetFolder;
 use crate::sys::{Stop, elf};
-use crate::triage::{Confirmer, Minimized, Replayed, TRIES, minimize};
+use crate::triage::{Confirmer, Minimized, Replayed, TRIES, minimize, replay};
 use anyhow::Result;
 use std::ffi::OsString;
 use std::path::Path;
@@ -33,8 +33,8 @@ impl Replay {
         Self::start(Launch::new(spec, &folder.builds(), sandbox), None, stop)
     }
 
-    /// With the faults, the feed and the reference of the target that it is `like`. It stands for that one's further build
-    /// of the same name too.
+    /// Starts another build. It takes its faults, its feed and its reference from the target that it is `like`. If it
+    /// has the name of one of that target's further builds, it stands for that build.
     pub fn of_command(
         program: &Path,
         arguments: &[OsString],
@@ -63,12 +63,12 @@ impl Replay {
     }
 
     pub fn run(&mut self, subject: &Subject) -> Result<Replayed> {
-        self.confirmer.replay(&mut self.target, &subject.case, subject.finding.as_ref())
+        replay(&mut self.confirmer, &mut self.target, &subject.case, subject.finding.as_ref())
     }
 
-    /// Only for a finding is it worth measuring how often the result fails.
+    /// Only a finding is worth measuring thoroughly, so any other result is run just twice.
     pub fn minimize(&mut self, bug: &Evidence, time: Duration, is_finding: bool) -> Result<Minimized> {
-        minimize(&mut self.target, &mut self.confirmer, bug, time, if is_finding { TRIES } else { 2 })
+        minimize(&mut self.confirmer, &mut self.target, bug, time, if is_finding { TRIES } else { 2 })
     }
 
     /// Returns when the user leaves gdb.
@@ -80,12 +80,12 @@ impl Replay {
         let showing = diagnosis.map(|diagnosis| self.target.showing(diagnosis)).transpose()?.flatten();
         let launch = showing.map(|build| build.launch.clone()).unwrap_or_else(|| self.target.launch.clone());
         let sites = self.target.variant(variant).fault_sites();
-        // Its faults are where they fired on this build.
+        // The replayed case has its faults where they fired on this build.
         super::debug::debug(&launch, same.as_ref().map_or(&subject.case, |bug| &bug.case), sites, diagnosis)
     }
 }
 
-/// For a cargo-fuzz target, the value that it makes of an input, as `Debug` prints that.
+/// For a cargo-fuzz target, returns the value that the target makes of an input, as `Debug` prints it.
 pub fn debug_form(folder: &TargetFolder, input: &[u8]) -> Result<Option<String>> {
     const VARIABLE: &str = "RUST_LIBFUZZER_DEBUG_PATH";
     let spec = folder.spec()?;
@@ -102,6 +102,6 @@ pub fn debug_form(folder: &TargetFolder, input: &[u8]) -> Result<Option<String>>
         ..Launch::new(spec, &folder.builds(), Sandbox::choose(None)?)
     };
     let results = Target::start_fast(Arc::new(launch), &Stop::default())?.run_inputs([input], &options)?;
-    // One that fails has run the input, and not described it.
+    // A target that fails has run the input instead of describing it.
     Ok(results.incidents.is_empty().then(|| String::from_utf8_lossy(&results.output).trim_end().into()))
 }

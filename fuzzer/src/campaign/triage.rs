@@ -4,19 +4,19 @@ use super::inputs::Input;
 use super::requests::carry_out;
 use super::setup::{Prepared, TargetRequest};
 use crate::exec::{Capability, Ending, Sandbox, Target};
-use crate::model::{Case, Finding, Mode, Progress, name_of};
+use crate::model::{Finding, Progress, name_of};
 use crate::store::{Campaign, TargetFolder};
 use crate::sys::{Stop, share_out};
-use crate::triage::{Confirmer, HANG_MARGIN, MINIMIZING_TIME, News, Recorder};
+use crate::triage::{HANG_MARGIN, MINIMIZING_TIME, News, Recorder, Triage};
 use anyhow::{Context, Result};
 use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Mutex, mpsc};
+use std::sync::{Arc, Mutex, mpsc};
 
-/// Lines of the target's output that the advice quotes.
+/// How many lines of the target's output the advice quotes.
 const QUOTED_LINES: usize = 4;
 
-pub struct Plan {
+pub struct TriageSettings {
     pub request: TargetRequest,
     pub files: Vec<Input>,
     pub sandbox: Sandbox,
@@ -37,32 +37,37 @@ pub struct Sorted {
     /// For each file, the ids of its findings.
     pub findings: Vec<Vec<String>>,
     pub new: BTreeSet<String>,
-    /// Why most of the files may not have failed.
+    /// If most of the files have passed, the reasons why they may have.
     pub advice: Vec<String>,
-    /// How many could not be read.
+    /// How many files could not be read.
     pub skipped: usize,
 }
 
 struct Worker {
     target: Target,
-    confirmer: Confirmer,
+    triage: Triage,
 }
 
 type Tell<'a> = &'a (dyn Fn(Event) + Sync);
 
-pub fn triage(campaign: &Campaign, plan: &Plan, stop: &Stop, tell: Tell) -> Result<Sorted> {
+pub fn triage(campaign: &Campaign, settings: &TriageSettings, stop: &Stop, tell: Tell) -> Result<Sorted> {
     let mut notes = Vec::new();
-    let result = plan.request.prepare(campaign, plan.sandbox, &mut notes).and_then(|mut prepared| {
+    let result = settings.request.prepare(campaign, settings.sandbox, &mut notes).and_then(|mut prepared| {
         notes.iter().for_each(|note| tell(Event::Note(note)));
-        sort(prepared.pop().context("there is no target")?, plan, stop, tell)
+        sort(prepared.pop().context("there is no target")?, settings, stop, tell)
     });
     campaign.remove_unused_builds();
     result
 }
 
-fn sort(Prepared { folder, launch, is_rebuilt, .. }: Prepared, plan: &Plan, stop: &Stop, tell: Tell) -> Result<Sorted> {
+fn sort(
+    Prepared { folder, launch, is_rebuilt, .. }: Prepared,
+    settings: &TriageSettings,
+    stop: &Stop,
+    tell: Tell,
+) -> Result<Sorted> {
     let (to_main, news) = mpsc::channel();
-    let (recorder, news) = (Recorder::new(folder.findings()?, to_main), Mutex::new(news));
+    let (recorder, news) = (Arc::new(Recorder::new(folder.findings()?, to_main)), Mutex::new(news));
     let pass_on_news = || {
         for news in news.lock().unwrap().try_iter() {
             match news {
@@ -73,32 +78,32 @@ fn sort(Prepared { folder, launch, is_rebuilt, .. }: Prepared, plan: &Plan, stop
             }
         }
     };
-    let count = plan.workers.min(plan.files.len());
+    let count = settings.workers.min(settings.files.len());
     let mut workers = share_out(&mut vec![(); count], count, stop, |(), _| {
         let target = Target::start(launch.clone(), stop)?;
-        Ok(Some(Worker { confirmer: Confirmer::new(&target), target }))
+        Ok(Some(Worker { triage: Triage::new(recorder.clone(), &target), target }))
     })?;
-    let Worker { target, confirmer } = workers.first_mut().context("there are no files")?;
+    let Worker { target, triage } = workers.first_mut().context("there are no files")?;
     folder.save_spec(&launch.spec)?;
     if folder.progress_log().last()?.is_none() {
         let progress =
-            Progress { mode: target.mode(), sandbox: name_of(plan.sandbox), stability: 1.0, ..Progress::default() };
+            Progress { mode: target.mode(), sandbox: name_of(settings.sandbox), stability: 1.0, ..Progress::default() };
         folder.progress_log().append(&[progress], false)?;
     }
     if is_rebuilt {
-        recorder.recheck(target, confirmer)?;
+        triage.recheck(target)?;
     }
 
-    tell(Event::Begun("Running", plan.files.len()));
+    tell(Event::Begun("Running", settings.files.len()));
     let (passed, skipped) = (Mutex::new(None), AtomicUsize::new(0));
-    let ran = share_out(&mut workers, plan.files.len(), stop, |Worker { target, confirmer }, index| {
-        let ids = match plan.files[index].read() {
+    let ran = share_out(&mut workers, settings.files.len(), stop, |Worker { target, triage }, index| {
+        let ids = match settings.files[index].read() {
             Ok(input) => {
-                let replayed = confirmer.replay(target, &Case::of(&input), None)?;
+                let (replayed, ids) = triage.check_file(target, &input)?;
                 if replayed.others.is_empty() {
                     *passed.lock().unwrap() = Some((replayed.ending, replayed.output));
                 }
-                replayed.others.into_iter().map(|bug| recorder.file(target, confirmer, bug)).collect::<Result<_>>()?
+                ids
             }
             Err(error) => {
                 skipped.fetch_add(1, Relaxed);
@@ -115,8 +120,8 @@ fn sort(Prepared { folder, launch, is_rebuilt, .. }: Prepared, plan: &Plan, stop
 
     tell(Event::Begun("Minimising", recorder.waiting()));
     // Minimising one finding may turn up others.
-    share_out(&mut workers, count, stop, |Worker { target, confirmer }, _| {
-        while recorder.minimize_next(target, confirmer, MINIMIZING_TIME)? {
+    share_out(&mut workers, count, stop, |Worker { target, triage }, _| {
+        while triage.minimize_next(target, MINIMIZING_TIME)? {
             pass_on_news();
             tell(Event::Step);
         }
@@ -127,18 +132,18 @@ fn sort(Prepared { folder, launch, is_rebuilt, .. }: Prepared, plan: &Plan, stop
     store.flush()?;
 
     let passing: Vec<_> =
-        plan.files.iter().zip(&findings).filter(|(_, ids)| ids.is_empty()).map(|(file, _)| file).collect();
-    let passed = passed.into_inner().unwrap().filter(|_| passing.len() * 2 > plan.files.len());
+        settings.files.iter().zip(&findings).filter(|(_, ids)| ids.is_empty()).map(|(file, _)| file).collect();
+    let passed = passed.into_inner().unwrap().filter(|_| passing.len() * 2 > settings.files.len());
     let advice =
         passed.map(|(ending, output)| advise(&workers[0].target, &passing, ending, &output)).unwrap_or_default();
     let new = store.all().map(|finding| finding.id.clone()).filter(|id| store.is_new(id)).collect();
     Ok(Sorted { folder, findings, new, advice, skipped: skipped.into_inner() })
 }
 
-/// `ending` and `output` are those of one of the files that passed.
+/// Suggests why files have passed. `ending` and `output` are from one of those files.
 fn advise(target: &Target, passing: &[&Input], ending: Ending, output: &[u8]) -> Vec<String> {
     let launch = &target.launch;
-    let is_harness = target.mode() == Mode::Harness || launch.properties().has_own_driver;
+    let is_harness = target.fast.has(Capability::Persistent) || launch.properties().has_own_driver;
     let any_named =
         |parts: &[&str]| passing.iter().any(|file| parts.iter().any(|part| file.path.to_string_lossy().contains(part)));
     let has_sanitizer = target.twin.has(Capability::Sanitizer);

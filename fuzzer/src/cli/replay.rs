@@ -8,7 +8,7 @@ use crate::campaign::listing::Listed;
 use crate::exec::Ending;
 use crate::model::{Evidence, State};
 use crate::report::{finding, text};
-use crate::triage::Replayed;
+use crate::triage::{Recheck, Replayed};
 use anyhow::{Result, ensure};
 use serde_json::json;
 use std::ffi::OsString;
@@ -113,15 +113,14 @@ impl Replay {
 }
 
 fn word(subject: &Subject, replayed: &Replayed) -> &'static str {
-    match (&subject.finding, &replayed.same, replayed.others.is_empty()) {
-        (_, Some(bug), _) if bug.is_reproducible() => "same",
-        (_, Some(_), _) => "flaky",
-        (Some(_), None, _) if !replayed.is_tested => "not tested",
-        (Some(_), None, false) => "different",
-        (Some(finding), None, true) if !finding.reproducible => "flaky",
-        (Some(_), None, true) => "fixed",
-        (None, _, false) => "fails",
-        (None, _, true) => "passes",
+    match subject.finding.as_ref().map(|finding| replayed.verdict(finding)) {
+        Some(Recheck::Same) => "same",
+        Some(Recheck::Flaky) => "flaky",
+        Some(Recheck::NotTested) => "not tested",
+        Some(Recheck::Different) => "different",
+        Some(Recheck::Fixed) => "fixed",
+        None if replayed.others.is_empty() => "passes",
+        None => "fails",
     }
 }
 

@@ -3,14 +3,15 @@
 use super::options::{self, Destination, ExistingCampaign, FailOn};
 use super::{Exit, findings, progress};
 use crate::campaign::listing;
-use crate::campaign::stress::{self, Event, Plan};
+use crate::campaign::stress::{self, Event, StressSettings};
 use crate::exec::Sandbox;
+use crate::exec::stress::data;
 use crate::fault::check_pattern;
 use crate::model::{Address, FaultKind, FaultSettings, Link, Load, PowerModel, Word};
 use crate::report::{self, text};
 use crate::store::Campaign;
 use crate::stress::configurations::{Configurations, Strategy};
-use crate::stress::{Sweep, data, links};
+use crate::stress::{Sweep, links};
 use crate::sys::Stop;
 use anyhow::{Context, Result, ensure};
 use std::ffi::OsString;
@@ -29,7 +30,7 @@ Examples:
 The command runs in the sandbox, on a private copy of the data. Your own files never change.";
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-enum Choice {
+enum FaultChoice {
     /// Allocations
     Memory,
     /// Opening, reading, writing, syncing, closing and renaming files
@@ -49,7 +50,7 @@ enum Choice {
 pub struct Stress {
     /// What goes wrong, such as disk,power
     #[arg(long, value_name = "KINDS", value_delimiter = ',', ignore_case = true, default_value = "all")]
-    faults: Vec<Choice>,
+    faults: Vec<FaultChoice>,
     /// The folder with the files that the command works on, of up to 512 MiB
     #[arg(long, value_name = "DIR", default_value = ".")]
     data: PathBuf,
@@ -135,7 +136,8 @@ fn strategy(text: &str) -> Result<Strategy, String> {
     }
 }
 
-/// A profile, conditions, or a profile and the conditions in which it differs.
+/// Parses the name of a profile, a list of conditions, or a profile followed by the conditions in which the link
+/// differs from it.
 fn link(text: &str) -> Result<Link, String> {
     let time =
         |text: &str| if text == "0" { Ok(0) } else { options::duration(text).map(|time| time.as_millis() as u64) };
@@ -162,7 +164,7 @@ fn link(text: &str) -> Result<Link, String> {
     Ok(Link { name: text.into(), ..link })
 }
 
-/// A file, or a pipe that has something to say. Each run gets all of it.
+/// Reads Squall's own standard input, if that is a file, or a pipe with something in it. Each run gets all of it.
 fn standard_input() -> Result<Vec<u8>> {
     let stream = std::fs::File::from(std::io::stdin().as_fd().try_clone_to_owned()?);
     let mut watched = [nix::poll::PollFd::new(stream.as_fd(), nix::poll::PollFlags::POLLIN)];
@@ -174,7 +176,9 @@ fn standard_input() -> Result<Vec<u8>> {
 }
 
 impl Stress {
-    /// From outside the data, the command starts inside it, unless its words lead there. Paths from here then become absolute.
+    /// Returns the folder in which the command starts. That is the current folder, if it is inside the data or one of
+    /// the command's words leads from it to the data. Otherwise it is the data's folder, and the words that name files
+    /// in the current folder are made absolute.
     fn place(&mut self, data: &Path) -> Result<PathBuf> {
         let here = std::env::current_dir()?.canonicalize()?;
         let texts = self.command.iter().map(|word| word.to_string_lossy()).collect::<Vec<_>>().join(" ");
@@ -213,17 +217,18 @@ impl Stress {
         Ok(Load { port, request, connections: self.connections.into() })
     }
 
-    fn plan(&mut self) -> Result<Plan> {
+    fn settings(&mut self) -> Result<StressSettings> {
         use FaultKind::*;
         let kinds = [
-            (Choice::Memory, Memory),
-            (Choice::Disk, Disk),
-            (Choice::Network, Network),
-            (Choice::Power, Power),
-            (Choice::Process, Process),
+            (FaultChoice::Memory, Memory),
+            (FaultChoice::Disk, Disk),
+            (FaultChoice::Network, Network),
+            (FaultChoice::Power, Power),
+            (FaultChoice::Process, Process),
         ];
-        let kinds =
-            kinds.into_iter().filter(|(choice, _)| self.faults.contains(choice) || self.faults.contains(&Choice::All));
+        let kinds = kinds
+            .into_iter()
+            .filter(|(choice, _)| self.faults.contains(choice) || self.faults.contains(&FaultChoice::All));
         let faults = FaultSettings {
             kinds: kinds.map(|(_, kind)| kind).filter(|_| self.serve.is_none()).collect(),
             only: self.faults_only.clone(),
@@ -231,7 +236,7 @@ impl Stress {
             ..FaultSettings::default()
         };
         ensure!(
-            faults.kinds.is_empty() || !self.faults.contains(&Choice::None),
+            faults.kinds.is_empty() || !self.faults.contains(&FaultChoice::None),
             "--faults none cannot go with other kinds"
         );
         ensure!(self.link.is_empty() || faults.kinds.contains(&Network), "--link needs network among the --faults");
@@ -256,7 +261,7 @@ impl Stress {
             ..Default::default()
         };
         let sandbox = Sandbox::choose(self.sandbox)?;
-        Ok(Plan {
+        Ok(StressSettings {
             stress,
             rows: configurations.rows(self.combine)?,
             configurations,
@@ -270,14 +275,18 @@ impl Stress {
     }
 
     pub(super) fn run(mut self) -> Result<Exit> {
-        let plan = self.plan()?;
-        let (stop, path, kinds, configurations) =
-            (Stop::on_signals()?, &self.destination.campaign, plan.stress.faults.kinds.clone(), plan.rows.len());
+        let settings = self.settings()?;
+        let (stop, path, kinds, configurations) = (
+            Stop::on_signals()?,
+            &self.destination.campaign,
+            settings.stress.faults.kinds.clone(),
+            settings.rows.len(),
+        );
         if let Some((time, stop)) = self.time.zip(Some(stop.clone())) {
             std::thread::spawn(move || stop.sleep(time).then(|| stop.now()));
         }
         let (folder_existed, campaign, bar) = (path.exists(), Campaign::take(path)?, text::bar("Copying", 0));
-        let result = stress::stress(&campaign, plan, &stop, &|event| match event {
+        let result = stress::stress(&campaign, settings, &stop, &|event| match event {
             Event::Begun(what, steps) => {
                 bar.reset();
                 bar.set_length(steps as u64);

@@ -3,7 +3,7 @@
 use super::options::{Destination, ExistingCampaign, FailOn, FeedOptions, LimitOptions, SandboxOptions};
 use super::{Exit, findings, progress};
 use crate::campaign::inputs::{self, Want};
-use crate::campaign::triage::{self, Event, Plan};
+use crate::campaign::triage::{self, Event, TriageSettings};
 use crate::campaign::{TargetChoice, TargetRequest, listing};
 use crate::report::text::{self, count, number};
 use crate::store::Campaign;
@@ -67,10 +67,11 @@ impl Triage {
             is_for_triage: true,
             ..TargetRequest::of(targets)
         };
-        let plan = Plan { request, files, sandbox: self.sandbox.choose()?, workers: self.destination.workers() };
+        let settings =
+            TriageSettings { request, files, sandbox: self.sandbox.choose()?, workers: self.destination.workers() };
 
         let (folder_existed, campaign, bar) = (path.exists(), Campaign::take(path)?, text::bar("Starting", 0));
-        let sorted = triage::triage(&campaign, &plan, &stop, &|event| match event {
+        let sorted = triage::triage(&campaign, &settings, &stop, &|event| match event {
             Event::Begun(what, steps) => {
                 bar.reset();
                 bar.set_length(steps as u64);
@@ -92,7 +93,7 @@ impl Triage {
         text::say(&format!(
             "{} of {} failed, with {}.",
             number(failed),
-            count(plan.files.len(), "file"),
+            count(settings.files.len(), "file"),
             count(ids.len(), "finding")
         ));
         if !sorted.advice.is_empty() {
@@ -101,7 +102,7 @@ impl Triage {
         if self.json {
             let titles: HashMap<_, _> =
                 listed.iter().map(|listed| (&listed.finding.id, &listed.finding.diagnosis.title)).collect();
-            let mut files: Vec<_> = plan.files.iter().map(|file| &file.path).zip(&sorted.findings).collect();
+            let mut files: Vec<_> = settings.files.iter().map(|file| &file.path).zip(&sorted.findings).collect();
             files.sort();
             let entry = |(path, ids): &(&PathBuf, &Vec<String>)| {
                 let title = ids.first().and_then(|id| titles.get(id));

@@ -16,9 +16,16 @@ pub struct Batch {
     pub(super) faults: Vec<Fault>,
     /// Some slot has been given faults, even if only an empty list, so its calls have to be traced.
     pub(super) is_armed: bool,
+    /// A case of `stress`, which takes the place of the inputs.
+    pub(super) command: Option<Box<Case>>,
 }
 
 impl Batch {
+    /// A batch of one case of `stress`.
+    pub fn of_command(case: &Case) -> Self {
+        Self { command: Some(Box::new(case.clone())), ..Self::default() }
+    }
+
     /// A batch of the case's inputs. Unless `flags` is 0, the case's faults are set too, with those [`request`] flags.
     pub fn of_case(case: &Case, flags: u32) -> Self {
         let mut batch: Self = case.inputs().collect();
@@ -76,6 +83,7 @@ impl Batch {
     pub fn clear(&mut self) {
         self.faults.clear();
         self.is_armed = false;
+        self.command = None;
         self.bytes.clear();
         self.requests.clear();
     }

@@ -1,5 +1,6 @@
 //! The interface through which everything else runs a target.
 
+use super::stress::DataCopy;
 use super::{Batch, Options, Results};
 use crate::abi::{Comparison, faults};
 use crate::fault::Place;
@@ -77,6 +78,11 @@ pub trait Executor: Send {
     /// Belongs to [`Capability::Faults`]. Returns the hash of each known call site, with the id of its context.
     fn fault_sites(&self) -> Vec<[u64; 2]> {
         Vec::new()
+    }
+
+    /// The private copy of the user's data, which only an executor of commands has.
+    fn data_copy(&mut self) -> Result<&mut dyn DataCopy> {
+        bail!("this target does not run on a copy of the user's data")
     }
 
     /// Runs a batch, and runs it again for as long as it makes calls from new sites, because a call cannot be made to

@@ -20,6 +20,7 @@ pub mod proxy;
 mod results;
 pub mod sandbox;
 mod sanitizers;
+pub mod stress;
 mod target;
 pub mod unwind;
 

@@ -63,6 +63,8 @@ pub enum Probe<'a> {
     Leaks,
     /// Tell whether the target read its input.
     InputRead,
+    /// List the places where a command could be given a fault.
+    FaultSites,
     /// Mark the runs whose inputs are shorter than `below`, and that reach all of `hits`.
     Watch { below: usize, hits: &'a [Hit] },
 }

@@ -1,11 +1,13 @@
 //! What an executor observed while it ran a batch.
 
 use super::Batch;
+use super::stress::CommandRun;
 use crate::abi::faults::{Fault, FileNote, Reached, Trace, trace};
 use crate::abi::{Comparison, Hit, Span, result};
+use serde::{Deserialize, Serialize};
 
 /// How a run ended.
-#[derive(Clone, Copy, PartialEq, Eq, Hash, Debug)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Debug, Serialize, Deserialize)]
 pub enum Ending {
     Returned,
     /// The harness returned -1.
@@ -23,6 +25,11 @@ pub enum Ending {
 }
 
 impl Ending {
+    /// Whether Squall had to stop the run.
+    pub fn was_stopped(self) -> bool {
+        matches!(self, Self::TimedOut | Self::OverMemory)
+    }
+
     pub fn ran_to_its_end(self) -> bool {
         matches!(self, Self::Returned | Self::Rejected)
     }
@@ -53,6 +60,12 @@ pub struct Outcome {
 }
 
 impl Outcome {
+    /// For a run in a process of its own, whose edges are not counted.
+    pub(super) fn without_coverage(ending: Ending) -> Self {
+        let uneventful = matches!(ending, Ending::Exited(_));
+        Self { ending, uneventful, was_forked: true, flags: 0, cost: 0, pattern: 0, hits: Span::new(0, 0) }
+    }
+
     /// Whether the run ended normally, and the harness did not reject its input.
     pub fn is_accepted(&self) -> bool {
         self.uneventful && self.ending != Ending::Rejected
@@ -109,6 +122,8 @@ pub struct Results {
     pub reached: Vec<Reached>,
     /// What became of the last run's files, with faults and [`Detail::Evidence`](super::Detail).
     pub file_notes: Vec<FileNote>,
+    /// What happened in a batch made by [`Batch::of_command`].
+    pub command: Option<Box<CommandRun>>,
 }
 
 impl Results {
@@ -124,6 +139,7 @@ impl Results {
         self.fired.clear();
         self.reached.clear();
         self.file_notes.clear();
+        self.command = None;
     }
 
     /// Whether no run made a call from a new site. A batch that ends in a timeout counts as settled too, because the run

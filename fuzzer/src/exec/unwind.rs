@@ -12,13 +12,13 @@ use procfs::process::{MMapPath, Process};
 use rustc_hash::FxHashMap;
 use std::ops::Range;
 use std::path::Path;
-use std::rc::Rc;
+use std::sync::Arc;
 
 const MAX_FRAMES: usize = 200;
 const PAGE: u64 = 4096;
 
 /// A file, and an address in it.
-pub type Address = (Rc<Path>, u64);
+pub type Address = (Arc<Path>, u64);
 
 /// The instruction, stack and frame pointers.
 pub type Start = [u64; 3];
@@ -29,7 +29,7 @@ type Tables = (Module<Vec<u8>>, u64);
 /// Where a file is in a process's memory.
 #[derive(Clone, PartialEq, Eq, Hash)]
 struct Mapped {
-    path: Rc<Path>,
+    path: Arc<Path>,
     addresses: Range<u64>,
 }
 
@@ -45,8 +45,8 @@ struct Space {
 pub struct Stacks {
     cache: CacheX86_64,
     modules: FxHashMap<Mapped, Option<Tables>>,
-    spaces: FxHashMap<Vec<Mapped>, Rc<Space>>,
-    threads: FxHashMap<Pid, Rc<Space>>,
+    spaces: FxHashMap<Vec<Mapped>, Arc<Space>>,
+    threads: FxHashMap<Pid, Arc<Space>>,
 }
 
 impl Stacks {
@@ -90,7 +90,7 @@ impl Stacks {
         }
     }
 
-    fn look_at(&mut self, thread: Pid) -> Rc<Space> {
+    fn look_at(&mut self, thread: Pid) -> Arc<Space> {
         let space = self.spaces.entry(mapped(thread)).or_insert_with_key(|files| {
             let mut space = Space::default();
             for file in files {

@@ -17,6 +17,7 @@ const REPORTING: [&str; 36] = [
     "closedir", "scandir*", "tsearch", "__open*_2", "__*read*_chk",
 ];
 
+#[derive(Clone)]
 pub struct Place {
     pub function: Function,
     /// The target's own frames, innermost first.

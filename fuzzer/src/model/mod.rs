@@ -23,7 +23,7 @@ pub use finding::{Diagnosis, Excerpt, Finding, Frame, Kind, Reproduction, Severi
 pub use progress::{FaultProgress, Mode, NodeProgress, NodeState, Progress, Replies};
 pub use recipe::{CargoOptions, CargoRecipe, Recipe, SourceFile};
 pub use spec::{BuildKind, Limits, Placed, Placement, TargetSpec};
-pub use stress::{Blow, Crowd, Link, Load, Needs, PowerModel, Stress, Trial};
+pub use stress::{Crowd, Link, Load, Needs, PowerModel, ProcessFault, Stress, Trial};
 pub use word::Word;
 
 use serde::{Deserialize, Serialize};

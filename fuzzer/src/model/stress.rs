@@ -1,17 +1,18 @@
-//! What decides a run of a command under `stress`, beside its failed calls.
+//! Everything that decides a run of a command under `stress`, apart from its failed calls.
 
-use super::{FaultSettings, Word};
+use super::{Case, Fault, FaultSettings, Word};
 use serde::{Deserialize, Serialize};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 
+/// The varied names that a failure depends on, each with the values that show the failure.
 pub type Needs = Vec<(String, Vec<String>)>;
 
 #[derive(Clone, PartialEq, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Stress {
-    /// With `{name}` for each value that varies.
+    /// The command's words, with `{name}` in place of each value that varies.
     pub command: Vec<Word>,
-    /// Where the data was, and where the command starts.
+    /// The folder that held the data, and the folder in which the command starts.
     pub data: Word,
     pub folder: Word,
     /// Names the campaign's copy of the data and of standard input.
@@ -24,10 +25,9 @@ pub struct Stress {
     pub deadline_ms: Option<u64>,
     pub faults: FaultSettings,
     pub values: Vec<(String, String)>,
-    /// Those of the names that the failure depends on, each with the values that have it.
     pub needs: Needs,
     pub trial: Trial,
-    /// The command is a server, and gets crowds in place of faults.
+    /// Set if the command is a server. It then meets crowds of connections, and gets no faults.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub load: Option<Load>,
 }
@@ -35,7 +35,7 @@ pub struct Stress {
 #[derive(Clone, PartialEq, Debug, Serialize, Deserialize)]
 pub struct Load {
     pub port: u16,
-    /// Never empty.
+    /// What each client sends. It is never empty.
     pub request: Vec<u8>,
     pub connections: usize,
 }
@@ -43,26 +43,30 @@ pub struct Load {
 #[derive(Clone, Copy, PartialEq, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Crowd {
-    /// None, for comparison.
+    /// No crowd at all, for comparison.
     Calm,
-    /// Each sends the request at once.
+    /// Each connection sends the request at once.
     Many,
     Idle,
-    /// Each sends a byte now and then, and never the last.
+    /// Each connection sends a byte of the request now and then, but never the last byte.
     Slow,
-    /// Each sends half of the request, says that no more will come, and reads nothing.
+    /// Each connection sends half of the request, shuts down its sending side, and reads nothing.
     HalfClosed,
 }
 
+/// What goes wrong in one run.
 #[derive(Clone, PartialEq, Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Trial {
-    /// The case's faults, if it has any.
+    /// The case's failed calls, if it has any.
     #[default]
     Calls,
-    /// As the process that was started after so many others makes its nth system call.
-    Blow {
-        blow: Blow,
+    /// The fault strikes as a process is about to make its `call`th system call. Processes are numbered from 0 in the
+    /// order in which they start.
+    #[serde(rename = "blow")]
+    ProcessFault {
+        #[serde(rename = "blow")]
+        fault: ProcessFault,
         process: u32,
         call: u32,
     },
@@ -73,7 +77,7 @@ pub enum Trial {
 
 #[derive(Clone, Copy, PartialEq, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Blow {
+pub enum ProcessFault {
     Kill,
     Battery,
     Suspend,
@@ -85,15 +89,15 @@ pub enum Blow {
 #[derive(Clone, PartialEq, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Link {
-    /// As the user would give it.
+    /// The link as the user would give it to `--link`.
     pub name: String,
-    /// Each way.
+    /// The delay in each direction.
     pub latency_ms: u64,
     /// In bytes a second.
     pub bandwidth: Option<u64>,
-    /// One connection is reset, once this many bytes have been sent on any.
+    /// One connection is reset once this many bytes have been sent over all connections.
     pub reset: Option<u64>,
-    /// How long after the first use of the network it starts, and how long it lasts.
+    /// When an outage starts, counted from the first use of the network, and how long it lasts.
     pub outage_ms: Option<(u64, u64)>,
 }
 
@@ -108,14 +112,45 @@ pub enum PowerModel {
     Weak,
 }
 
+impl Trial {
+    /// Whether the trial ends the command, so that the command cannot be expected to finish its work.
+    pub fn cuts_off(&self) -> bool {
+        matches!(self, Self::ProcessFault { fault: ProcessFault::Kill | ProcessFault::Battery, .. })
+    }
+}
+
+impl ProcessFault {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Kill | Self::KillChild => "a kill",
+            Self::Battery => "a dying battery",
+            Self::Suspend => "a suspend",
+            Self::Starve => "a starved CPU",
+        }
+    }
+}
+
+impl Crowd {
+    /// Such as `idle connections`.
+    pub fn label(self) -> String {
+        format!("{} connections", super::name_of(self))
+    }
+}
+
 impl Stress {
-    /// The command with its values.
+    /// The case that runs this command with this trial, and with this failed call if one is given.
+    pub fn case(&self, trial: Trial, fault: Option<Fault>) -> Case {
+        let stress = Some(Box::new(Self { trial, ..self.clone() }));
+        Case { stress, faults: Vec::from_iter(fault), ..Case::default() }
+    }
+
+    /// The command's words, with the values filled in.
     pub fn words(&self) -> Vec<Word> {
         let fill = |word: &Word| Word(std::ffi::OsString::from_vec(self.fill(word.0.as_bytes())));
         self.command.iter().map(fill).collect()
     }
 
-    /// A value is not looked at again, whatever it holds.
+    /// Replaces each `{name}` with its value. Braces inside a value are left as they are.
     pub fn fill(&self, text: &[u8]) -> Vec<u8> {
         let mut pieces = text.split(|&byte| byte == b'{');
         let mut filled = pieces.next().unwrap_or_default().to_vec();

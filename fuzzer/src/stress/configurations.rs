@@ -1,10 +1,10 @@
-//! The values that a command varies, which of their combinations are run, and which of them a failure needs.
+//! The values that a command varies, which combinations of them are run, and which of them a failure needs.
 
 use super::covering::{self, Combination, completed};
 use anyhow::{Context, Result, ensure};
 
 const MAX_ROWS: usize = 10_000;
-/// Combinations that a table has to cover.
+/// The most combinations that a table may have to cover.
 const MAX_COMBINATIONS: f64 = 2e6;
 
 /// Each name with its value.
@@ -12,7 +12,7 @@ pub type Values = Vec<(String, String)>;
 
 #[derive(Clone, Copy, PartialEq, Debug)]
 pub enum Strategy {
-    /// The first values, and then each other value in turn.
+    /// Every name's first value, and then each other value in turn.
     BaseChoice,
     /// Every combination of this many names' values.
     Wise(usize),
@@ -25,7 +25,7 @@ pub struct Configurations {
 }
 
 impl Configurations {
-    /// From such as `level=1,5,9`, and `level=9,threads=4`.
+    /// Reads the values of `--vary`, such as `level=1,5,9`, and of `--exclude`, such as `level=9,threads=4`.
     pub fn read(varied: &[String], excluded: &[String]) -> Result<Self> {
         let mut all = Self::default();
         for text in varied {
@@ -64,7 +64,7 @@ impl Configurations {
         self.factors.iter().zip(row).map(|((name, values), &value)| (name.clone(), values[value].clone())).collect()
     }
 
-    /// With nothing to vary there is one, which is empty.
+    /// The configurations to run. With nothing to vary there is one, which has no values.
     pub fn rows(&self, strategy: Strategy) -> Result<Vec<Values>> {
         let sizes = Vec::from_iter(self.factors.iter().map(|(_, values)| values.len()));
         let base =
@@ -72,7 +72,7 @@ impl Configurations {
         let rows = match strategy {
             Strategy::BaseChoice => {
                 let changes = (0..sizes.len()).flat_map(|factor| (0..sizes[factor]).map(move |value| (factor, value)));
-                // Where an exclusion is in the way, other values give way too.
+                // If an exclusion forbids changing this value alone, other values change too.
                 let changed = |(factor, value): (usize, usize)| {
                     let with = |others: &dyn Fn(usize) -> Option<usize>| {
                         (0..sizes.len()).map(|own| if own == factor { Some(value) } else { others(own) }).collect()
@@ -104,7 +104,8 @@ impl Configurations {
         Ok(rows.iter().map(|row| self.values(row)).collect())
     }
 
-    /// Changes one value at a time. Returns the names for which some other value passes, each with those that fail.
+    /// Finds the values that a failure needs, by changing one value at a time. Returns each name for which some other
+    /// value passes, with its values that fail.
     pub fn narrow(
         &self,
         failing: &Values,

@@ -1,5 +1,5 @@
-//! Finds few rows in which every combination of so many factors' values appears, as AETG does: each row is the best of
-//! several greedy ones.
+//! Finds a small set of rows in which every combination of the values of `strength` factors appears. As in the AETG
+//! algorithm, each row is the best of several that are built greedily.
 
 use rand::rngs::StdRng;
 use rand::seq::SliceRandom;
@@ -8,7 +8,7 @@ use rand::{RngExt, SeedableRng};
 /// Pairs of a factor and its value.
 pub type Combination = Vec<(usize, usize)>;
 
-/// The whole search is repeated while it has looked at fewer combinations than this.
+/// The whole search is repeated until it has looked at this many combinations.
 const EFFORT: u64 = 30_000_000;
 const MAX_ATTEMPTS: usize = 50;
 const CANDIDATES: usize = 12;
@@ -24,7 +24,8 @@ pub fn is_allowed(row: &[Option<usize>], excluded: &[Combination]) -> bool {
     !excluded.iter().any(|combination| combination.iter().all(|&(factor, value)| row[factor] == Some(value)))
 }
 
-/// The first allowed row that has the values that are set. Only the factors in an exclusion take any searching.
+/// Fills in the unset values so that the row is allowed. Only the factors that are part of an exclusion need any
+/// searching.
 pub fn completed(mut row: Vec<Option<usize>>, sizes: &[usize], excluded: &[Combination]) -> Option<Vec<usize>> {
     if !is_allowed(&row, excluded) {
         return None;
@@ -45,7 +46,7 @@ pub fn completed(mut row: Vec<Option<usize>>, sizes: &[usize], excluded: &[Combi
 struct Search<'a> {
     sizes: &'a [usize],
     excluded: &'a [Combination],
-    /// Each group of factors, with where its combinations start among all.
+    /// Each group of factors, with the index in `is_wanted` at which its combinations start.
     groups: Vec<(Vec<usize>, usize)>,
     groups_with: Vec<Vec<usize>>,
     is_wanted: Vec<bool>,
@@ -72,7 +73,8 @@ impl Search<'_> {
         groups.filter(|&group| self.place(group, row).is_some_and(|place| self.is_wanted[place])).count()
     }
 
-    /// From one combination that is still wanted, gives each other factor its best value, and then looks at each again.
+    /// Builds a row around a combination that is still wanted. Each other factor gets its best value, and is then
+    /// reconsidered twice.
     fn candidate(&mut self, place: usize) -> Vec<Option<usize>> {
         let mut row = self.row_at(place);
         let mut free = Vec::from_iter((0..row.len()).filter(|&factor| row[factor].is_none()));

@@ -1,23 +1,18 @@
-//! Runs a command that nobody rebuilt while things go wrong around it, and judges what it does.
+//! Chooses the cases of `squall stress`, and has workers carry them out.
 //!
-//! Each worker is a [`Rig`]: one `squall` process inside the sandbox, which holds a private copy of the data, traces the
-//! command and gives the verdict.
+//! A [`StressWorker`] is one `squall` process inside the sandbox. It holds the stress executor and a confirmer, as a
+//! fuzzing worker does. They cannot be in the main process, because only a process in the sandbox sees the command's
+//! programs and source files as the command does.
 
 pub mod configurations;
 mod covering;
-pub mod data;
-mod judge;
 pub mod links;
-mod overload;
-mod power;
-mod rig;
-mod sites;
-mod stage;
+mod protocol;
+mod service;
 mod sweep;
-mod tracer;
-mod workspace;
+mod worker;
 
-pub use judge::Outcome;
-pub use overload::Measure;
-pub use rig::{Answer, COMMAND, Rig, Task, serve};
-pub use sweep::{Row, Sweep};
+pub use protocol::{COMMAND, Effort};
+pub use service::serve;
+pub use sweep::{CaseGroup, Sweep};
+pub use worker::StressWorker;

@@ -1,4 +1,4 @@
-//! `squall stress`: failed calls, blows, links and configurations, around programs that Squall did not build.
+//! `squall stress`: failed calls, process faults, links and configurations, around programs that Squall did not build.
 
 use crate::support::*;
 use serde_json::Value;
@@ -99,6 +99,20 @@ fn a_deliberate_stop_is_listed_and_a_second_close_is_a_finding() {
 }
 
 #[test]
+fn run_and_stress_agree_that_a_breakpoint_after_a_fault_is_a_deliberate_stop() {
+    let source = r#"void *volatile block; int main(int count, char **words) {
+        if (!(block = malloc(9)) || count > 1) raise(SIGTRAP); free(block); }"#;
+    let (fuzzed, stressed) = (Project::program(source), Project::plain(source, ""));
+    fuzzed.seeds(&["a"]).fuzz(100, "--faults memory -- ./target").exits(0).says("Stops on purpose").says("SIGTRAP");
+    stressed.squall("stress --faults memory -- ./target").exits(0).says("stops");
+    stressed.squall("status").says("Stops on purpose").says("SIGTRAP");
+
+    // Without a fault it is a crash.
+    fuzzed.fuzz(0, "-C plain -- ./target always").exits(1).says("illegal-instruction in main");
+    stressed.squall("stress --faults none -- ./target always").exits(1).says("illegal-instruction in main");
+}
+
+#[test]
 fn the_users_files_never_change_in_either_tier() {
     for tier in ["namespaces", "landlock"] {
         let project = Project::new();
@@ -142,7 +156,7 @@ fn a_killed_child_that_goes_unnoticed_is_found_again_with_the_same_seed() {
 }
 
 #[test]
-fn blows_find_a_careless_replacement_a_crashing_handler_and_a_divided_time() {
+fn process_faults_find_a_careless_replacement_a_crashing_handler_and_a_divided_time() {
     let project = Project::plain(
         r#"#include <time.h>
         char *state; void quit(int signal) { sink = *state; _exit(1); }

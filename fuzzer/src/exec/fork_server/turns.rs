@@ -194,7 +194,7 @@ fn flags_for(options: &Options, is_last: bool) -> u32 {
         Probe::Comparisons(_) => batch::LOG_COMPARISONS,
         Probe::Leaks => flag(is_last, batch::CHECK_LEAKS),
         Probe::InputRead => batch::CHECK_READ,
-        Probe::None | Probe::Watch { .. } => 0,
+        Probe::None | Probe::Watch { .. } | Probe::FaultSites => 0,
     };
     detail | probe | flag(options.until == Until::IncidentInGroup, batch::TOGETHER)
 }

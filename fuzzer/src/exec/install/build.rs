@@ -29,11 +29,6 @@ impl Build {
         }
     }
 
-    /// A build for programs that are not copied. The source files that their stacks lead to are still copied to `folder`.
-    pub fn of_nothing(folder: &Path) -> Self {
-        Self::at(folder, &crate::exec::spec_without_copy(Default::default()))
-    }
-
     /// Lists the programs, the libraries and the files for the arguments, relative to the build's folder.
     pub fn files(&self) -> Vec<PathBuf> {
         let parts =
