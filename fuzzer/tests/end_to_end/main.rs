@@ -15,6 +15,7 @@ mod fault_results;
 mod fault_verdicts;
 mod feeds;
 mod findings;
+mod formats;
 mod grouping;
 mod harnesses;
 mod installing;
