@@ -1,7 +1,7 @@
 //! Runs the user's `--on-finding` command once for each new bug.
 
-use super::fuzzing::{Fuzzing, TICK};
 use super::listing::Listed;
+use super::running_target::{RunningTarget, TICK};
 use crate::model::{Finding, State};
 use crate::store::{self, TargetFolder};
 use crate::sync::Remote;
@@ -46,7 +46,7 @@ fn run(command: &str, listed: &Listed, stop: &Stop) -> Result<()> {
     Ok(())
 }
 
-impl Fuzzing {
+impl RunningTarget {
     /// Whether this node should run the command for a finding. In a farm, only the first node to claim the finding in
     /// the store does. While the store is down, every node does.
     fn is_mine(&self, finding: &Finding, store: &Remote) -> bool {

@@ -1,6 +1,6 @@
 //! A campaign's figures in Prometheus's text format.
 
-use super::fuzzing::Fuzzing;
+use super::running_target::RunningTarget;
 use crate::model::{Progress, State, name_of};
 
 type Figure = fn(&Progress) -> Option<f64>;
@@ -21,8 +21,8 @@ const METRICS: [(&str, &str, Figure); 9] = [
     }),
 ];
 
-pub(super) fn text(targets: &[Fuzzing]) -> String {
-    let label = |target: &Fuzzing| {
+pub(super) fn text(targets: &[RunningTarget]) -> String {
+    let label = |target: &RunningTarget| {
         format!("target=\"{}\"", target.folder.name().replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n"))
     };
     let head = |name: &str, help| {

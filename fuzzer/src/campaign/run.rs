@@ -1,8 +1,8 @@
-//! One `squall run`: its threads, from their start to their end.
+//! Runs one `squall run`: starts its threads, decides when they stop, and waits for them.
 
 use super::core_allocator::{CoreAllocator, SLICE};
-use super::fuzzing::{Fuzzing, TICK};
 use super::metrics;
+use super::running_target::{RunningTarget, TICK};
 use super::setup::{Prepared, TargetRequest};
 use super::watcher::Watcher;
 use crate::engine::Budget;
@@ -19,11 +19,13 @@ use std::sync::mpsc;
 use std::thread::{self, ScopedJoinHandle};
 use std::time::{Duration, Instant};
 
-/// Once it is time to stop, examining and minimising get this long. After a signal, so does a farm's store.
+/// After a stop is requested, confirming and minimising get this long to finish. After a signal, the last upload to a
+/// farm's store gets this long too.
 const GRACE: Duration = Duration::from_secs(3);
 const METRICS_INTERVAL: Duration = Duration::from_secs(2);
 
-/// Whether a finding that has been seen in this run ends it, given whether it is new.
+/// Decides whether a finding that was seen in this run ends the run. The second argument says whether the finding is
+/// new.
 type Counts = dyn Fn(&Finding, bool) -> bool;
 
 pub struct RunOptions {
@@ -39,46 +41,47 @@ pub struct RunOptions {
 
 #[derive(Default)]
 pub struct Extras {
-    /// Findings to mark as known: each id, or its start, with a note.
+    /// The findings to mark as known: each id, or a prefix of it, with a note.
     pub known: BTreeMap<String, String>,
-    /// An older build of the one target.
+    /// An older build of the target, for a run with only one target.
     pub baseline: Option<PathBuf>,
-    /// The output folder of AFL++ instances that fuzz the one target too.
+    /// The output folder of the AFL++ instances to exchange inputs with, for a run with only one target.
     pub afl_sync: Option<PathBuf>,
     pub until_plateau: Option<Duration>,
-    /// For the shell.
+    /// The shell command to run for each new bug.
     pub on_finding: Option<String>,
-    /// Where they go, if not into the campaign folder.
+    /// The file for the metrics, if not `metrics.prom` in the campaign folder.
     pub metrics: Option<PathBuf>,
     pub store: Option<Remote>,
-    /// It is an error if the store does not have everything at the end.
+    /// Whether it is an error if the last results cannot be uploaded to the store.
     pub must_deliver: bool,
 }
 
 pub enum Event<'a> {
     Started(&'a Progress),
-    /// Comes many times a second.
+    /// The latest statistics. This event comes many times a second.
     Progress(&'a Progress),
     Ended(&'a Progress),
     Note(&'a str),
     Remark(&'a Remark),
     Finding(&'a Finding),
     Fixed(&'a Finding),
-    /// The baseline has it too.
+    /// A finding that the baseline has too.
     Old(&'a Finding),
 }
 
-/// Calls `tell` with each event, and the name of its target. Returns the folders of the targets that ran.
+/// Fuzzes the requested targets, and returns their folders. `tell` is called with each event and the name of its
+/// target.
 pub fn run(
     campaign: &Campaign,
-    plan: &RunOptions,
+    options: &RunOptions,
     stop: &Stop,
     tell: &mut dyn FnMut(&str, Event),
 ) -> Result<Vec<TargetFolder>> {
     let mut notes = Vec::new();
     campaign.repair(&mut notes)?;
     notes.drain(..).for_each(|note| tell("", Event::Note(&note)));
-    let prepared = plan.requests.iter().map(|request| request.prepare(campaign, plan.sandbox, &mut notes));
+    let prepared = options.requests.iter().map(|request| request.prepare(campaign, options.sandbox, &mut notes));
     let result = prepared.collect::<Result<Vec<_>>>().and_then(|prepared| {
         let prepared: Vec<_> = prepared.into_iter().flatten().collect();
         let names: HashSet<_> = prepared.iter().map(|target| target.folder.file_name()).collect();
@@ -87,12 +90,12 @@ pub fn run(
             "two targets have programs of the same name. Rename one, or run them apart with -C"
         );
         ensure!(
-            plan.extras.baseline.is_none() && plan.extras.afl_sync.is_none() || prepared.len() == 1,
+            options.extras.baseline.is_none() && options.extras.afl_sync.is_none() || prepared.len() == 1,
             "--baseline and --sync are for one target, so name that one"
         );
         notes.iter().for_each(|note| tell("", Event::Note(note)));
         let folders = prepared.iter().map(|target| target.folder.clone()).collect();
-        fuzz(campaign, prepared, plan, stop, tell).map(|()| folders)
+        fuzz(campaign, prepared, options, stop, tell).map(|()| folders)
     });
     campaign.remove_unused_builds();
     result
@@ -101,32 +104,37 @@ pub fn run(
 fn fuzz(
     campaign: &Campaign,
     prepared: Vec<Prepared>,
-    plan: &RunOptions,
+    options: &RunOptions,
     stop: &Stop,
     tell: &mut dyn FnMut(&str, Event),
 ) -> Result<()> {
-    let (count, extras, rng_seed) = (prepared.len(), &plan.extras, plan.rng_seed);
-    // A number of runs has to be repeatable, so there each target keeps an even share.
-    let mut allocator = (count > 1 && plan.runs.is_none()).then(|| CoreAllocator::new(plan.workers, count));
+    let (count, extras, rng_seed) = (prepared.len(), &options.extras, options.rng_seed);
+    // With `--runs` the result has to be repeatable, so the cores are divided evenly and never reallocated.
+    let mut allocator = (count > 1 && options.runs.is_none()).then(|| CoreAllocator::new(options.workers, count));
     let (mut targets, mut channels) = (Vec::new(), Vec::new());
     for (index, prepared) in prepared.into_iter().enumerate() {
-        let even = ((plan.workers + count - 1 - index) / count).max(1);
-        let (fuzzing, news, finds) = Fuzzing::new(prepared, if allocator.is_some() { plan.workers } else { even })?;
-        fuzzing.exchange.cores.store(even, Relaxed);
-        targets.push(fuzzing);
+        let even = ((options.workers + count - 1 - index) / count).max(1);
+        let (target, news, finds) =
+            RunningTarget::new(prepared, if allocator.is_some() { options.workers } else { even })?;
+        target.exchange.cores.store(even, Relaxed);
+        targets.push(target);
         channels.push((news, finds));
     }
     let (news, finds): (Vec<_>, Vec<_>) = channels.into_iter().unzip();
-    let mut watchers =
-        targets.iter().zip(news).map(|(target, news)| Watcher::new(target, news, plan)).collect::<Result<Vec<_>>>()?;
-    // With a core for each worker, staying on it keeps the caches warm and harms nobody.
+    let mut watchers = targets
+        .iter()
+        .zip(news)
+        .map(|(target, news)| Watcher::new(target, news, options))
+        .collect::<Result<Vec<_>>>()?;
+    // If there is exactly one core for each worker, each worker is pinned to its core, which keeps the caches warm.
     let all_workers: usize = targets.iter().map(|target| target.workers).sum();
     let mut cores = Some(process::allowed_cores())
         .filter(|cores| cores.len() == all_workers && allocator.is_none())
         .into_iter()
         .flatten();
-    // These follow each other: the workers have ended, their finds are saved, and their news has been told.
-    let (budget, [searched, saved, told]) = (&std::sync::Arc::new(Budget::new(plan.runs)), &<[Stop; 3]>::default());
+    // The three phases of shutting down, in order: the workers have ended, their inputs are saved, and their findings
+    // have been reported.
+    let (budget, [searched, saved, told]) = (&std::sync::Arc::new(Budget::new(options.runs)), &<[Stop; 3]>::default());
     let write_metrics = || {
         let path = extras.metrics.clone().unwrap_or_else(|| campaign.path().join("metrics.prom"));
         let has_started = targets.iter().any(|target| target.started.get().is_some());
@@ -144,7 +152,7 @@ fn fuzz(
             let save = move || target.save_finds(&finds, extras.afl_sync.as_deref(), &to_farm, [searched, stop]);
             savers.push(scope.spawn(move || stopping_on_error(stop, save)));
             savers.extend(
-                plan.runs.is_none().then(|| scope.spawn(move || stopping_on_error(stop, || target.prune(searched)))),
+                options.runs.is_none().then(|| scope.spawn(move || stopping_on_error(stop, || target.prune(searched)))),
             );
             let sync =
                 |remote| move || stopping_on_error(stop, || target.sync(remote, &items, saved, extras.must_deliver));
@@ -180,7 +188,7 @@ fn fuzz(
                         .map(|(_, worker)| join(worker))
                         .filter(Result::is_err),
                 );
-                watchers.iter_mut().try_for_each(|watcher| watcher.update(plan, stop, false, tell))?;
+                watchers.iter_mut().try_for_each(|watcher| watcher.update(options, stop, false, tell))?;
                 let have_started = targets.iter().all(|target| target.started.get().is_some());
                 if let Some(allocator) = allocator.as_mut().filter(|_| have_started && allocated.elapsed() >= SLICE) {
                     let cores = allocator.allocate(targets.iter().map(|target| target.progress.lock().unwrap().edges));
@@ -199,7 +207,7 @@ fn fuzz(
                 if let Some(limit) = plateau.map(humantime::format_duration) {
                     tell("", Event::Note(&format!("no new edge has come for {limit}, so the run ends")));
                 }
-                if elapsed.zip(plan.time).is_some_and(|(elapsed, time)| elapsed >= time) || plateau.is_some() {
+                if elapsed.zip(options.time).is_some_and(|(elapsed, time)| elapsed >= time) || plateau.is_some() {
                     stop.soon();
                 }
                 if stop.is_requested() && stopping.get_or_insert_with(Instant::now).elapsed() >= GRACE {
@@ -220,7 +228,7 @@ fn fuzz(
             }
         }
         results.extend(syncers.into_iter().map(join));
-        results.extend(watchers.iter_mut().map(|watcher| watcher.update(plan, stop, true, tell)));
+        results.extend(watchers.iter_mut().map(|watcher| watcher.update(options, stop, true, tell)));
         told.now();
         results.extend(hooks.into_iter().map(join));
         watchers.iter().for_each(|watcher| watcher.tell_last_notes(tell));
@@ -232,7 +240,7 @@ fn join(thread: ScopedJoinHandle<Result<()>>) -> Result<()> {
     thread.join().unwrap_or_else(|_| Err(anyhow::anyhow!("internal error")))
 }
 
-/// One thread's failure ends the campaign, and a stop that was asked for is no failure.
+/// Runs a thread's work, and stops the whole campaign if the work fails or panics. A requested stop is not a failure.
 fn stopping_on_error(stop: &Stop, work: impl FnOnce() -> Result<()>) -> Result<()> {
     match std::panic::catch_unwind(std::panic::AssertUnwindSafe(work)) {
         Ok(Ok(())) => Ok(()),

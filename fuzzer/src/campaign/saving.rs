@@ -1,9 +1,10 @@
-//! Saves what a target's workers find, off their threads, and keeps its corpus from growing without bound.
+//! Saves the workers' new corpus entries, on a separate thread so that no worker waits for the disk. Another thread
+//! prunes the corpus when it grows large.
 
 use super::afl_sync::AflSync;
 use super::corpus::{cover, move_out};
-use super::fuzzing::{Fuzzing, TICK};
 use super::inputs::{self, Want};
+use super::running_target::{RunningTarget, TICK};
 use crate::engine::Import;
 use crate::model::{Case, content_name};
 use crate::store::FaultCorpus;
@@ -17,12 +18,12 @@ use std::sync::mpsc::{Receiver, Sender};
 use std::time::{Duration, Instant};
 
 const SYNC_INTERVAL: Duration = Duration::from_secs(2);
-/// A corpus is pruned when it has this many files or bytes, and twice what was left of it the last time.
+/// A corpus is pruned when it has this many files or bytes, and has doubled since it was last pruned.
 const LARGE: (usize, u64) = (16_384, 512 << 20);
 const PRUNING_INTERVAL: Duration = Duration::from_secs(60);
 
-impl Fuzzing {
-    /// Until the workers are `done`. `farm` is told of each case once it is saved.
+impl RunningTarget {
+    /// Saves new corpus entries until the workers are `done`. Each entry is sent to `farm` once it is saved.
     pub fn save_finds(
         &self,
         finds: &Receiver<Arc<Case>>,
@@ -53,7 +54,7 @@ impl Fuzzing {
                 let _ = farm.send(Item::Case(content_name(input), faults.clone()));
             }
             if is_last || synced.is_none_or(|synced| synced.elapsed() > SYNC_INTERVAL) {
-                // A slow disk must hold up neither new entries nor Ctrl-C.
+                // Syncing is limited in time, so that a slow disk delays neither new entries nor Ctrl-C.
                 let start = Instant::now();
                 for files in [&mut corpus].into_iter().chain(faulted.as_mut().map(|faulted| &mut faulted.inputs)) {
                     files.sync(|| start.elapsed() < SYNC_INTERVAL / 8 || is_last && stop.check().is_ok())?;
@@ -73,7 +74,8 @@ impl Fuzzing {
         }
     }
 
-    /// Until the workers are `done`, takes out the inputs whose every edge another takes as often.
+    /// Prunes the corpus whenever it is large, until the workers are `done`. An input is taken out if other inputs take
+    /// each of its edges as often.
     pub fn prune(&self, done: &Stop) -> Result<()> {
         let (mut large, mut looked) = (LARGE, Instant::now());
         while self.launch.has_coverage() && done.sleep(Duration::from_secs(1)) {
@@ -82,7 +84,7 @@ impl Fuzzing {
                 continue;
             }
             looked = Instant::now();
-            // Someone may be taking files out too. That only puts this off.
+            // These steps can fail if the user removes files meanwhile. Pruning is then tried again later.
             let Ok(all) = inputs::list(&[self.folder.corpus_folder()], Want::Corpus, &mut Vec::new()) else { continue };
             if all.len() < large.0 && all.iter().map(|input| input.len).sum::<u64>() < large.1 {
                 continue;
@@ -91,13 +93,16 @@ impl Fuzzing {
             let is_spare =
                 |index: &usize| cover.kept.binary_search(index).is_err() && cover.failing.binary_search(index).is_err();
             let to = self.folder.superseded_folder();
+            // The inputs from the previous pruning are deleted, if there are any.
             let _ = std::fs::remove_dir_all(&to);
             let spare = (0..all.len()).filter(is_spare).map(|index| &all[index]).take_while(|_| !done.is_requested());
-            if let Ok(count @ 1..) = move_out(&self.folder, spare, &to) {
-                self.recorder.note(format!(
+            match move_out(&self.folder, spare, &to) {
+                Ok(0) => {}
+                Err(error) => self.recorder.note(format!("the corpus could not be pruned: {error:#}")),
+                Ok(count) => self.recorder.note(format!(
                     "the corpus was pruned of {count} inputs that others supersede. They are in {} until the next time",
                     to.display()
-                ));
+                )),
             }
             self.is_pruned.store(true, Relaxed);
             let left = Vec::from_iter(all.iter().filter(|input| input.path.exists()).map(|input| input.len));

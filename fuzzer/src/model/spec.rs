@@ -52,6 +52,14 @@ impl TargetSpec {
     }
 }
 
+/// One of the two programs that each build gives.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Variant {
+    Fast,
+    Twin,
+}
+
 /// The tool that built a program. Only Squall's builds have a twin, and only Squall's and AFL++'s builds report edges.
 #[derive(Clone, Copy, PartialEq, Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]

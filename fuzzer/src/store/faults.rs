@@ -1,4 +1,4 @@
-//! What the search over faults keeps beside the corpus: the cases that only faults make new, and its remarks.
+//! The files of the search over faults: the cases that reach new coverage only with faults, and the remarks.
 
 use super::log::Log;
 use super::{Corpus, TargetFolder};

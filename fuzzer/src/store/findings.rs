@@ -2,7 +2,7 @@
 
 use super::files::{read_or_empty, remove_if_present, write_durably};
 use super::log::Log;
-use super::records::{Entry, Record, StoredCase};
+use super::records::{CaseRecord, Entry, Record};
 use crate::model::{Case, Diagnosis, Evidence, Fault, Finding, Reproduction, State, Stress, content_name};
 use anyhow::{Context, Result};
 use std::collections::{BTreeMap, BTreeSet, HashMap};
@@ -307,7 +307,7 @@ impl Findings {
         if !evidence.conversation.is_empty() {
             write_durably(&folder.join(CONVERSATION), evidence.conversation.as_bytes(), 0o666)?;
         }
-        let case = StoredCase::of(&evidence.case);
+        let case = CaseRecord::of(&evidence.case);
         let kept: BTreeSet<_> = case.files().map(|file| folder.join(file)).collect();
         self.lost.remove(&finding.id);
         self.confirmed.insert(finding.id.clone());

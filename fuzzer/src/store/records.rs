@@ -15,14 +15,14 @@ pub(super) enum Record {
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Entry {
     pub finding: Finding,
-    pub case: StoredCase,
+    pub case: CaseRecord,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-pub(super) struct StoredCase {
+pub(super) struct CaseRecord {
     parts: Vec<Part>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    earlier: Vec<StoredCase>,
+    earlier: Vec<CaseRecord>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub faults: Vec<Fault>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -40,7 +40,7 @@ pub(super) enum Part {
     },
 }
 
-impl StoredCase {
+impl CaseRecord {
     pub fn of(case: &Case) -> Self {
         let part =
             case.stress.is_none().then(|| Part::Input { file: content_name(&case.input), len: case.input.len() });

@@ -1,4 +1,5 @@
-//! What a node publishes at one time. It never changes, and its name ends with its hash.
+//! A pack is the batch of cases and findings that a node uploads at one time. It never changes, and its name ends with
+//! its hash.
 
 use crate::model::{Case, Evidence, Fault, content_name};
 use anyhow::{Context, Result, ensure};
@@ -18,7 +19,7 @@ pub struct SharedFinding {
     pub first_seen: String,
 }
 
-/// The first line. The inputs follow it, side by side.
+/// A pack's first line, in JSON. The inputs follow it with nothing between them.
 #[derive(Serialize, Deserialize)]
 struct Header {
     cases: Vec<(usize, Vec<Fault>)>,
@@ -31,7 +32,8 @@ pub struct PackName {
     pub node: String,
     /// A node numbers its packs from 1.
     pub number: u64,
-    /// It holds all that the node had, and so all of its packs up to this number.
+    /// Whether the pack is a base. A base holds everything that its node had, and so replaces that node's packs up to
+    /// this number.
     pub is_base: bool,
     pub hash: String,
 }
@@ -44,7 +46,7 @@ impl std::fmt::Display for PackName {
 }
 
 impl PackName {
-    /// Without its folder.
+    /// Parses a pack's name, given without the `packs/` folder.
     pub fn parse(name: &str) -> Option<Self> {
         let [build, node, number, kind @ ("base" | "more"), hash] = name.split('.').collect::<Vec<_>>()[..] else {
             return None;
@@ -92,7 +94,7 @@ mod tests {
             prop_assert_eq!(Pack::decode(&bytes, &hash).unwrap().cases, pack.cases);
             bytes[at] ^= change;
             prop_assert!(Pack::decode(&bytes, &hash).is_err());
-            // Whoever changed it may have changed its name too.
+            // The decoder also has to cope with a changed pack whose name was changed to match.
             let held = Pack::decode(&bytes, &content_name(&bytes)).map_or(0, |pack| pack.cases.iter().map(|case| case.input.len()).sum());
             prop_assert!(held < bytes.len());
         }

@@ -1,6 +1,7 @@
-//! Joins a running target to a farm.
+//! Runs a target as one node of a farm. A background thread uploads its new inputs and findings, and queues other
+//! nodes' inputs for the workers to try.
 
-use super::fuzzing::Fuzzing;
+use super::running_target::RunningTarget;
 use crate::engine::Import;
 use crate::model::{Case, NodeProgress, Progress, content_name};
 use crate::store::names;
@@ -11,17 +12,17 @@ use std::collections::HashSet;
 use std::sync::mpsc::Receiver;
 use std::time::Instant;
 
-struct Member<'a> {
-    target: &'a Fuzzing,
+struct FarmHost<'a> {
+    target: &'a RunningTarget,
     saved: &'a Receiver<Item>,
-    /// The revisions of findings that have been among its news.
+    /// The revisions of the findings that [`Host::news`] has already returned.
     told: HashSet<String>,
 }
 
-impl Member<'_> {
+impl FarmHost<'_> {
     fn findings(&self) -> Vec<Item> {
         let findings = self.target.recorder.findings();
-        // After a rebuild, only what has shown on this build is that build's.
+        // After a rebuild, only the findings that have been confirmed on the new build are shared.
         let is_confirmed = |id: &str| !self.target.is_rebuilt || findings.is_confirmed(id);
         findings
             .all()
@@ -31,7 +32,7 @@ impl Member<'_> {
     }
 }
 
-impl Host for Member<'_> {
+impl Host for FarmHost<'_> {
     fn news(&mut self) -> Vec<Item> {
         let mut findings = self.findings();
         findings.retain(|item| matches!(item, Item::Finding(_, revision) if self.told.insert(revision.clone())));
@@ -50,9 +51,9 @@ impl Host for Member<'_> {
         Ok(plain.chain(faulted).chain(self.findings()).collect())
     }
 
-    /// What has gone since it was named is left out.
+    /// An item whose file has been deleted since it was listed is left out.
     fn load(&mut self, items: &mut Vec<Item>, bytes: u64) -> Pack {
-        let (Fuzzing { folder, recorder, .. }, mut pack, mut held) = (self.target, Pack::default(), 0);
+        let (RunningTarget { folder, recorder, .. }, mut pack, mut held) = (self.target, Pack::default(), 0);
         while let Some(item) = items.pop_if(|_| held < bytes) {
             match item {
                 Item::Case(name, faults) => {
@@ -65,7 +66,7 @@ impl Host for Member<'_> {
                 Item::Finding(id, _) => {
                     let findings = recorder.findings();
                     let (Some(finding), Ok(evidence)) = (findings.get(&id), findings.evidence(&id)) else { continue };
-                    // In JSON, a byte takes up to four.
+                    // In JSON, each byte takes up to four characters.
                     held += 4 * (evidence.case.inputs().map(<[u8]>::len).sum::<usize>() + evidence.output.len()) as u64;
                     pack.findings.push(SharedFinding {
                         evidence,
@@ -78,9 +79,10 @@ impl Host for Member<'_> {
         pack
     }
 
-    /// Another build's finding has to show here too, so it is only one more case to run.
+    /// A finding from the same build is adopted. A finding from another build has to be confirmed here, so its case is
+    /// only queued to run.
     fn take_in(&mut self, Pack { mut cases, findings: shared }: Pack, is_same_build: bool) -> Result<Vec<Item>> {
-        let (Fuzzing { folder, recorder, exchange, launch, .. }, mut adopted) = (self.target, Vec::new());
+        let (RunningTarget { folder, recorder, exchange, launch, .. }, mut adopted) = (self.target, Vec::new());
         for SharedFinding { evidence, minimized, first_seen } in shared {
             if is_same_build {
                 let mut findings = recorder.findings();
@@ -131,7 +133,7 @@ impl Host for Member<'_> {
     }
 }
 
-/// New for each run, so that no two ever write under one name.
+/// A name for this node. It is new for each run, so that two nodes never write under the same name.
 fn node_name() -> String {
     let host = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default();
     let host: String =
@@ -139,18 +141,19 @@ fn node_name() -> String {
     format!("{host}-{:08x}", rand::random::<u32>())
 }
 
-impl Fuzzing {
-    /// Until all is saved, which is when it is `done`. `saved` has the cases that have been.
+impl RunningTarget {
+    /// Syncs with the store until `done`, which is requested once every input is saved. `saved` receives each case
+    /// after it has been saved.
     pub fn sync(&self, store: &Remote, saved: &Receiver<Item>, done: &Stop, must_deliver: bool) -> Result<()> {
-        let mut host = Member { target: self, saved, told: HashSet::new() };
+        let mut host = FarmHost { target: self, saved, told: HashSet::new() };
         if !self.awaits_start(done) {
             return Ok(());
         }
-        // Its first heartbeat should have figures.
-        while self.progress.lock().unwrap().workers == 0 && done.sleep(super::fuzzing::TICK) {}
+        // The first heartbeat waits until there are statistics to put in it.
+        while self.progress.lock().unwrap().workers == 0 && done.sleep(super::running_target::TICK) {}
         let mut node =
             Node::new(store.within(&self.folder.name()), node_name(), self.launch.spec.build.clone(), &mut host)?;
-        // A target that came from the store must not put an older build back.
+        // A target that came from the store is never uploaded, because that could replace a newer build.
         let (mut is_shipped, mut synced, mut was_down) = (self.folder.pulled_log().exists(), None, false);
         loop {
             let is_last = done.is_requested();
@@ -201,7 +204,7 @@ impl Fuzzing {
                     }
                 }
             }
-            // Nodes that started together drift apart.
+            // The random factor spreads out the requests of nodes that started together.
             done.sleep(sync::interval(node.farm_size).mul_f64(rand::random_range(0.75..1.0)));
         }
     }

@@ -1,4 +1,4 @@
-//! One target of a running campaign, and what its threads share.
+//! One target of a running campaign, with the state that its threads share.
 
 use super::setup::Prepared;
 use crate::engine::{self, Assignment, Budget, Exchange, Import};
@@ -15,7 +15,7 @@ use std::time::{Duration, Instant};
 
 pub(super) const TICK: Duration = Duration::from_millis(20);
 
-pub(super) struct Fuzzing {
+pub(super) struct RunningTarget {
     pub folder: TargetFolder,
     pub launch: Arc<Launch>,
     pub is_rebuilt: bool,
@@ -24,24 +24,25 @@ pub(super) struct Fuzzing {
     words: Arc<[Vec<u8>]>,
     pub recorder: Arc<Recorder>,
     pub exchange: Arc<Exchange>,
-    /// The most that it may have.
+    /// The largest number of workers that the target may have.
     pub workers: usize,
-    /// When the first worker's target had started, and the folder was told of it.
+    /// When the target first started. By then its options have been saved in its folder.
     pub started: OnceLock<Instant>,
     starting: Mutex<()>,
     pub corpus_size: AtomicUsize,
-    /// Files have been taken out of the corpus folder.
+    /// Set when files have been taken out of the corpus folder, so that the saving thread lists the folder again.
     pub is_pruned: AtomicBool,
-    /// What earlier runs have left: their figures, and how often they saw each finding.
+    /// The statistics and the findings' counts that earlier runs have left.
     pub before: Progress,
     pub counts_at_start: std::collections::BTreeMap<String, u64>,
-    /// As last seen by the main thread, and by the one that syncs with a farm.
+    /// The latest statistics from the main thread. `node` has those from the thread that syncs with a farm, and the
+    /// time of its last sync.
     pub progress: Mutex<Progress>,
     pub node: Mutex<Option<(NodeProgress, Option<Instant>)>>,
 }
 
-impl Fuzzing {
-    /// With what comes from its recorder, and from its workers.
+impl RunningTarget {
+    /// Also returns the channels that carry the recorder's news and the workers' new corpus entries.
     pub fn new(prepared: Prepared, workers: usize) -> Result<(Self, Receiver<News>, Receiver<Arc<Case>>)> {
         let Prepared { folder, launch, is_rebuilt, is_given, seeds, backlog, dictionary, words } = prepared;
         let ((to_main, news), (to_store, finds)) = (mpsc::channel(), mpsc::channel());
@@ -74,7 +75,7 @@ impl Fuzzing {
         Ok((fuzzing, news, finds))
     }
 
-    /// Returns false if `done` comes first.
+    /// Waits until the target has started. Returns false if `done` is requested first.
     pub fn awaits_start(&self, done: &Stop) -> bool {
         while self.started.get().is_none() && done.sleep(TICK / 4) {}
         self.started.get().is_some()
