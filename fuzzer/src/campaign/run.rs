@@ -10,7 +10,7 @@ use crate::exec::Sandbox;
 use crate::model::{Finding, Progress, Remark};
 use crate::store::{self, Campaign, TargetFolder};
 use crate::sync::Remote;
-use crate::sys::{Stop, Stopped, process};
+use crate::sys::{Stop, Stopped, resources};
 use anyhow::{Result, ensure};
 use std::collections::{BTreeMap, HashSet};
 use std::path::PathBuf;
@@ -128,7 +128,7 @@ fn fuzz(
         .collect::<Result<Vec<_>>>()?;
     // If there is exactly one core for each worker, each worker is pinned to its core, which keeps the caches warm.
     let all_workers: usize = targets.iter().map(|target| target.workers).sum();
-    let mut cores = Some(process::allowed_cores())
+    let mut cores = Some(resources::allowed_cores())
         .filter(|cores| cores.len() == all_workers && allocator.is_none())
         .into_iter()
         .flatten();
@@ -175,7 +175,7 @@ fn fuzz(
                         workers.entry((number, index)).or_insert_with(|| {
                             let core = cores.next();
                             scope.spawn(move || {
-                                core.into_iter().for_each(process::pin_to);
+                                core.into_iter().for_each(resources::pin_to);
                                 stopping_on_error(stop, || target.work(index, rng_seed, budget, stop))
                             })
                         });

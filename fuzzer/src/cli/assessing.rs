@@ -5,7 +5,7 @@ use super::options::SandboxOptions;
 use crate::assess::Assessment;
 use crate::report::text;
 use crate::store::Campaign;
-use crate::sys::{Stop, process};
+use crate::sys::{Stop, resources};
 use anyhow::Result;
 
 #[derive(clap::Args)]
@@ -48,8 +48,8 @@ impl Assessing {
             bar.set_length(total as u64);
             bar.set_position(done as u64);
         };
-        process::allow_many_files();
-        let (workers, stop) = (self.jobs.map_or_else(process::usable_cores, usize::from), &Stop::on_signals()?);
+        resources::allow_many_files();
+        let (workers, stop) = (self.jobs.map_or_else(resources::usable_cores, usize::from), &Stop::on_signals()?);
         let result = work(
             &campaign,
             &Assessment {

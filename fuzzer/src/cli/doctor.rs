@@ -3,7 +3,7 @@
 use super::Exit;
 use crate::exec::Sandbox;
 use crate::report::text;
-use crate::sys::process;
+use crate::sys::resources;
 use crate::toolchain::Clang;
 use anyhow::{Context, Result, ensure};
 use std::process::Command;
@@ -79,7 +79,7 @@ pub(super) fn run() -> Result<Exit> {
             fix: format!("export PATH={folder}:\"$PATH\" && squall setup"),
             is_needed: false,
         },
-        Check { name: "cores", result: Ok(format!("{} usable", process::usable_cores())), fix: String::new(), is_needed: false },
+        Check { name: "cores", result: Ok(format!("{} usable", resources::usable_cores())), fix: String::new(), is_needed: false },
     ];
     let rows = checks.iter().flat_map(|check| match &check.result {
         Ok(detail) => vec![vec!["ok".into(), check.name.into(), detail.clone()]],

@@ -78,7 +78,7 @@ pub struct Destination {
 
 impl Destination {
     pub fn workers(&self) -> usize {
-        self.jobs.map_or_else(crate::sys::process::usable_cores, usize::from)
+        self.jobs.map_or_else(crate::sys::resources::usable_cores, usize::from)
     }
 }
 

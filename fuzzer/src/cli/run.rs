@@ -12,7 +12,7 @@ use crate::report::text;
 use crate::store::Campaign;
 use crate::store::full_disk::{self, WaitPolicy};
 use crate::sync::Remote;
-use crate::sys::{Stop, process};
+use crate::sys::{Stop, resources};
 use anyhow::Result;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -169,7 +169,7 @@ impl Run {
 impl FuzzOptions {
     pub(super) fn fuzz(self, requests: Vec<TargetRequest>, extras: Extras) -> Result<Exit> {
         let (stop, fail_on) = (Stop::on_signals()?, self.fail_on.unwrap_or(FailOn::Open));
-        process::allow_many_files();
+        resources::allow_many_files();
         let stops_for = if let FailOn::None = fail_on { FailOn::Open } else { fail_on };
         let plan = RunOptions {
             requests,

@@ -7,7 +7,7 @@ use crate::campaign::triage::{self, Event, TriageSettings};
 use crate::campaign::{TargetChoice, TargetRequest, listing};
 use crate::report::text::{self, count, number};
 use crate::store::Campaign;
-use crate::sys::{Stop, process};
+use crate::sys::{Stop, resources};
 use anyhow::{Result, ensure};
 use serde_json::json;
 use std::collections::{BTreeSet, HashMap};
@@ -59,7 +59,7 @@ impl Triage {
         }
         text::say_notes(&notes);
         ensure!(!files.is_empty(), "there are no files to triage in {}", self.paths[0].display());
-        process::allow_many_files();
+        resources::allow_many_files();
         let targets = TargetChoice::Command(self.command[0].clone().into(), self.command[1..].into());
         let request = TargetRequest {
             bounds: self.limits.bounds(),

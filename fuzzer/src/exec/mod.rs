@@ -31,7 +31,7 @@ pub use executor::{Advice, Capability, Discoveries, EdgeMap, Executor, MAX_SETTL
 pub use install::{Build, Layout, install, names_input_file, temporary_entry, with_input_file};
 pub use launch::Launch;
 pub use options::{Detail, Isolation, Options, Probe, Until};
-pub use pair::{Answer, Pair};
+pub use pair::{Pair, Response};
 pub use results::{Ending, Incident, Outcome, Results};
 pub use sandbox::Sandbox;
 pub use sanitizers::sanitizer_environment;

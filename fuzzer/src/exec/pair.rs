@@ -14,8 +14,9 @@ pub struct Pair {
     pub runs: u64,
 }
 
+/// What one of the two programs did with an input.
 #[derive(Clone)]
-pub struct Answer {
+pub struct Response {
     /// The exit status. For a harness it is 1 if the harness rejected the input, and otherwise 0.
     pub status: u8,
     pub output: Vec<u8>,
@@ -40,7 +41,7 @@ impl Pair {
     }
 
     /// Runs the input on both programs. Returns None if either does not run to its end. `fresh` gives each a new process.
-    pub fn ask(&mut self, input: &[u8], fresh: bool) -> Result<Option<[Answer; 2]>> {
+    pub fn ask(&mut self, input: &[u8], fresh: bool) -> Result<Option<[Response; 2]>> {
         self.runs += 1;
         let mut answers = Vec::new();
         for (executor, timeout) in &mut self.sides {
@@ -60,7 +61,7 @@ impl Pair {
             };
             let mut edges = Vec::from_iter(results.hits(0).iter().map(|hit| hit.edge()));
             edges.sort_unstable();
-            answers.push(Answer { status, edges, output: results.answer, complaint: results.output });
+            answers.push(Response { status, edges, output: results.answer, complaint: results.output });
         }
         Ok(answers.try_into().ok())
     }

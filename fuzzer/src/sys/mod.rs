@@ -8,6 +8,7 @@ mod heap;
 mod parallel;
 pub mod process;
 mod read;
+pub mod resources;
 pub mod segment;
 pub mod shared;
 pub mod socket;

@@ -1,7 +1,7 @@
 //! Minimises the input of a disagreement between a target and its reference.
 
 use super::shrink::{Predicate, shrink};
-use crate::exec::{Answer, Pair};
+use crate::exec::{Pair, Response};
 use crate::triage::oracles::mismatch::{Disagreement, compare};
 use anyhow::Result;
 use std::time::{Duration, Instant};
@@ -25,7 +25,7 @@ impl Predicate for Search<'_> {
             if self.is_out_of_time() {
                 break;
             }
-            let stays = |(now, before): (&Answer, &Answer)| {
+            let stays = |(now, before): (&Response, &Response)| {
                 now.edges.iter().all(|edge| before.edges.binary_search(edge).is_ok())
             };
             let is_it = |found: Disagreement| {

@@ -5,7 +5,7 @@
 //! has the kinds of bytes that are left in the smallest input.
 
 use super::{Context, Failure, Judgement, Oracle};
-use crate::exec::{Answer, Pair};
+use crate::exec::{Pair, Response};
 use crate::model::{Case, Diagnosis, Evidence};
 use crate::triage::diagnosis::Diagnoser;
 use crate::triage::observe::Observation;
@@ -39,7 +39,7 @@ impl Oracle for Mismatch {
 
 pub struct Disagreement {
     /// The target's answer, and the reference's.
-    pub answers: [Answer; 2],
+    pub answers: [Response; 2],
     /// Such as `status 0 against 1: invalid token`.
     pub class: String,
     /// The side that fails says why.
@@ -86,7 +86,7 @@ fn quote(bytes: &[u8]) -> String {
 impl Disagreement {
     /// Returns None if the answers agree. If both programs fail with the same status, what they have printed does not
     /// count.
-    pub fn of(answers: [Answer; 2], input: &[u8]) -> Option<Self> {
+    pub fn of(answers: [Response; 2], input: &[u8]) -> Option<Self> {
         let [own, other] = &answers;
         if own.status == other.status {
             return (own.status == 0 && own.output != other.output).then(|| Self {
@@ -113,7 +113,7 @@ impl Disagreement {
         let [own, other] = &self.answers;
         let same = own.output.iter().zip(&other.output).take_while(|(own, other)| own == other).count();
         let start = same.saturating_sub(MAX_QUOTED / 4);
-        let tell = |answer: &Answer| match answer.status {
+        let tell = |answer: &Response| match answer.status {
             0 if own.status == other.status => format!("prints {}", quote(&answer.output[start..])),
             0 => format!("succeeds and prints {}", quote(&answer.output)),
             status => format!("exits with {status} and says {}", quote(answer.complaint.trim_ascii())),
@@ -126,7 +126,7 @@ impl Disagreement {
             self.class,
             if self.has_reason { String::new() } else { format!(" for {}", quote(input)) }
         );
-        let whole = |name, answer: &Answer| {
+        let whole = |name, answer: &Response| {
             let [output, complaint] = [&answer.output, &answer.complaint].map(|bytes| String::from_utf8_lossy(bytes));
             format!(
                 "The {name} exits with {}.\nStandard output:\n{output:.4096}\nStandard error:\n{complaint:.4096}\n",

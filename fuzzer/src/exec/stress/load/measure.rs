@@ -3,7 +3,7 @@
 use super::clients::{self, Served};
 use crate::exec::stress::CommandRun;
 use crate::model::{Crowd, Load};
-use crate::sys::{Stop, process};
+use crate::sys::{Stop, process, resources};
 use anyhow::{Result, bail, ensure};
 use procfs::WithCurrentSystemInfo;
 use serde::{Deserialize, Serialize};
@@ -98,7 +98,7 @@ fn visit(load: &Load, crowd: Crowd, ended: &Stop) -> Result<LoadMeasurement> {
             }
         });
         // Raising the limit on open files does not affect the server, because it has started already.
-        let served = process::with_many_files(|| clients::send_crowd(address, &load.request, crowd, connections));
+        let served = resources::with_many_files(|| clients::send_crowd(address, &load.request, crowd, connections));
         gone.now();
         served
     })?;
