@@ -42,6 +42,7 @@ fn parse(input: &[u8]) -> Result<()> {
             }
         }
         "coverage mapping" => coverage_mapping(rest)?,
+        "edge tables" => drop(crate::symbols::Tables::read(rest)?),
         "pack" => in_campaign(|path| {
             let mut findings = Campaign::open(path)?.target("target".as_ref()).findings()?;
             let mut shared = Pack::decode(rest, &content_name(rest))?.findings.into_iter();

@@ -5,7 +5,7 @@
 
 use super::build::{Built, cache_folder, link_to_self};
 use super::driver::scratch_file;
-use super::{clang, dependencies, link};
+use super::{clang, dependencies, link, tables};
 use crate::abi::TWIN_SECTION;
 use crate::model::{CargoOptions, CargoRecipe, SourceFile, Variant, name_of};
 use anyhow::{Context, Result, bail, ensure};
@@ -32,7 +32,11 @@ const BOTH: &[&str] = &[
     "-Cllvm-args=-sanitizer-coverage-inline-8bit-counters",
     "-Cllvm-args=-simplifycfg-branch-fold-threshold=0",
 ];
-const FAST: &[&str] = &["-Cllvm-args=-sanitizer-coverage-level=3"];
+const FAST: &[&str] = &[
+    "-Cllvm-args=-sanitizer-coverage-level=3",
+    "-Cllvm-args=-sanitizer-coverage-pc-table",
+    "-Cllvm-args=-sanitizer-coverage-control-flow",
+];
 const TWIN: &[&str] = &[
     "-Cllvm-args=-sanitizer-coverage-level=1",
     "-Cllvm-args=-sanitizer-coverage-trace-compares",
@@ -219,5 +223,7 @@ pub fn link_for_rustc(variant: Variant, words: &[OsString]) -> Result<()> {
     // The runtime needs libgcc and libc too, but comes after rustc's mention of them, so they are named again.
     let mut command = Command::new("cc");
     command.args(for_linker(first)).args(words).args(for_linker(last)).args(["-lgcc_s", "-lc"]);
-    clang::succeeded(command.status().context("cannot run cc. On Debian: apt-get install build-essential")?)
+    clang::succeeded(command.status().context("cannot run cc. On Debian: apt-get install build-essential")?)?;
+    let output = expanded.array_windows().find_map(|[flag, value]| (flag == "-o").then_some(value));
+    output.map_or(Ok(()), |output| tables::hide_relocations(output.as_ref()))
 }

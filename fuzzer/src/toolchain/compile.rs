@@ -3,7 +3,7 @@
 use super::arguments::{Argument, Source};
 use super::driver::Driver;
 use super::unit::{self, Unit};
-use super::{clang, dependencies};
+use super::{Clang, clang, dependencies};
 use crate::model::{Recipe, SourceFile};
 use anyhow::Result;
 use std::ffi::OsString;
@@ -84,7 +84,7 @@ pub(super) fn compile(driver: &Driver, source: &Source, output: &Path, fast_only
     let (twin_object, listing) = (driver.file(".o", &[])?, driver.file(".d", &[])?);
     twin_words.extend(["-MMD".into(), "-MF".into(), listing.clone().into()]);
     let twin = start(twin_words, TWIN, &twin_object, Stdio::piped())?;
-    let fast_words = [words(&flags), fast_only.into()].concat();
+    let fast_words = [words(&flags), fast_only.into(), table_flags(&driver.clang)].concat();
     let fast = start(fast_words, FAST, output, Stdio::inherit())?.wait()?;
     let twin = twin.wait_with_output()?;
     clang::succeeded(fast)?;
@@ -98,6 +98,17 @@ pub(super) fn compile(driver: &Driver, source: &Source, output: &Path, fast_only
         &twin_object,
         &recipe(driver, plain, driver.invocation.sanitizers.names(), Some(dependencies::read(&listing)))?,
     )
+}
+
+/// The flags for the tables that lead from an edge to its source and to the blocks after it, as far as this compiler has
+/// them. Only the fast variant needs them, because the twin counts no edges.
+fn table_flags(clang: &Clang) -> Vec<OsString> {
+    const FIRST_CLANG_WITH_CONTROL_FLOW: u32 = 16;
+    match clang.is_gcc {
+        true => Vec::new(),
+        false if clang.version() < Some(FIRST_CLANG_WITH_CONTROL_FLOW) => vec!["-fsanitize-coverage=pc-table".into()],
+        false => vec!["-fsanitize-coverage=pc-table,control-flow".into()],
+    }
 }
 
 /// Stores `twin` and its recipe in `object`, in place of any units that `object` had.

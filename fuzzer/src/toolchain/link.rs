@@ -5,7 +5,7 @@ use super::clang::{self, prefixed};
 use super::compile::{self, COMPARING_FUNCTIONS};
 use super::driver::{Driver, scratch_file};
 use super::unit::{self, Unit};
-use super::{build, sanitizers};
+use super::{build, sanitizers, tables};
 use crate::abi::TWIN_SECTION;
 use crate::model::Recipe;
 use crate::sys::elf;
@@ -101,7 +101,11 @@ pub(super) fn link(driver: &Driver) -> Result<()> {
 
     let words = link.words(&link.arguments, false, &link.output)?;
     clang::succeeded(driver.clang.command(&words, driver.scratch.path())?.status()?)?;
-    if product == Product::Bare || !link.output.is_file() {
+    if !link.output.is_file() {
+        return Ok(());
+    }
+    tables::hide_relocations(&link.output).inspect_err(|_| _ = fs::remove_file(&link.output))?;
+    if product == Product::Bare {
         return Ok(());
     }
     link.add_twin().inspect_err(|_| _ = fs::remove_file(&link.output))?;

@@ -13,6 +13,7 @@ mod link;
 mod oss_fuzz;
 mod rebuild;
 mod sanitizers;
+mod tables;
 mod unit;
 
 pub use build::{Built, build, cache_folder, link_compilers_beside};
