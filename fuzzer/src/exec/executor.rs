@@ -5,6 +5,7 @@ use super::{Batch, Options, Results};
 use crate::abi::{Comparison, faults};
 use crate::fault::Place;
 use crate::model::{Fault, Mode};
+use crate::symbols::EdgeIndex;
 use anyhow::{Result, bail};
 use std::fs::File;
 use std::path::PathBuf;
@@ -51,6 +52,11 @@ pub trait Executor: Send {
     /// Belongs to [`Capability::Coverage`]. The map grows when the target loads a plug-in.
     fn edge_map(&self) -> EdgeMap {
         EdgeMap::default()
+    }
+
+    /// Belongs to [`Capability::Coverage`]. Leads from the edges of the objects that have been loaded so far to their source.
+    fn edge_index(&self) -> EdgeIndex {
+        EdgeIndex::new([])
     }
 
     /// Belongs to [`Capability::Coverage`]. A run is flagged as new when it takes an edge more often than this.
@@ -141,7 +147,7 @@ pub enum Capability {
 }
 
 /// What a caller has learned about a target, and wants its executor to act on.
-#[derive(Clone, Copy, PartialEq, Debug)]
+#[derive(Clone, PartialEq, Debug)]
 pub enum Advice {
     /// The next batch needs a new process.
     EndProcess,
@@ -154,7 +160,7 @@ pub enum Advice {
     /// A crash did not happen again in a new process.
     StrayCrash,
     /// Fork each run from now on, for this reason.
-    StopRewinding(&'static str),
+    StopRewinding(String),
     /// Whether to start the program from its beginning for each run. See [`Capability::UnaskedFork`].
     RestartEachRun(bool),
 }

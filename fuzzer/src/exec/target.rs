@@ -1,9 +1,11 @@
 //! The builds of one target, each behind an executor.
 
-use super::{Advice, Capability, Ending, Executor, Launch, Options, Pair, fork_server};
+use super::{Advice, Batch, Capability, Ending, Executor, Launch, Options, Pair, Results, fork_server};
 use crate::model::{Diagnosis, Mode, Variant};
+use crate::symbols::stack::is_library;
 use crate::sys::Stop;
 use anyhow::Result;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 /// This many new processes have to agree with each other before rewinding is blamed for a difference.
@@ -99,26 +101,42 @@ impl Target {
             return Ok(());
         }
         let timeout = self.launch.spec.limits.timeout();
-        // How often a loop turns may depend on an address, so only the sets of edges are compared.
-        let mut run = |fresh, times| -> Result<Vec<_>> {
-            let results =
-                self.fast.run_inputs(std::iter::repeat_n(input, times), &Options::within(timeout).fresh_if(fresh))?;
-            let in_time = results.outcomes.iter().filter(|outcome| outcome.ending != Ending::TimedOut);
-            Ok(in_time.map(|outcome| (outcome.ending, outcome.pattern)).collect())
+        let mut run = |fresh, times| -> Result<Results> {
+            let (mut batch, mut results) = (Batch::from_iter(std::iter::repeat_n(input, times)), Results::default());
+            (0..times).for_each(|slot| batch.want_hits(slot));
+            self.fast.run(&mut batch, &Options::within(timeout).fresh_if(fresh), &mut results).map(|()| results)
         };
-        let mut runs = run(false, 2)?;
-        runs.extend(run(true, 1)?);
+        // How often a loop turns may depend on an address, so only the sets of edges are compared.
+        let summaries = |results: &Results| {
+            let in_time = results.outcomes.iter().filter(|outcome| outcome.ending != Ending::TimedOut);
+            Vec::from_iter(in_time.map(|outcome| (outcome.ending, outcome.pattern)))
+        };
+        let (rewound, fresh) = (run(false, 2)?, run(true, 1)?);
+        let runs = [summaries(&rewound), summaries(&fresh)].concat();
         if runs.iter().all(|other| *other == runs[0]) {
             return Ok(());
         }
         // Edges that vary by chance must not be blamed on rewinding.
-        let forked = run(true, AUDIT_FORKS)?;
+        let forked = summaries(&run(true, AUDIT_FORKS)?);
         if forked.len() == AUDIT_FORKS && forked.iter().all(|other| Some(other) == runs.last()) {
+            let place = self.first_difference(&rewound, &fresh).map(|place| format!(", first in {place}"));
+            let reason =
+                format!("an input took other edges when rewound than in a new process{}", place.unwrap_or_default());
             for executor in [&mut self.fast, &mut self.twin] {
-                executor.advise(Advice::StopRewinding("an input took other edges when rewound than in a new process"));
+                executor.advise(Advice::StopRewinding(reason.clone()));
             }
         }
         Ok(())
+    }
+
+    /// Where in the target's own source the rewound runs began to differ from the fresh run, if its build can tell.
+    fn first_difference(&self, rewound: &Results, fresh: &Results) -> Option<String> {
+        let edges = |results: &Results, slot| BTreeSet::from_iter(results.hits(slot).iter().map(|hit| hit.edge()));
+        let different = (0..rewound.outcomes.len()).flat_map(|slot| &edges(rewound, slot) ^ &edges(fresh, 0));
+        let index = self.fast.edge_index();
+        let symbols = index.locate(index.earliest(&different.collect())?, &mut self.launch.build.symbolizer())?;
+        let frame = &symbols.iter().find(|symbol| !is_library(symbol)).or(symbols.first())?.frame;
+        Some(format!("{} at {}", frame.name(), frame.short_place()?))
     }
 
     /// Tells the twin what the fast variant has shown. Returns whether the twin has new plug-ins to load.

@@ -9,6 +9,7 @@ mod conversations;
 mod corpus;
 mod coverage;
 mod dashboard;
+mod edges;
 mod farm;
 mod fault_cases;
 mod fault_results;

@@ -9,6 +9,7 @@ use crate::abi::{self, Comparison, batch};
 use crate::exec::{Advice, Batch, Capability, Discoveries, EdgeMap, Executor, Launch, Options, Results};
 use crate::fault::Place;
 use crate::model::{Fault, Mode, Variant};
+use crate::symbols::EdgeIndex;
 use crate::sys::Stop;
 use anyhow::Result;
 use std::fs::File;
@@ -110,6 +111,10 @@ impl Executor for ForkServer {
 
     fn edge_map(&self) -> EdgeMap {
         self.server.channel.regions.edge_map()
+    }
+
+    fn edge_index(&self) -> EdgeIndex {
+        self.server.channel.regions.edge_index(&self.server.launch.build)
     }
 
     fn set_maximum_counts(&mut self, first_edge: usize, counts: &[u8]) {

@@ -2,7 +2,8 @@
 
 use crate::abi::session::TRANSITIONS;
 use crate::abi::{MAX_EDGES, MAX_REGIONS, PAGE, Region, Shared, Span};
-use crate::exec::EdgeMap;
+use crate::exec::{Build, EdgeMap};
+use crate::symbols::{EdgeIndex, EdgeRegion};
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
@@ -58,7 +59,17 @@ impl Regions {
     /// The paths of the objects that have been loaded since the last call. A region without a path is left out.
     pub fn take_new_paths(&mut self) -> impl Iterator<Item = PathBuf> {
         let new = &self.known[std::mem::replace(&mut self.reported, self.known.len())..];
-        let paths = new.iter().flat_map(|region| region.path.split(|&byte| byte == 0).next());
-        paths.filter(|path| !path.is_empty()).map(|path| OsStr::from_bytes(path).into())
+        new.iter().map(path_of).filter(|path| !path.as_os_str().is_empty())
     }
+
+    /// The index reads the campaign's copy of each object, because a plug-in's original may change or go.
+    pub fn edge_index(&self, build: &Build) -> EdgeIndex {
+        let in_build =
+            |region: &Region| EdgeRegion { object: build.copy_of(path_of(region)), edges: region.edges.range() };
+        EdgeIndex::new(self.known.iter().map(in_build))
+    }
+}
+
+fn path_of(region: &Region) -> PathBuf {
+    OsStr::from_bytes(region.path.split(|&byte| byte == 0).next().unwrap_or_default()).into()
 }

@@ -1,10 +1,12 @@
 //! Where each file of an installed build is.
 
+use crate::abi::plugin_name;
 use crate::exec::BuildProperties;
 use crate::model::{TargetSpec, Variant, name_of};
 use crate::symbols::Symbolizer;
 use std::ffi::OsString;
 use std::fs;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard};
 
@@ -48,6 +50,16 @@ impl Build {
 
     pub fn folder(&self) -> &Path {
         &self.folder
+    }
+
+    /// Where this build keeps a file that the fast variant has loaded. A file from outside the build is a plug-in.
+    pub fn copy_of(&self, loaded: PathBuf) -> PathBuf {
+        if loaded.starts_with(&self.folder) { loaded } else { self.plugin(Variant::Fast, &loaded) }
+    }
+
+    /// Where the copy of a plug-in goes. `name` is the path under which the target loads the plug-in.
+    pub(super) fn plugin(&self, variant: Variant, name: &Path) -> PathBuf {
+        self.plugins(variant).join(OsString::from_vec(plugin_name(name.as_os_str().as_bytes()).collect()))
     }
 
     pub fn program(&self, variant: Variant) -> PathBuf {

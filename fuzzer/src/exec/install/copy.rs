@@ -2,8 +2,8 @@
 
 use super::locate::locate;
 use super::{Build, Layout, libraries, names_input_file};
+use crate::abi::TWIN_SECTION;
 use crate::abi::parts::ARGUMENTS_MARK;
-use crate::abi::{TWIN_SECTION, plugin_name};
 use crate::exec::proxy;
 use crate::model::{BuildKind, Feed, Limits, TargetSpec, Variant};
 use crate::store::write_whole;
@@ -11,7 +11,7 @@ use crate::sys::elf;
 use anyhow::{Context, Result, bail};
 use std::ffi::OsString;
 use std::fs;
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use xxhash_rust::xxh3::Xxh3;
 
@@ -129,12 +129,11 @@ impl Build {
             return Ok(false);
         };
         let Some(twin) = elf::section(&contents, TWIN_SECTION) else { return Ok(false) };
-        let copy = OsString::from_vec(plugin_name(name.as_os_str().as_bytes()).collect());
         // A plug-in can be rebuilt without the program.
-        if !elf::map(&self.plugins(Variant::Fast).join(&copy)).is_ok_and(|old| *old == *contents) {
+        if !elf::map(&self.plugin(Variant::Fast, name)).is_ok_and(|old| *old == *contents) {
             // If the target asks for the plug-in by its name alone, the loader looks for it among the libraries.
             write_object(&self.libraries(Variant::Twin).join(name.file_name().unwrap_or_default()), twin, true)?;
-            write_variants(&contents, true, |variant| self.plugins(variant).join(&copy))?;
+            write_variants(&contents, true, |variant| self.plugin(variant, name))?;
         }
         Ok(true)
     }
