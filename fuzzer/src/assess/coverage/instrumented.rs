@@ -7,6 +7,7 @@ use crate::assess::Assessment;
 use crate::assess::rebuilt::Original;
 use crate::exec::Launch;
 use crate::model::Variant;
+use crate::store::write_whole;
 use crate::sys::elf;
 use crate::toolchain::{CargoProject, Rebuilder};
 use anyhow::{Context, Result, anyhow, ensure};
@@ -24,12 +25,16 @@ pub struct Instrumented<'a> {
 }
 
 impl<'a> Instrumented<'a> {
-    /// The build is kept in the campaign's folder, and is used again until the target changes.
+    /// The build is kept in the campaign's folder, and is used again until the target or the compiler changes.
     pub fn of(assessment: &'a Assessment) -> Result<Self> {
         let (original, builds) = (Original::of(assessment)?, assessment.folder.coverage_builds());
         let rebuilder = if original.cargo.is_some() { Rebuilder::for_glue() } else { Rebuilder::new() }?;
         let launch = original.launch(assessment, &builds);
-        if !launch.build.is_whole()
+        // The meaning of the mapping depends on the compiler, so the build is marked with the compiler's version.
+        let dialect = Dialect { clang_version: rebuilder.version() };
+        let mark = launch.build.folder().join(format!("compiler-{}", dialect.clang_version));
+        if !mark.exists()
+            || !launch.build.is_whole()
             || launch.build.objects(Variant::Fast).len() != original.build.objects(Variant::Fast).len()
         {
             let replaced = build(assessment, &original, &rebuilder)?;
@@ -37,8 +42,8 @@ impl<'a> Instrumented<'a> {
                 std::fs::remove_dir_all(&builds).with_context(|| format!("cannot remove {}", builds.display()))?;
             }
             original.lay_out(&launch.build, Variant::Fast, replaced)?;
+            write_whole(&mark, b"", 0o666, false)?;
         }
-        let dialect = Dialect { clang_version: rebuilder.version() };
         let read = |file: &PathBuf| {
             let path = launch.build.folder().join(file.strip_prefix(original.build.folder())?);
             Module::read(&elf::map(&path)?, dialect)
