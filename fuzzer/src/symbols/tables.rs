@@ -143,6 +143,11 @@ fn words<'a>(file: &object::File<'a>, name: &str) -> Result<Vec<Word<'a>>> {
             _ => Word::Value(relocation.addend() as u64),
         };
     }
+    // Programs are linked with `--wrap=main`, which lld also applies to the tables' own mentions of `main`.
+    let [wrapper, main] = ["__wrap_main", "main"].map(|name| Some(Word::Value(file.symbol_by_name(name)?.address())));
+    if let Some((wrapper, main)) = wrapper.filter(|&wrapper| wrapper != ZERO).zip(main) {
+        words.iter_mut().filter(|word| **word == wrapper).for_each(|word| *word = main);
+    }
     Ok(words)
 }
 

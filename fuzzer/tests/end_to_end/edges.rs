@@ -31,8 +31,11 @@ fn assert_first_difference(project: &Project, function: &str, file: &str, line: 
 
 #[test]
 fn an_edge_leads_to_its_line_in_a_program_or_a_library() {
+    // Rust brings an lld, so none has to be installed.
+    let rust = Project::new().shell("rustc --print target-libdir").exits(0).stdout;
+    let lld = format!("-fuse-ld=lld -B{}/../bin/gcc-ld", rust.trim());
     for (flags, is_in_library) in [
-        ("", false),
+        (&*lld, false),
         ("-O2 -fno-pic -no-pie", false),
         ("-O2 -flto -ffunction-sections -Wl,--gc-sections -fuse-ld=gold", false),
         ("", true),
