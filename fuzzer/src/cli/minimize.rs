@@ -85,7 +85,7 @@ impl Minimize {
             submit(campaign, folder, &InboxRequest::Minimized { id: finding.id, evidence: Box::new(smallest) })?;
         }
         for other in minimized.others {
-            let met = format!("While minimising it also found {}", finding::headline(&other.diagnosis));
+            let met = format!("On the way it met {}", finding::headline(&other.diagnosis));
             if let Some((campaign, folder)) = campaign {
                 submit(campaign, folder, &InboxRequest::Found(Box::new(other)))?;
                 lines.push(format!("{met}, which `squall findings` lists"));
