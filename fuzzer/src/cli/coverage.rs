@@ -5,7 +5,7 @@ use super::assessing::Assessing;
 use crate::assess::coverage::{Cases, Instrumented};
 use crate::campaign::inputs::{self, Want};
 use crate::campaign::{self, listing};
-use crate::model::StoredCase;
+use crate::model::CaseFile;
 use crate::report::{coverage, text};
 use crate::store::{Campaign, TargetFolder, write_whole};
 use anyhow::{Context, Result};
@@ -59,7 +59,7 @@ impl Coverage {
                     .files
                     .last()
                     .filter(|_| !listed.faults.is_empty())
-                    .map(|file| StoredCase { path: file.clone(), faults: listed.faults.clone() }),
+                    .map(|file| CaseFile { path: file.clone(), faults: listed.faults.clone() }),
             );
         }
         if self.inputs.is_empty() { corpus_of(folder) } else { Ok(cases) }

@@ -6,7 +6,7 @@
 use super::corpus::Parent;
 use super::cost::{Costs, MILLISECOND};
 use super::coverage::count_in;
-use super::feedback::{Novelty, Observation, RunObserver};
+use super::feedback::{Novelty, RunObserver, RunSummary};
 use super::origin::Origin;
 use super::random::Choices;
 use super::search::Search;
@@ -50,7 +50,7 @@ pub struct Evaluated {
     costs: Costs,
     hidden_cost: f32,
     /// With [`Admission::ByCaller`], what the feedback is to be told.
-    pub(super) for_caller: Option<Observation>,
+    pub(super) for_caller: Option<RunSummary>,
 }
 
 #[derive(Clone, Copy)]
@@ -103,39 +103,39 @@ pub fn evaluate(
     admission: Admission,
     mut results: Results,
 ) -> Result<Evaluated> {
-    let allowed = if origin.has_run_before() { 0 } else { search.runner.assignment.budget.take(batch.len()) };
-    let (mut options, mut watched, mut hidden_cost) = (search.runner.full_timeout(), Vec::new(), 1.0);
+    let allowed = if origin.has_run_before() { 0 } else { search.dispatcher.assignment.budget.take(batch.len()) };
+    let (mut options, mut watched, mut hidden_cost) = (search.dispatcher.full_timeout(), Vec::new(), 1.0);
     if origin.is_generated() {
         batch.truncate(allowed);
         options.until = Until::Interrupted;
     }
     match &origin {
-        Origin::Variation(time) => options.timeout = search.runner.timeout.after(*time),
+        Origin::Variation(time) => options.timeout = search.dispatcher.timeout.after(*time),
         Origin::Mutation(parent) => {
             let first_sample = search.state.rand_mut().under(SAMPLE_INTERVAL);
             (first_sample..allowed).step_by(SAMPLE_INTERVAL).for_each(|slot| batch.want_hits(slot));
             let entry = &search.state.entries[parent.index];
             watched.extend(entry.features.iter().map(|feature| feature.hit));
-            (options.timeout, hidden_cost) = (search.runner.timeout.after(entry.time), entry.hidden_cost);
+            (options.timeout, hidden_cost) = (search.dispatcher.timeout.after(entry.time), entry.hidden_cost);
             options.probe =
                 Probe::Watch { below: if watched.is_empty() { 0 } else { entry.shortest.len() }, hits: &watched };
         }
         _ => {}
     }
     let time = run(search, batch, &options, origin.is_generated(), &mut results)?;
-    search.runner.assignment.budget.give_back(allowed.saturating_sub(results.outcomes.len()));
+    search.dispatcher.assignment.budget.give_back(allowed.saturating_sub(results.outcomes.len()));
 
-    let costs = search.runner.costs;
+    let costs = search.dispatcher.costs;
     let mut evaluated = Evaluated { origin, results, time, costs, hidden_cost, ..Evaluated::default() };
     take_in(search, batch, &mut evaluated, admission)?;
     if let (Origin::Mutation(parent), false) = (&evaluated.origin, evaluated.results.outcomes.is_empty()) {
         update_parent(search, parent, batch, &evaluated, &watched);
     }
     take_in_timeouts(search, batch, &mut evaluated, options.timeout)?;
-    search.runner.check_failures(Variant::Fast, batch, &evaluated.results, &mut search.state.coverage)?;
+    search.dispatcher.check_failures(Variant::Fast, batch, &evaluated.results, &mut search.state.coverage)?;
     search.state.effort.note_batch(evaluated.cost);
     if search.state.effort.batches.is_multiple_of(RESEND_INTERVAL) {
-        search.state.coverage.send_all(&mut *search.runner.target.fast);
+        search.state.coverage.send_all(&mut *search.dispatcher.target.fast);
     }
     Ok(evaluated)
 }
@@ -148,7 +148,7 @@ fn run(
     is_generated: bool,
     results: &mut Results,
 ) -> Result<Duration> {
-    let (target, coverage) = (&mut search.runner.target, &mut search.state.coverage);
+    let (target, coverage) = (&mut search.dispatcher.target, &mut search.state.coverage);
     coverage.send_changes(&mut *target.fast);
     let start = Instant::now();
     if is_generated {
@@ -183,11 +183,11 @@ fn take_in(search: &mut Search, batch: &Batch, evaluated: &mut Evaluated, admiss
         untimed.for_each(|entry| entry.time = evaluated.mean_time());
     }
     if !evaluated.origin.has_run_before() {
-        search.runner.tally.executions += outcomes.len() as u64;
-        search.runner.tally.input_bytes += bytes;
-        *search.state.executions_mut() = search.runner.tally.executions;
+        search.dispatcher.tally.executions += outcomes.len() as u64;
+        search.dispatcher.tally.input_bytes += bytes;
+        *search.state.executions_mut() = search.dispatcher.tally.executions;
     }
-    search.runner.report(&search.state.coverage);
+    search.dispatcher.report(&search.state.coverage);
     Ok(())
 }
 
@@ -208,15 +208,15 @@ fn judge(
     if !is_novel && evaluated.origin.is_generated() && admission == Admission::ByFeedback {
         return Ok(());
     }
-    let (origin, cost) = (evaluated.origin.clone(), search.runner.timeout.cost(cost, time));
-    let observation = Observation { origin, is_accepted: outcome.is_accepted(), novelty, cost, time };
+    let (origin, cost) = (evaluated.origin.clone(), search.dispatcher.timeout.cost(cost, time));
+    let summary = RunSummary { origin, is_accepted: outcome.is_accepted(), novelty, cost, time };
     if admission == Admission::ByCaller {
         evaluated.finds.extend(is_novel.then_some(Find { slot, entry: None }));
-        evaluated.for_caller = Some(observation);
+        evaluated.for_caller = Some(summary);
         return Ok(());
     }
     let (case, observers) =
-        (search.runner.case_in(batch, &evaluated.results, slot), (RunObserver { observation: Some(observation) }, ()));
+        (search.dispatcher.case_in(batch, &evaluated.results, slot), (RunObserver { summary: Some(summary) }, ()));
     let manager = &mut NopEventManager::new();
     let (_, id) = search.fuzzer.evaluate_execution(search.state, manager, &case, &observers, &ExitKind::Ok, false)?;
     if let Some(id) = id.filter(|id| !search.state.entries[id.0].features.is_empty()) {
@@ -240,7 +240,9 @@ fn calibrate(search: &mut Search, batch: &Batch, evaluated: &Evaluated, slot: us
         return nothing;
     }
     let mean = evaluated.mean_time();
-    if search.runner.timeout.cost(evaluated.cost_of(batch, slot), mean) > SLOW && search.state.coverage.spend_trust() {
+    if search.dispatcher.timeout.cost(evaluated.cost_of(batch, slot), mean) > SLOW
+        && search.state.coverage.spend_trust()
+    {
         return Ok((Novelty::Trusted(hits.into()), mean));
     }
     let mut twice = Batch::default();
@@ -249,10 +251,10 @@ fn calibrate(search: &mut Search, batch: &Batch, evaluated: &Evaluated, slot: us
         twice.want_hits(copy);
     }
     // If the process is new, the first of the two runs may fill a cache. So runs that differ get a second chance.
-    let (mut is_last_chance, options) = (false, search.runner.full_timeout());
+    let (mut is_last_chance, options) = (false, search.dispatcher.full_timeout());
     loop {
         let start = Instant::now();
-        let again = search.runner.run_aside(&mut twice, &options, &mut search.state.coverage)?;
+        let again = search.dispatcher.run_aside(&mut twice, &options, &mut search.state.coverage)?;
         if !again.outcomes.iter().all(|outcome| outcome.is_accepted()) {
             return nothing;
         }
@@ -266,7 +268,7 @@ fn calibrate(search: &mut Search, batch: &Batch, evaluated: &Evaluated, slot: us
 /// Updates what an entry's mutations cost, and remembers the shortest of them that has all of the entry's features.
 fn update_parent(search: &mut Search, parent: &Parent, batch: &Batch, evaluated: &Evaluated, watched: &[Hit]) {
     let (entry, results) = (&mut search.state.entries[parent.index], &evaluated.results);
-    let cost = search.runner.timeout.cost(evaluated.cost, evaluated.time);
+    let cost = search.dispatcher.timeout.cost(evaluated.cost, evaluated.time);
     entry.cost = (entry.cost + cost / results.outcomes.len() as u64) / 2;
     let is_as_good = |&slot: &usize| {
         let outcome = &results.outcomes[slot];
@@ -290,21 +292,21 @@ fn take_in_timeouts(search: &mut Search, batch: &Batch, evaluated: &mut Evaluate
     if !incidents.iter_mut().any(timed_out) {
         return Ok(());
     }
-    if timeout == search.runner.timeout.full {
-        search.runner.timeout.note_timeout();
+    if timeout == search.dispatcher.timeout.full {
+        search.dispatcher.timeout.note_timeout();
         return Ok(());
     }
     evaluated.cut_short.extend(incidents.extract_if(.., timed_out));
-    search.runner.tally.cut_short += evaluated.cut_short.len() as u64;
+    search.dispatcher.tally.cut_short += evaluated.cut_short.len() as u64;
     // A run that is cut short takes its process along, so the next timeout has to allow for the parent in a new process.
     if let Origin::Mutation(parent) = &evaluated.origin
-        && search.runner.target.fast.has(Capability::Persistent)
+        && search.dispatcher.target.fast.has(Capability::Persistent)
         && !batch.has_faults()
     {
-        let (start, options) = (Instant::now(), search.runner.full_timeout().fresh().until(Until::Interrupted));
+        let (start, options) = (Instant::now(), search.dispatcher.full_timeout().fresh().until(Until::Interrupted));
         let alone = &mut Batch::from_iter([&parent.input[..]]);
-        if search.runner.run_aside(alone, &options, &mut search.state.coverage)?.incidents.is_empty() {
-            search.runner.timeout.note_cold_run(start.elapsed());
+        if search.dispatcher.run_aside(alone, &options, &mut search.state.coverage)?.incidents.is_empty() {
+            search.dispatcher.timeout.note_cold_run(start.elapsed());
         }
     }
     Ok(())

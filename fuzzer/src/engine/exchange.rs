@@ -2,7 +2,7 @@
 
 use super::import_queue::{Import, ImportQueue};
 use super::stages::TriedFaults;
-use crate::model::{Case, Mode, Replies, StoredCase};
+use crate::model::{Case, CaseFile, Mode, Replies};
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::mpsc::Sender;
@@ -45,7 +45,7 @@ pub struct Exchange {
     next_seed: AtomicUsize,
     pub(super) seed_counts: Mutex<SeedCounts>,
     /// The saved cases with faults that have yet to run, the next one last.
-    fault_seeds: Mutex<Vec<StoredCase>>,
+    fault_seeds: Mutex<Vec<CaseFile>>,
     pub tried_faults: TriedFaults,
     /// Each corpus entry, with the worker that found it.
     found: Mutex<Vec<(usize, Arc<Case>)>>,
@@ -62,7 +62,7 @@ impl Exchange {
     /// `fault_seeds` is None unless the campaign searches over faults. Cases to save are sent `to_store`.
     pub fn new(
         seeds: Vec<Seed>,
-        fault_seeds: Option<Vec<StoredCase>>,
+        fault_seeds: Option<Vec<CaseFile>>,
         threads: usize,
         to_store: Sender<Arc<Case>>,
     ) -> Self {
@@ -102,7 +102,7 @@ impl Exchange {
         self.seeds.get(self.next_seed.fetch_add(1, Relaxed))
     }
 
-    pub(super) fn next_fault_seed(&self) -> Option<StoredCase> {
+    pub(super) fn next_fault_seed(&self) -> Option<CaseFile> {
         self.fault_seeds.lock().unwrap().pop()
     }
 

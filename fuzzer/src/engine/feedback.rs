@@ -25,7 +25,7 @@ const MAX_FAILED_SEEDS: usize = 64;
 const MAX_LEARNED_TOKEN: usize = 16;
 
 /// What the feedback is told about one case.
-pub struct Observation {
+pub struct RunSummary {
     pub origin: Origin,
     /// The run ended without an incident, and the harness did not reject the input.
     pub is_accepted: bool,
@@ -43,11 +43,11 @@ pub enum Novelty {
     Trusted(Vec<Hit>),
 }
 
-/// Carries an [`Observation`] to the feedback in the way that LibAFL expects.
+/// Carries a [`RunSummary`] to the feedback in the way that LibAFL expects.
 #[derive(Default, Serialize, Deserialize)]
 pub struct RunObserver {
     #[serde(skip)]
-    pub observation: Option<Observation>,
+    pub summary: Option<RunSummary>,
 }
 
 pub type Observers = (RunObserver, ());
@@ -74,11 +74,11 @@ impl CoverageFeedback {
         Self { exchange, worker, has_coverage, features: Vec::new() }
     }
 
-    fn keeps_without_features(&self, observation: &Observation, state: &State) -> bool {
-        match observation.origin {
+    fn keeps_without_features(&self, summary: &RunSummary, state: &State) -> bool {
+        match summary.origin {
             Origin::Mutation(_) | Origin::Rerun(_) => false,
             Origin::FallbackSeed => true,
-            Origin::Seed if !observation.is_accepted && state.entries.len() < MAX_FAILED_SEEDS => true,
+            Origin::Seed if !summary.is_accepted && state.entries.len() < MAX_FAILED_SEEDS => true,
             _ => !self.has_coverage,
         }
     }
@@ -106,26 +106,26 @@ impl<EM> Feedback<EM, Case, Observers, State> for CoverageFeedback {
         state: &mut State,
         _: &mut EM,
         _: &Case,
-        (RunObserver { observation }, ()): &Observers,
+        (RunObserver { summary }, ()): &Observers,
         _: &ExitKind,
     ) -> Result<bool, Error> {
-        let Some(observation) = observation else { return Ok(false) };
-        self.features = match &observation.novelty {
+        let Some(summary) = summary else { return Ok(false) };
+        self.features = match &summary.novelty {
             Novelty::None => Vec::new(),
             Novelty::Checked(first, [second, third]) => state.coverage.admit_checked(first, [second, third]),
             Novelty::Trusted(hits) => state.coverage.admit(hits, [hits; 2]),
         };
-        Ok(!self.features.is_empty() || self.keeps_without_features(observation, state))
+        Ok(!self.features.is_empty() || self.keeps_without_features(summary, state))
     }
 
     fn append_metadata(
         &mut self,
         state: &mut State,
         _: &mut EM,
-        (RunObserver { observation }, ()): &Observers,
+        (RunObserver { summary }, ()): &Observers,
         testcase: &mut Testcase<Case>,
     ) -> Result<(), Error> {
-        let (Some(Observation { origin, cost, time, .. }), Some(case)) = (observation, testcase.input()) else {
+        let (Some(RunSummary { origin, cost, time, .. }), Some(case)) = (summary, testcase.input()) else {
             return Err(Error::illegal_state("a case has to run before it joins the corpus"));
         };
         let changed = origin.parent().map_or(0..case.input.len(), |parent| difference(&parent.input, &case.input));

@@ -1,10 +1,10 @@
 //! A worker as its stages see it, and as LibAFL's fuzzer does.
 
 use super::cost::{MIN_RUNS, SLICE};
+use super::dispatcher::Dispatcher;
 use super::evaluate::{self, Admission, Evaluated};
 use super::feedback::{CoverageFeedback, Observers};
 use super::origin::Origin;
-use super::runner::Runner;
 use super::stage::{Hooks, Listener, Mutation, PostProcessor};
 use super::state::State;
 use crate::abi::{MAX_SLOTS, request};
@@ -26,7 +26,7 @@ pub type Fuzzer = StdFuzzer<Scheduler, CoverageFeedback, BytesInputConverter, No
 pub struct Search<'a> {
     pub fuzzer: &'a mut Fuzzer,
     pub state: &'a mut State,
-    pub runner: &'a mut Runner,
+    pub dispatcher: &'a mut Dispatcher,
     hooks: &'a mut Hooks,
     latest: &'a mut Evaluated,
 }
@@ -47,19 +47,21 @@ impl Search<'_> {
         Ok(self.latest)
     }
 
-    /// Tells the post-processors that mutations of the turn's parent are about to be made. Returns how many ordinary
-    /// runs each of those mutations will cost.
-    pub fn prepare_mutations(&mut self, mutation: Mutation) -> Result<usize> {
+    /// Has `fill` put mutations of the turn's parent into an emptied batch, passes them through the post-processors, and
+    /// runs them. `fill` is told how many ordinary runs each mutation will cost.
+    pub fn run_mutations(
+        &mut self,
+        batch: &mut Batch,
+        mutation: Mutation,
+        fill: impl FnOnce(&mut Self, &mut Batch, usize),
+    ) -> Result<&Evaluated> {
         let mut cost = 1;
         self.each_post_processor(|post_processor, search| {
             cost *= post_processor.prepare(search, mutation);
             Ok(())
         })?;
-        Ok(cost)
-    }
-
-    /// Passes mutations of the turn's parent through the post-processors, and runs them.
-    pub fn run_mutations(&mut self, batch: &mut Batch, mutation: Mutation) -> Result<&Evaluated> {
+        batch.clear();
+        fill(self, batch, cost);
         self.each_post_processor(|post_processor, search| post_processor.process(search, mutation, batch))?;
         let known = self.state.entries.len();
         self.run(batch, Origin::Mutation(self.state.turn.parent.clone()))?;
@@ -81,13 +83,13 @@ impl Search<'_> {
         }
         let until = if sites.is_empty() { Until::Done } else { Until::Interrupted };
         let options = Options::default().probe(Probe::Comparisons(sites)).until(until);
-        self.runner.run_on_twin(batch, options, &mut self.state.coverage)
+        self.dispatcher.run_on_twin(batch, options, &mut self.state.coverage)
     }
 
     /// How many mutations of an entry fit into so many [`SLICE`]s.
     pub fn runs_in(&self, slices: u64, index: usize) -> usize {
         // A target that sleeps, or works in code without counters, looks cheap. So batches start small.
-        let limit = (self.runner.tally.executions as usize / 8).clamp(MIN_RUNS, MAX_SLOTS);
+        let limit = (self.dispatcher.tally.executions as usize / 8).clamp(MIN_RUNS, MAX_SLOTS);
         ((slices * SLICE / self.state.entries[index].cost.max(1)) as usize).clamp(MIN_RUNS, limit)
     }
 
@@ -112,7 +114,7 @@ impl Search<'_> {
 /// What LibAFL's fuzzer holds as its executor. Squall's own stages reach it through a [`Search`]. A stock stage calls
 /// it for one case at a time, and each call is a batch of one.
 pub struct BatchExecutor {
-    pub runner: Runner,
+    pub dispatcher: Dispatcher,
     hooks: Hooks,
     latest: Evaluated,
     observers: Observers,
@@ -121,12 +123,12 @@ pub struct BatchExecutor {
 }
 
 impl BatchExecutor {
-    pub fn new(runner: Runner, hooks: Hooks) -> Self {
-        Self { runner, hooks, latest: Evaluated::default(), observers: Observers::default(), error: None }
+    pub fn new(dispatcher: Dispatcher, hooks: Hooks) -> Self {
+        Self { dispatcher, hooks, latest: Evaluated::default(), observers: Observers::default(), error: None }
     }
 
     pub fn search<'a>(&'a mut self, fuzzer: &'a mut Fuzzer, state: &'a mut State) -> Search<'a> {
-        Search { fuzzer, state, runner: &mut self.runner, hooks: &mut self.hooks, latest: &mut self.latest }
+        Search { fuzzer, state, dispatcher: &mut self.dispatcher, hooks: &mut self.hooks, latest: &mut self.latest }
     }
 
     /// Keeps an error, and returns the error with which to leave LibAFL's fuzzer.
@@ -163,11 +165,11 @@ impl<EM> Executor<EM, Case, State, Fuzzer> for BatchExecutor {
     ) -> Result<ExitKind, Error> {
         let (mut batch, parent) =
             (Batch::default(), state.parent(state.turn.parent.index, super::corpus::Form::AsFound));
-        batch.push_case(case, self.runner.limits().max_len);
+        batch.push_case(case, self.dispatcher.limits().max_len);
         let ran =
             self.search(fuzzer, state).run_with(&mut batch, Origin::Mutation(parent), Admission::ByCaller).map(drop);
         ran.map_err(|error| self.hold(error))?;
-        self.observers.0.observation = self.latest.for_caller.take();
+        self.observers.0.summary = self.latest.for_caller.take();
         Ok(match self.latest.results.outcomes.first().map(|outcome| outcome.ending) {
             Some(Ending::Crashed(_)) => ExitKind::Crash,
             Some(Ending::TimedOut) => ExitKind::Timeout,

@@ -145,7 +145,7 @@ impl StagesTuple<BatchExecutor, NopEventManager, State, Fuzzer> for Stages {
                 Step::Own(stage) => &mut **stage,
                 Step::Stock(stage) => &mut **stage,
             };
-            state.set_max_size(executor.runner.limits().max_len);
+            state.set_max_size(executor.dispatcher.limits().max_len);
             if stage.should_restart(state)? {
                 stage.perform(fuzzer, executor, state, manager)?;
             }

@@ -1,7 +1,7 @@
 //! The feedback and the stages, on a fake executor.
 
+use super::dispatcher::Dispatcher;
 use super::origin::Origin;
-use super::runner::Runner;
 use super::search::Search;
 use super::stage::{BatchStage, Pipeline};
 use super::stages::{self, Role};
@@ -28,7 +28,11 @@ struct Bench {
 }
 
 impl Bench {
-    fn new(capabilities: &[Capability], program: fn(FakeRun) -> Behaviour, pipeline: fn(&Runner) -> Pipeline) -> Self {
+    fn new(
+        capabilities: &[Capability],
+        program: fn(FakeRun) -> Behaviour,
+        pipeline: fn(&Dispatcher) -> Pipeline,
+    ) -> Self {
         let folder = tempfile::tempdir().unwrap();
         let findings = Campaign::take(folder.path()).unwrap().target("fake".as_ref()).findings().unwrap();
         let (to_store, saved) = mpsc::channel();
@@ -43,9 +47,10 @@ impl Bench {
             words: Default::default(),
         };
         let twin = FakeExecutor::new(&[Capability::ComparisonLog], program);
-        let runner = Runner::new(assignment, FakeExecutor::new(capabilities, program).with_twin(twin, folder.path()));
-        let pipeline = pipeline(&runner);
-        Self { worker: Worker::new(runner, pipeline).unwrap(), saved, _folder: folder }
+        let dispatcher =
+            Dispatcher::new(assignment, FakeExecutor::new(capabilities, program).with_twin(twin, folder.path()));
+        let pipeline = pipeline(&dispatcher);
+        Self { worker: Worker::new(dispatcher, pipeline).unwrap(), saved, _folder: folder }
     }
 
     fn without_stages(capabilities: &[Capability], program: fn(FakeRun) -> Behaviour) -> Self {
@@ -71,7 +76,8 @@ impl Bench {
 
     /// Takes turns until the corpus has so many edges, or the budget is spent. Returns how many edges it has.
     fn search_for(&mut self, edges: usize) -> usize {
-        while self.worker.state.coverage.covered() < edges && !self.worker.executor.runner.assignment.budget.is_spent()
+        while self.worker.state.coverage.covered() < edges
+            && !self.worker.executor.dispatcher.assignment.budget.is_spent()
         {
             self.worker.take_turn().unwrap();
         }
@@ -100,7 +106,7 @@ fn a_case_is_kept_for_a_new_edge_or_a_higher_class_of_count() {
     let state = &bench.worker.state;
     assert_eq!(Vec::from_iter(state.entries.iter().map(|entry| entry.has_new_edge())), [true, true, false, false]);
     assert_eq!((state.coverage.covered(), state.entries[0].finds), (3, 1));
-    assert_eq!(bench.worker.executor.runner.tally.executions, 8);
+    assert_eq!(bench.worker.executor.dispatcher.tally.executions, 8);
 }
 
 #[test]
@@ -143,7 +149,7 @@ fn without_coverage_every_seed_is_kept_and_no_mutation() {
 
 #[test]
 fn the_stages_climb_a_ladder_and_trim_what_they_find() {
-    let mut bench = Bench::new(HARNESS, ladder, |runner| stages::pipeline(runner, Role::Inputs));
+    let mut bench = Bench::new(HARNESS, ladder, |dispatcher| stages::pipeline(dispatcher, Role::Inputs));
     bench.run(&["a seed with much to spare"], Origin::Seed);
     assert_eq!(bench.search_for(3), 3);
     while bench.worker.state.entries[2].turns < 2 {
@@ -158,7 +164,7 @@ fn a_logged_comparison_is_solved_in_the_first_turn() {
         comparisons: vec![Comparison::new(1, operands::MEMORY, &run.input[..run.input.len().min(8)], b"sesame!!")],
         ..Behaviour::passes(0..=usize::from(run.input.starts_with(b"sesame!!")))
     };
-    let mut bench = Bench::new(HARNESS, program, |runner| stages::pipeline(runner, Role::Inputs));
+    let mut bench = Bench::new(HARNESS, program, |dispatcher| stages::pipeline(dispatcher, Role::Inputs));
     bench.run(&["password"], Origin::Seed);
     bench.worker.take_turn().unwrap();
     assert_eq!(bench.corpus(), ["password", "sesame!!"]);

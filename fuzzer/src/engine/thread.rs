@@ -1,6 +1,6 @@
 //! One thread of the search. It has a worker that searches over inputs and, with `--faults`, one that searches over faults.
 
-use super::runner::Runner;
+use super::dispatcher::Dispatcher;
 use super::stages::{self, Role};
 use super::worker::{Assignment, Worker};
 use crate::exec::{Launch, Target};
@@ -38,7 +38,7 @@ pub fn work(
     on_start()?;
     let mut inputs = worker(assignment.clone(), target, Role::Inputs)?;
     if recheck {
-        let Runner { triage, target, .. } = &mut inputs.executor.runner;
+        let Dispatcher { triage, target, .. } = &mut inputs.executor.dispatcher;
         triage.recheck(target)?;
     }
     inputs.start()?;
@@ -60,18 +60,18 @@ pub fn work(
 }
 
 fn worker(assignment: Assignment, target: Target, role: Role) -> Result<Worker> {
-    let runner = Runner::new(assignment, target);
-    let pipeline = stages::pipeline(&runner, role);
-    Worker::new(runner, pipeline)
+    let dispatcher = Dispatcher::new(assignment, target);
+    let pipeline = stages::pipeline(&dispatcher, role);
+    Worker::new(dispatcher, pipeline)
 }
 
 /// Adds a turn to what its worker has `spent`. That is in seconds, or in runs for a campaign that has to be repeatable.
 fn charge_turn(worker: &mut Worker, spent: &mut f64) -> Result<()> {
     let start = Instant::now();
     worker.take_turn()?;
-    let runner = &worker.executor.runner;
-    *spent = match runner.assignment.budget.is_limited {
-        true => runner.tally.executions as f64,
+    let dispatcher = &worker.executor.dispatcher;
+    *spent = match dispatcher.assignment.budget.is_limited {
+        true => dispatcher.tally.executions as f64,
         false => *spent + start.elapsed().min(LONGEST_CHARGE).as_secs_f64(),
     };
     Ok(())

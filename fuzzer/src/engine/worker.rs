@@ -3,10 +3,10 @@
 use super::budget::Budget;
 use super::corpus::new_libafl_state;
 use super::coverage::Coverage;
+use super::dispatcher::Dispatcher;
 use super::exchange::Exchange;
 use super::feedback::CoverageFeedback;
 use super::mutators::tokens::{self, Vocabulary};
-use super::runner::Runner;
 use super::search::{BatchExecutor, Fuzzer, Search};
 use super::stage::{Pipeline, Stages};
 use super::state::State;
@@ -43,24 +43,24 @@ pub(super) struct Worker {
 }
 
 impl Worker {
-    pub fn new(mut runner: Runner, Pipeline { stages, hooks }: Pipeline) -> Result<Self> {
-        let (assignment, target) = (&runner.assignment, &runner.target);
+    pub fn new(mut dispatcher: Dispatcher, Pipeline { stages, hooks }: Pipeline) -> Result<Self> {
+        let (assignment, target) = (&dispatcher.assignment, &dispatcher.target);
         let mut state = State {
-            libafl: new_libafl_state(assignment.rng_seed.wrapping_add(runner.tally.executions))?,
+            libafl: new_libafl_state(assignment.rng_seed.wrapping_add(dispatcher.tally.executions))?,
             entries: Vec::new(),
             coverage: Coverage::new(target.fast.edge_map().first),
             vocabulary: Vocabulary { words: assignment.words.clone(), ..Vocabulary::default() },
             effort: Default::default(),
-            time_shares: TimeShares::new(runner.timeout.full),
+            time_shares: TimeShares::new(dispatcher.timeout.full),
             turn: Default::default(),
             has_untried_work: false,
         };
         state.add_metadata(Tokens::from([&assignment.dictionary[..], &tokens::for_feed(&target.launch)].concat()));
         let has_coverage = target.fast.has(Capability::Coverage);
         let feedback = CoverageFeedback::new(assignment.exchange.clone(), assignment.index, has_coverage);
-        runner.report(&state.coverage);
+        dispatcher.report(&state.coverage);
         let fuzzer = Fuzzer::new(Default::default(), feedback, ());
-        Ok(Self { fuzzer, state, executor: BatchExecutor::new(runner, hooks), stages })
+        Ok(Self { fuzzer, state, executor: BatchExecutor::new(dispatcher, hooks), stages })
     }
 
     /// Runs the seeds. The corpus then has at least one entry.

@@ -9,7 +9,6 @@ pub mod debuggee;
 mod delivery;
 mod executor;
 #[cfg(test)]
-#[allow(dead_code)]
 pub mod fake;
 mod fork_server;
 mod install;

@@ -41,12 +41,12 @@ impl Case {
 
 /// A case in a campaign folder, whose input has not been read yet.
 #[derive(Clone, Debug)]
-pub struct StoredCase {
+pub struct CaseFile {
     pub path: PathBuf,
     pub faults: Vec<Fault>,
 }
 
-impl StoredCase {
+impl CaseFile {
     pub fn load(self) -> std::io::Result<Case> {
         Ok(Case { input: std::fs::read(self.path)?, faults: self.faults, ..Case::default() })
     }

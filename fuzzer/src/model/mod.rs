@@ -15,7 +15,7 @@ mod stress;
 mod word;
 
 pub use assessment::{Blocker, Coverage, Score, Share, Totals};
-pub use case::{Case, StoredCase};
+pub use case::{Case, CaseFile};
 pub use endpoint::{Address, Endpoint};
 pub use evidence::Evidence;
 pub use fault::{Fault, FaultKind, FaultSettings, Remark, Stream, Verdict};

@@ -2,7 +2,7 @@
 
 use super::log::Log;
 use super::{Corpus, TargetFolder};
-use crate::model::{Case, Fault, Remark, StoredCase, content_name};
+use crate::model::{Case, CaseFile, Fault, Remark, content_name};
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use std::path::PathBuf;
@@ -34,12 +34,12 @@ impl TargetFolder {
         Ok(FaultCorpus { inputs: Corpus::open(self.path.join("faults"), self.partial_file())?, log: self.fault_log() })
     }
 
-    pub fn fault_cases(&self) -> Result<Vec<StoredCase>> {
+    pub fn fault_cases(&self) -> Result<Vec<CaseFile>> {
         Ok(self
             .fault_log()
             .read()?
             .into_iter()
-            .map(|Entry { file, faults }| StoredCase { path: self.fault_file(&file), faults })
+            .map(|Entry { file, faults }| CaseFile { path: self.fault_file(&file), faults })
             .collect())
     }
 

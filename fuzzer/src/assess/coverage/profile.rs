@@ -4,7 +4,7 @@ use super::llvm::Counts;
 use crate::abi::{PAGE, request};
 use crate::assess::{Assessment, read_input};
 use crate::exec::{Batch, Executor, Launch, MAX_BATCH_BYTES, MAX_SETTLING_RUNS, Options, Results, Target};
-use crate::model::{Fault, Mode, StoredCase};
+use crate::model::{CaseFile, Fault, Mode};
 use anyhow::{Context, Result, ensure};
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -22,7 +22,7 @@ const SLOWDOWN: u32 = 10;
 #[derive(Default)]
 pub struct Cases {
     pub plain: Vec<PathBuf>,
-    pub faulted: Vec<StoredCase>,
+    pub faulted: Vec<CaseFile>,
 }
 
 /// What the cases have counted. Both lists have an entry for each module.

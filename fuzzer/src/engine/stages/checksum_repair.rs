@@ -174,7 +174,7 @@ fn repair_once(
         let mut wrong = log.comparisons(ran).iter().filter(|comparison| comparison.left() != comparison.right());
         if let Some((site, (place, sum))) =
             wrong.find_map(|wrong| Some((wrong.site, correction(wrong, &inputs[slot])?)))
-            && splice(&mut inputs[slot], place, &sum, search.runner.limits().max_len)
+            && splice(&mut inputs[slot], place, &sum, search.dispatcher.limits().max_len)
         {
             repaired.push((slot, site));
         }

@@ -18,7 +18,7 @@ const MIN_RUNS: usize = 64;
 const MAX_SLICES: u64 = 200;
 
 pub fn register(setup: &Setup, pipeline: &mut Pipeline) {
-    let target = &setup.runner.target;
+    let target = &setup.dispatcher.target;
     // The stages that use the log make inputs, and a harness with a mutator of its own may rely on getting only its own.
     if target.twin.has(Capability::ComparisonLog) && !target.fast.has(Capability::CustomMutator) {
         pipeline.stage(ComparisonLog);
@@ -42,7 +42,7 @@ impl BatchStage for ComparisonLog {
 pub fn log_parent(search: &mut Search) -> Result<Rc<[Comparison]>> {
     let parent = search.state.turn.parent.clone();
     let log = search.log_comparisons(&mut Batch::from_iter([&parent.input[..]]), &[])?;
-    search.state.entries[parent.index].reveal_cost(search.runner.costs.of_comparisons(log.outcomes[0].cost));
+    search.state.entries[parent.index].reveal_cost(search.dispatcher.costs.of_comparisons(log.outcomes[0].cost));
     Ok(log.comparisons(0).into())
 }
 

@@ -17,7 +17,7 @@ const CROSSOVER_ODDS: usize = 8;
 const TOKENS: usize = 8;
 
 pub fn register(setup: &Setup, pipeline: &mut Pipeline) {
-    let fast = &setup.runner.target.fast;
+    let fast = &setup.dispatcher.target.fast;
     let (has_mutator, has_crossover) = (fast.has(Capability::CustomMutator), fast.has(Capability::CustomCrossover));
     if has_mutator || has_crossover {
         pipeline.stage(CustomMutator { has_mutator, has_crossover, batch: Batch::default() });
@@ -36,27 +36,27 @@ impl BatchStage for CustomMutator {
             send_hints(search)?;
         }
         let parent = search.state.turn.parent.clone();
-        let runs = search.runs_in(1, parent.index) / search.prepare_mutations(Mutation::ByTarget)?;
-        self.batch.clear();
-        for _ in 0..runs {
-            let (count, random) = (search.state.entries.len(), search.state.libafl.rand_mut());
-            if self.batch.byte_len() >= MAX_BATCH_BYTES {
-                break;
-            } else if self.has_crossover && random.one_in(CROSSOVER_ODDS) {
-                let (other, seed) = (random.under(count), random.next() as u32);
-                self.batch.push_mutation(&parent.input, Some(&corpus::input(&search.state.libafl, other)), seed);
-            } else if self.has_mutator {
-                self.batch.push_mutation(&parent.input, None, random.next() as u32);
+        let fill = |search: &mut Search, batch: &mut Batch, cost: usize| {
+            for _ in 0..search.runs_in(1, parent.index) / cost {
+                let (count, random) = (search.state.entries.len(), search.state.libafl.rand_mut());
+                if batch.byte_len() >= MAX_BATCH_BYTES {
+                    break;
+                } else if self.has_crossover && random.one_in(CROSSOVER_ODDS) {
+                    let (other, seed) = (random.under(count), random.next() as u32);
+                    batch.push_mutation(&parent.input, Some(&corpus::input(&search.state.libafl, other)), seed);
+                } else if self.has_mutator {
+                    batch.push_mutation(&parent.input, None, random.next() as u32);
+                }
             }
-        }
-        search.run_mutations(&mut self.batch, Mutation::ByTarget).map(drop)
+        };
+        search.run_mutations(&mut self.batch, Mutation::ByTarget, fill).map(drop)
     }
 }
 
 /// Gives `LLVMFuzzerMutate` the parent's comparisons, and a few of the dictionary's tokens.
 fn send_hints(search: &mut Search) -> Result<()> {
-    let (comparisons, runner) = (comparison_log::log_parent(search)?, &mut *search.runner);
-    let tokens = (0..TOKENS).filter_map(|_| search.state.rand_mut().pick(&runner.assignment.dictionary));
-    runner.target.fast.set_hints(&input_to_state::for_custom_mutator(&comparisons, tokens));
+    let (comparisons, dispatcher) = (comparison_log::log_parent(search)?, &mut *search.dispatcher);
+    let tokens = (0..TOKENS).filter_map(|_| search.state.rand_mut().pick(&dispatcher.assignment.dictionary));
+    dispatcher.target.fast.set_hints(&input_to_state::for_custom_mutator(&comparisons, tokens));
     Ok(())
 }

@@ -19,7 +19,7 @@ const MAX_CREDIT: i64 = 50 * MILLISECOND as i64;
 const MAX_PATTERNS: usize = 1 << 22;
 
 pub fn register(setup: &Setup, pipeline: &mut Pipeline) {
-    if setup.runner.target.launch.reference.is_some() {
+    if setup.dispatcher.target.launch.reference.is_some() {
         pipeline.listener(Differential {
             takes_samples: setup.role == Role::Inputs,
             credit: 0,
@@ -39,9 +39,9 @@ struct Differential {
 
 impl Listener for Differential {
     fn after_batch(&mut self, search: &mut Search, batch: &Batch, evaluated: &Evaluated) -> Result<()> {
-        let runner = &mut *search.runner;
-        for input in evaluated.notable_inputs(batch).take_while(|_| !runner.assignment.stop.is_requested()) {
-            runner.triage.compare_with_reference(&mut runner.target, input)?;
+        let dispatcher = &mut *search.dispatcher;
+        for input in evaluated.notable_inputs(batch).take_while(|_| !dispatcher.assignment.stop.is_requested()) {
+            dispatcher.triage.compare_with_reference(&mut dispatcher.target, input)?;
         }
         if self.takes_samples && !evaluated.origin.is_other_worker() {
             self.sample(search, batch, evaluated)?;
@@ -52,10 +52,10 @@ impl Listener for Differential {
 
 impl Differential {
     fn sample(&mut self, search: &mut Search, batch: &Batch, evaluated: &Evaluated) -> Result<()> {
-        let (runner, outcomes) = (&mut *search.runner, &evaluated.results.outcomes);
+        let (dispatcher, outcomes) = (&mut *search.dispatcher, &evaluated.results.outcomes);
         // A campaign that has to be repeatable counts the cost, and any other times it.
-        let is_repeatable = runner.assignment.budget.is_limited;
-        let counted = if runner.target.pair()?.is_some_and(|pair| pair.is_quick()) { WAKING } else { FORK };
+        let is_repeatable = dispatcher.assignment.budget.is_limited;
+        let counted = if dispatcher.target.pair()?.is_some_and(|pair| pair.is_quick()) { WAKING } else { FORK };
         let earned = if is_repeatable { evaluated.cost } else { evaluated.time.as_nanos() as u64 } as i64;
         self.credit = (self.credit + earned).min(MAX_CREDIT.max(earned));
         if self.patterns.len() > MAX_PATTERNS {
@@ -64,14 +64,14 @@ impl Differential {
         // Inputs with a new set of edges alternate with random ones, since a wrong value needs no edge of its own.
         let mut slots = (0..outcomes.len()).filter(|&slot| outcomes[slot].uneventful);
         for choice in 0..outcomes.len() {
-            if self.credit <= 0 || runner.assignment.stop.is_requested() {
+            if self.credit <= 0 || dispatcher.assignment.stop.is_requested() {
                 break;
             }
             let is_new = |&slot: &usize| self.patterns.insert(outcomes[slot].pattern);
             let slot = (choice % 2 == 0).then(|| slots.find(is_new)).flatten();
             let (slot, start) = (slot.unwrap_or_else(|| search.state.rand_mut().under(outcomes.len())), Instant::now());
             if outcomes[slot].uneventful {
-                runner.triage.compare_with_reference(&mut runner.target, batch.input(slot))?;
+                dispatcher.triage.compare_with_reference(&mut dispatcher.target, batch.input(slot))?;
                 self.credit -= if is_repeatable { counted as i64 } else { start.elapsed().as_nanos() as i64 };
             }
         }

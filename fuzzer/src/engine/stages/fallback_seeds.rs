@@ -20,7 +20,7 @@ struct FallbackSeeds;
 impl BatchStage for FallbackSeeds {
     fn start(&mut self, search: &mut Search) -> Result<()> {
         if search.state.entries.is_empty() {
-            let (fast, max_len) = (&search.runner.target.fast, search.runner.limits().max_len);
+            let (fast, max_len) = (&search.dispatcher.target.fast, search.dispatcher.limits().max_len);
             let count = if fast.has(Capability::CustomMutator) { AS_LIBFUZZER } else { FALLBACK_SEEDS.len() };
             let mut batch = FALLBACK_SEEDS[..count].iter().map(|seed| &seed[..seed.len().min(max_len)]).collect();
             search.run(&mut batch, Origin::FallbackSeed)?;

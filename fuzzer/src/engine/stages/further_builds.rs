@@ -1,8 +1,8 @@
 //! Runs each seed and each new corpus entry on the builds that `--also` names.
 
 use super::Setup;
+use crate::engine::dispatcher::Dispatcher;
 use crate::engine::evaluate::Evaluated;
-use crate::engine::runner::Runner;
 use crate::engine::search::Search;
 use crate::engine::stage::{Listener, Pipeline};
 use crate::exec::{Batch, Options, Results, Until};
@@ -11,7 +11,7 @@ use crate::triage::FailedRun;
 use anyhow::Result;
 
 pub fn register(setup: &Setup, pipeline: &mut Pipeline) {
-    if !setup.runner.target.launch.also.is_empty() {
+    if !setup.dispatcher.target.launch.also.is_empty() {
         pipeline.listener(FurtherBuilds);
     }
 }
@@ -24,7 +24,7 @@ impl Listener for FurtherBuilds {
         if inputs.is_empty() {
             return Ok(());
         }
-        let (Runner { target, triage, .. }, mut results) = (&mut *search.runner, Results::default());
+        let (Dispatcher { target, triage, .. }, mut results) = (&mut *search.dispatcher, Results::default());
         for build in target.also()? {
             let options = Options::within(build.launch.spec.limits.timeout()).until(Until::Interrupted);
             build.twin.run(&mut inputs, &options, &mut results)?;

@@ -19,7 +19,8 @@ const FIRST_TREES: usize = 256;
 const NEW_TREE_ODDS: usize = 8;
 
 pub fn register(setup: &Setup, pipeline: &mut Pipeline) {
-    if let Some(grammar) = Grammar::of(&setup.runner.target.launch.spec.grammar).filter(|_| setup.role == Role::Inputs)
+    if let Some(grammar) =
+        Grammar::of(&setup.dispatcher.target.launch.spec.grammar).filter(|_| setup.role == Role::Inputs)
     {
         let (trees, entries, patterns, batch) = Default::default();
         pipeline.stage(GrammarStage { grammar, trees, entries, patterns, batch });
@@ -45,7 +46,7 @@ impl BatchStage for GrammarStage {
         let parent = own_tree.or_else(any_tree);
         let index = parent.and_then(|parent| self.entries[parent]).unwrap_or(chosen);
         let (runs, max_len, mut made) =
-            (search.runs_in(1, index).min(MAX_RUNS), search.runner.limits().max_len, Vec::new());
+            (search.runs_in(1, index).min(MAX_RUNS), search.dispatcher.limits().max_len, Vec::new());
         self.batch.clear();
         for _ in 0..runs {
             let random = search.state.rand_mut();

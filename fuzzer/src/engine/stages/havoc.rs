@@ -15,7 +15,7 @@ const COUNT_REWARD: f32 = 0.1;
 const LEARNING_INTERVAL: u64 = 32;
 
 pub fn register(setup: &Setup, pipeline: &mut Pipeline) {
-    let target = &setup.runner.target;
+    let target = &setup.dispatcher.target;
     // A harness with a mutator of its own may rely on getting nothing else.
     if !target.fast.has(Capability::CustomMutator) {
         let (batch, recipes, lessons) = Default::default();
@@ -32,33 +32,29 @@ struct HavocStage {
     lessons: u64,
 }
 
-impl HavocStage {
-    fn fill_batch(&mut self, state: &mut State, runs: usize, max_len: usize) {
-        let is_cheap = state.entry().cost < Costs::of_mutating(state.turn.parent.input.len());
-        let source = Source { input: &state.turn.parent.input, focus: &state.turn.parent.focus, max_len, is_cheap };
-        self.batch.clear();
-        self.recipes.clear();
-        while self.batch.len() < runs && self.batch.byte_len() < MAX_BATCH_BYTES {
-            self.havoc.mutate(&mut state.libafl, &state.vocabulary, &source, |mutated, recipe| {
-                if self.batch.byte_len() < MAX_BATCH_BYTES {
-                    self.batch.push(mutated);
-                    self.recipes.push(recipe);
-                }
-            });
-        }
-    }
-}
-
 impl BatchStage for HavocStage {
     fn perform(&mut self, search: &mut Search) -> Result<()> {
         while self.lessons < search.state.effort.batches / LEARNING_INTERVAL {
             self.lessons += 1;
             self.havoc.learn();
         }
-        let cost = search.prepare_mutations(Mutation::Random)?;
-        let runs = (search.runs_in(1, search.state.turn.parent.index) / cost).max(MIN_RUNS);
-        self.fill_batch(search.state, runs, search.runner.limits().max_len);
-        let finds = search.run_mutations(&mut self.batch, Mutation::Random)?.finds.clone();
+        let fill = |search: &mut Search, batch: &mut Batch, cost: usize| {
+            let (parent, max_len) = (search.state.turn.parent.clone(), search.dispatcher.limits().max_len);
+            let runs = (search.runs_in(1, parent.index) / cost).max(MIN_RUNS);
+            let is_cheap = search.state.entry().cost < Costs::of_mutating(parent.input.len());
+            let source = Source { input: &parent.input, focus: &parent.focus, max_len, is_cheap };
+            let State { libafl, vocabulary, .. } = &mut *search.state;
+            self.recipes.clear();
+            while batch.len() < runs && batch.byte_len() < MAX_BATCH_BYTES {
+                self.havoc.mutate(libafl, vocabulary, &source, |mutated, recipe| {
+                    if batch.byte_len() < MAX_BATCH_BYTES {
+                        batch.push(mutated);
+                        self.recipes.push(recipe);
+                    }
+                });
+            }
+        };
+        let finds = search.run_mutations(&mut self.batch, Mutation::Random, fill)?.finds.clone();
         // A post-processor may have added slots, which have no recipe.
         for (recipe, entry) in finds.iter().filter_map(|find| self.recipes.get(find.slot).zip(find.entry)) {
             self.havoc.reward(*recipe, if search.state.entries[entry].has_new_edge() { 1.0 } else { COUNT_REWARD });

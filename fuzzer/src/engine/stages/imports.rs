@@ -16,7 +16,7 @@ struct Imports {
 
 impl BatchStage for Imports {
     fn perform(&mut self, search: &mut Search) -> Result<()> {
-        let (exchange, max_len) = (search.runner.assignment.exchange.clone(), search.runner.limits().max_len);
+        let (exchange, max_len) = (search.dispatcher.assignment.exchange.clone(), search.dispatcher.limits().max_len);
         exchange.imports.run_next(self.takes_faults, max_len, |batch, origin| search.run(batch, origin).map(drop))
     }
 }

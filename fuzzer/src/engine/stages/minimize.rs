@@ -1,7 +1,7 @@
 //! Minimises findings within their share of the time, and the rest of them when the campaign ends.
 
 use super::{Role, Setup};
-use crate::engine::runner::Runner;
+use crate::engine::dispatcher::Dispatcher;
 use crate::engine::search::Search;
 use crate::engine::stage::{BatchStage, Pipeline};
 use crate::triage::MINIMIZING_TIME;
@@ -18,8 +18,8 @@ struct Minimize;
 
 impl BatchStage for Minimize {
     fn perform(&mut self, search: &mut Search) -> Result<()> {
-        let (Runner { assignment, triage, target, timeout, .. }, shares) =
-            (&mut *search.runner, &mut search.state.time_shares);
+        let (Dispatcher { assignment, triage, target, timeout, .. }, shares) =
+            (&mut *search.dispatcher, &mut search.state.time_shares);
         // A campaign that has to be repeatable leaves all minimising to its end.
         if timeout.uses_clock()
             && assignment.recorder.next_is_slow().is_some_and(|is_slow| shares.may_minimize(is_slow))
@@ -32,7 +32,7 @@ impl BatchStage for Minimize {
     }
 
     fn finish(&mut self, search: &mut Search) -> Result<()> {
-        let Runner { assignment, triage, target, .. } = search.runner;
+        let Dispatcher { assignment, triage, target, .. } = search.dispatcher;
         // A worker that only gives up its core leaves the findings to those that stay.
         let is_the_end = assignment.stop.is_requested() || assignment.budget.is_spent();
         while is_the_end && triage.minimize_next(target, MINIMIZING_TIME)? {}

@@ -3,7 +3,7 @@
 //! Each file has a function `register(setup, pipeline)`, which adds the technique's parts if the worker has a use for
 //! them. To add a technique, write its file and name it in the list below.
 
-use super::runner::Runner;
+use super::dispatcher::Dispatcher;
 use super::stage::Pipeline;
 
 pub use faults::TriedFaults;
@@ -17,7 +17,7 @@ pub enum Role {
 
 /// What a technique may look at to decide whether it takes part.
 pub struct Setup<'a> {
-    pub runner: &'a Runner,
+    pub dispatcher: &'a Dispatcher,
     pub role: Role,
 }
 
@@ -52,8 +52,8 @@ techniques! {
     sanitizers,
 }
 
-pub fn pipeline(runner: &Runner, role: Role) -> Pipeline {
+pub fn pipeline(dispatcher: &Dispatcher, role: Role) -> Pipeline {
     let mut pipeline = Pipeline::default();
-    TECHNIQUES.iter().for_each(|register| register(&Setup { runner, role }, &mut pipeline));
+    TECHNIQUES.iter().for_each(|register| register(&Setup { dispatcher, role }, &mut pipeline));
     pipeline
 }

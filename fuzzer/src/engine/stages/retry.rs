@@ -2,9 +2,9 @@
 //! somewhere new. That is how the search finds hangs, and slow inputs with new edges.
 
 use super::Setup;
+use crate::engine::dispatcher::Dispatcher;
 use crate::engine::evaluate::Evaluated;
 use crate::engine::origin::Origin;
-use crate::engine::runner::Runner;
 use crate::engine::search::Search;
 use crate::engine::stage::{BatchStage, Listener, Pipeline};
 use crate::exec::{Batch, Ending, Incident, Options, Results};
@@ -38,10 +38,10 @@ impl Listener for Collector {
     fn after_batch(&mut self, search: &mut Search, batch: &Batch, evaluated: &Evaluated) -> Result<()> {
         let (results, mut waiting) = (&evaluated.results, self.waiting.borrow_mut());
         for Incident { slot, report, .. } in &evaluated.cut_short {
-            if !results.fired(*slot).is_empty() && search.runner.triage.is_known_hang(report) {
+            if !results.fired(*slot).is_empty() && search.dispatcher.triage.is_known_hang(report) {
                 continue;
             }
-            let case = || batch.case(*slot, &*search.runner.target.fast);
+            let case = || batch.case(*slot, &*search.dispatcher.target.fast);
             // An endless loop may have no counter at all, so a new stack counts as somewhere new too.
             let is_new_stack = self.stacks.len() < MAX_STACKS && self.stacks.insert(FxBuildHasher.hash_one(report));
             if search.state.coverage.note_cut_short(results.hits(*slot)) {
@@ -65,8 +65,8 @@ impl Retry {
         let case = self.waiting.borrow_mut().pop_front_if(|_| search.state.time_shares.may_retry(is_last_chance));
         let Some(case) = case else { return Ok(false) };
         let (start, mut batch) = (Instant::now(), Batch::default());
-        batch.push_case(&case, search.runner.limits().max_len);
-        if !is_known_hang(search.runner, &mut batch)? {
+        batch.push_case(&case, search.dispatcher.limits().max_len);
+        if !is_known_hang(search.dispatcher, &mut batch)? {
             search.run(&mut batch, Origin::Rerun(None))?;
             search.flush()?;
             search.state.time_shares.note_retry(start.elapsed());
@@ -76,13 +76,13 @@ impl Retry {
 }
 
 /// A case with faults may have been waiting since before its hang was found. A short run tells.
-fn is_known_hang(runner: &mut Runner, batch: &mut Batch) -> Result<bool> {
+fn is_known_hang(dispatcher: &mut Dispatcher, batch: &mut Batch) -> Result<bool> {
     if !batch.has_faults() {
         return Ok(false);
     }
     let mut results = Results::default();
-    runner.target.fast.run(batch, &Options::within(runner.timeout.after(Duration::ZERO)), &mut results)?;
-    Ok(results.outcomes[0].ending == Ending::TimedOut && runner.triage.is_known_hang(results.report(0)))
+    dispatcher.target.fast.run(batch, &Options::within(dispatcher.timeout.after(Duration::ZERO)), &mut results)?;
+    Ok(results.outcomes[0].ending == Ending::TimedOut && dispatcher.triage.is_known_hang(results.report(0)))
 }
 
 impl BatchStage for Retry {
@@ -91,7 +91,7 @@ impl BatchStage for Retry {
     }
 
     fn finish(&mut self, search: &mut Search) -> Result<()> {
-        while !search.runner.assignment.stop.is_requested() && self.retry_one(search, true)? {}
+        while !search.dispatcher.assignment.stop.is_requested() && self.retry_one(search, true)? {}
         Ok(())
     }
 }

@@ -24,7 +24,7 @@ impl Listener for RewindAudit {
         if (batches.is_power_of_two() || batches.is_multiple_of(INTERVAL))
             && let Some(slot) = evaluated.results.outcomes.iter().rposition(|outcome| outcome.uneventful)
         {
-            search.runner.target.audit_rewinding(batch.input(slot))?;
+            search.dispatcher.target.audit_rewinding(batch.input(slot))?;
         }
         Ok(())
     }

@@ -29,7 +29,7 @@ const MAX_SUSPECT_BYTES: usize = 8 << 20;
 const LEAK_CHECK_INTERVALS: std::ops::Range<u64> = 20 * MILLISECOND..1000 * MILLISECOND;
 
 pub fn register(setup: &Setup, pipeline: &mut Pipeline) {
-    if setup.runner.target.has_sanitizer_twin() {
+    if setup.dispatcher.target.has_sanitizer_twin() {
         let sampler =
             Sampler { for_patterns: 0, for_samples: 0, patterns: vec![0; PATTERN_BITS / 64], pattern_count: 0 };
         let suspects = LeakSuspects { interval: LEAK_CHECK_INTERVALS.start, ..LeakSuspects::default() };
@@ -92,10 +92,10 @@ impl Sanitizers {
     }
 
     fn run_queue(&mut self, search: &mut Search, must_check_leaks: bool) -> Result<()> {
-        let (runner, coverage) = (&mut *search.runner, &mut search.state.coverage);
-        let results = runner.run_on_twin(&mut self.batch, Options::default(), coverage)?;
+        let (dispatcher, coverage) = (&mut *search.dispatcher, &mut search.state.coverage);
+        let results = dispatcher.run_on_twin(&mut self.batch, Options::default(), coverage)?;
         for (slot, (outcome, queued)) in results.outcomes.iter().zip(&self.slots).enumerate() {
-            self.sampler.charge(runner.costs.twin_surcharge(outcome, queued.expected_cost));
+            self.sampler.charge(dispatcher.costs.twin_surcharge(outcome, queued.expected_cost));
             // For a run with faults, the fast variant has shown already whether it may leak.
             if outcome.may_leak() && self.batch.faults(slot).is_empty() && outcome.ending.ran_to_its_end() {
                 self.suspects.add(self.batch.input(slot), queued.is_required);
@@ -105,9 +105,9 @@ impl Sanitizers {
         self.slots.clear();
         self.queued_cost = 0;
         let start = Instant::now();
-        runner.triage.check_leaks(&mut runner.target, &self.suspects.take_if_due(must_check_leaks))?;
-        runner.tally.twin_seconds += start.elapsed().as_secs_f64();
-        runner.report(coverage);
+        dispatcher.triage.check_leaks(&mut dispatcher.target, &self.suspects.take_if_due(must_check_leaks))?;
+        dispatcher.tally.twin_seconds += start.elapsed().as_secs_f64();
+        dispatcher.report(coverage);
         Ok(())
     }
 }

@@ -2,9 +2,9 @@
 
 use super::fallback_seeds::FALLBACK_SEEDS;
 use super::{Role, Setup};
+use crate::engine::dispatcher::Dispatcher;
 use crate::engine::import_queue::read_input;
 use crate::engine::origin::Origin;
-use crate::engine::runner::Runner;
 use crate::engine::search::Search;
 use crate::engine::stage::{BatchStage, Pipeline};
 use crate::exec::{Batch, Capability, Detail, Ending, MAX_BATCH_BYTES, Probe, Until};
@@ -26,7 +26,7 @@ struct Seeds;
 impl BatchStage for Seeds {
     /// Workers share the seeds out, and pass on to each other those that add coverage.
     fn start(&mut self, search: &mut Search) -> Result<()> {
-        let (assignment, max_len) = (search.runner.assignment.clone(), search.runner.limits().max_len);
+        let (assignment, max_len) = (search.dispatcher.assignment.clone(), search.dispatcher.limits().max_len);
         let (mut batch, mut next) = (Batch::default(), assignment.exchange.next_seed());
         while let Some(first) = next.filter(|_| !assignment.stop.is_requested()) {
             batch.clear();
@@ -42,33 +42,33 @@ impl BatchStage for Seeds {
             let evaluated = search.run(&mut batch, if first.is_saved { Origin::Corpus } else { Origin::Seed })?;
             if !first.is_saved {
                 let endings = Vec::from_iter(evaluated.results.outcomes.iter().map(|outcome| outcome.ending));
-                note_rejections(search.runner, &batch, &endings)?;
+                note_rejections(search.dispatcher, &batch, &endings)?;
             }
         }
         if assignment.index == 0 {
             if search.state.entries.len() <= 1 {
-                note_unread_input(search.runner)?;
+                note_unread_input(search.dispatcher)?;
             }
-            note_misplaced_options(search.runner);
+            note_misplaced_options(search.dispatcher);
         }
         Ok(())
     }
 }
 
 /// Counts a batch of the user's seeds. After the last one, tells the user if the target has rejected them all.
-fn note_rejections(runner: &mut Runner, batch: &Batch, endings: &[Ending]) -> Result<()> {
-    let exchange = &runner.assignment.exchange;
+fn note_rejections(dispatcher: &mut Dispatcher, batch: &Batch, endings: &[Ending]) -> Result<()> {
+    let exchange = &dispatcher.assignment.exchange;
     let mut counts = exchange.seed_counts.lock().unwrap();
     counts.ran += endings.len();
     counts.rejected += endings.iter().filter(|ending| matches!(ending, Ending::Rejected | Ending::Exited(1..))).count();
     let total = exchange.seeds.iter().rev().take_while(|seed| !seed.is_saved).take(counts.ran + 1).count();
     // A client is right to fail when its server hangs up.
-    let has_peer = runner.target.launch.spec.feed.endpoint.is_some();
+    let has_peer = dispatcher.target.launch.spec.feed.endpoint.is_some();
     if counts.ran != total || counts.rejected != total || batch.is_empty() || has_peer {
         return Ok(());
     }
-    let options = runner.full_timeout().detail(Detail::Evidence);
-    let results = runner.target.fast.run_inputs(batch.inputs().last(), &options)?;
+    let options = dispatcher.full_timeout().detail(Detail::Evidence);
+    let results = dispatcher.target.fast.run_inputs(batch.inputs().last(), &options)?;
     let how = match results.outcomes[0].ending {
         Ending::Exited(status) => format!("exit status {status}"),
         _ => "the harness returned -1".into(),
@@ -76,13 +76,13 @@ fn note_rejections(runner: &mut Runner, batch: &Batch, endings: &[Ending]) -> Re
     let output = String::from_utf8_lossy(&results.output);
     let quoted: String = output.lines().take(QUOTED_LINES).map(|line| format!("\n  | {line:.200}")).collect();
     let note = format!("the target rejects every seed ({how}). Check the seeds and its arguments.{quoted}");
-    runner.assignment.recorder.note(note);
+    dispatcher.assignment.recorder.note(note);
     Ok(())
 }
 
-fn note_misplaced_options(runner: &Runner) {
-    let (launch, recorder) = (&runner.target.launch, &runner.assignment.recorder);
-    if !runner.target.fast.has(Capability::Persistent) {
+fn note_misplaced_options(dispatcher: &Dispatcher) {
+    let (launch, recorder) = (&dispatcher.target.launch, &dispatcher.assignment.recorder);
+    if !dispatcher.target.fast.has(Capability::Persistent) {
         return;
     }
     if launch.mode.is_some_and(|mode| mode != Mode::Exec) {
@@ -95,9 +95,9 @@ fn note_misplaced_options(runner: &Runner) {
 
 /// Tells the user if the target never reads its input. A file system may not record reads, so the edges also have to
 /// show that the input made no difference.
-fn note_unread_input(runner: &mut Runner) -> Result<()> {
+fn note_unread_input(dispatcher: &mut Dispatcher) -> Result<()> {
     let (options, target) =
-        (runner.full_timeout().probe(Probe::InputRead).until(Until::Interrupted), &mut runner.target);
+        (dispatcher.full_timeout().probe(Probe::InputRead).until(Until::Interrupted), &mut dispatcher.target);
     if target.fast.has(Capability::Persistent)
         || !target.fast.has(Capability::ReadCheck)
         || !target.launch.spec.feed.is_plain()
@@ -108,7 +108,7 @@ fn note_unread_input(runner: &mut Runner) -> Result<()> {
     if !outcomes.is_empty()
         && outcomes.iter().all(|outcome| !outcome.read_input() && outcome.pattern == outcomes[0].pattern)
     {
-        runner.assignment.recorder.note(match target.launch.reads_standard_input() {
+        dispatcher.assignment.recorder.note(match target.launch.reads_standard_input() {
             true => "the target never reads its input, which is on standard input. If it takes a file, put @@ in its arguments",
             false => "the target never reads its input, which is the file @@. Check its arguments, or leave @@ out if it reads standard input",
         });

@@ -20,7 +20,7 @@ const MAX_SLICES: u64 = 16;
 
 pub fn register(setup: &Setup, pipeline: &mut Pipeline) {
     // A harness with a mutator of its own may rely on getting nothing else.
-    if !setup.runner.target.fast.has(Capability::CustomMutator) {
+    if !setup.dispatcher.target.fast.has(Capability::CustomMutator) {
         pipeline.stage(Trim::default());
     }
 }

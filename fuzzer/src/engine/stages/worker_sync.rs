@@ -8,7 +8,7 @@ use crate::exec::{Batch, MAX_BATCH_BYTES};
 use anyhow::Result;
 
 pub fn register(setup: &Setup, pipeline: &mut Pipeline) {
-    let published_at_start = setup.runner.assignment.exchange.published();
+    let published_at_start = setup.dispatcher.assignment.exchange.published();
     pipeline.stage(WorkerSync { cursor: 0, published_at_start, takes_faults: setup.role == Role::Faults });
 }
 
@@ -23,7 +23,7 @@ struct WorkerSync {
 impl WorkerSync {
     /// Returns whether there was anything to run.
     fn run_next(&mut self, search: &mut Search) -> Result<bool> {
-        let (assignment, max_len) = (&search.runner.assignment, search.runner.limits().max_len);
+        let (assignment, max_len) = (&search.dispatcher.assignment, search.dispatcher.limits().max_len);
         let limit = 8 * MAX_BATCH_BYTES / max_len.max(1 << 17) + 1;
         let cases = assignment.exchange.collect(&mut self.cursor, limit, |position, finder, case| {
             (finder != assignment.index || position < self.published_at_start)

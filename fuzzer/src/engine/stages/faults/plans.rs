@@ -1,6 +1,6 @@
 //! Mutates fault plans, together with the inputs that other stages mutate.
 
-use super::survey::{Survey, fault_at, push_with, survey};
+use super::survey::{CallSurvey, fault_at, push_with, survey};
 use crate::abi::faults::{Effect, Fault, Reached};
 use crate::abi::request;
 use crate::engine::cost::FORK;
@@ -85,7 +85,7 @@ impl BatchStage for Planner {
     /// Learns where the parent can be failed. In its first turn, it is failed at each of those places.
     fn perform(&mut self, search: &mut Search) -> Result<()> {
         let parent = search.state.turn.parent.clone();
-        let Survey { reached, fired } = survey(search.runner, &parent.input, &parent.faults)?;
+        let CallSurvey { reached, fired } = survey(search.dispatcher, &parent.input, &parent.faults)?;
         // An entry without faults is in the corpus of the worker for inputs too.
         (search.state.turn.fired, search.state.turn.is_analysed_elsewhere) = (fired, parent.faults.is_empty());
         if search.state.entry().turns == 0 {

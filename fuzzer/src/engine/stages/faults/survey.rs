@@ -2,7 +2,7 @@
 
 use crate::abi::faults::{Effect, Fault, Reached, fault};
 use crate::abi::request;
-use crate::engine::runner::Runner;
+use crate::engine::dispatcher::Dispatcher;
 use crate::exec::{Batch, Results};
 use crate::fault::kind_of;
 use anyhow::Result;
@@ -10,24 +10,24 @@ use anyhow::Result;
 /// A case has at most this many faults.
 const MAX_PLANNED: usize = 3;
 
-pub struct Survey {
+pub struct CallSurvey {
     /// The call contexts at which one more fault can go. They all come after the case's own faults.
     pub reached: Vec<Reached>,
     /// The case's own faults, as they fired.
     pub fired: Vec<Fault>,
 }
 
-pub fn survey(runner: &mut Runner, input: &[u8], faults: &[Fault]) -> Result<Survey> {
-    let (mut batch, mut results, options) = (Batch::from_iter([input]), Results::default(), runner.full_timeout());
+pub fn survey(dispatcher: &mut Dispatcher, input: &[u8], faults: &[Fault]) -> Result<CallSurvey> {
+    let (mut batch, mut results, options) = (Batch::from_iter([input]), Results::default(), dispatcher.full_timeout());
     batch.set_faults(0, faults, request::BUDGET | request::SURVEY);
-    runner.target.fast.run_settled(&mut batch, &options, &mut results)?;
-    let (fired, kinds) = (results.fired(0).into(), &runner.target.launch.spec.faults.kinds);
+    dispatcher.target.fast.run_settled(&mut batch, &options, &mut results)?;
+    let (fired, kinds) = (results.fired(0).into(), &dispatcher.target.launch.spec.faults.kinds);
     results.reached.retain(|reached| {
         faults.len() < MAX_PLANNED
             && (1..=reached.count).contains(&reached.first_after)
             && kinds.contains(&kind_of(reached.allowed))
     });
-    Ok(Survey { reached: results.reached, fired })
+    Ok(CallSurvey { reached: results.reached, fired })
 }
 
 /// A fault at the `occurrence`th call from a context.

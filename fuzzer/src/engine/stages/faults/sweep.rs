@@ -77,7 +77,7 @@ impl Listener for Collector {
         for (slot, is_find) in evaluated.slots().filter(|&(slot, _)| results.outcomes[slot].uneventful) {
             let has_room = waiting.len() < MAX_WAITING && batch.input(slot).len() < MAX_WAITING_LEN;
             if is_find || are_entries || has_room && results.trace(slot).flags & trace::NEW_SITE != 0 {
-                waiting.push_back(search.runner.case_in(batch, results, slot));
+                waiting.push_back(search.dispatcher.case_in(batch, results, slot));
             }
         }
         search.state.has_untried_work = !waiting.is_empty();
@@ -94,8 +94,8 @@ impl Sweep {
     /// Returns whether every fault that was new for this case has now run.
     fn sweep(&mut self, search: &mut Search, case: &Case) -> Result<bool> {
         let (start, faults) = (Instant::now(), Vec::from_iter(case.faults.iter().map(crate::fault::encode)));
-        let reached = survey(search.runner, &case.input, &faults)?.reached;
-        let (time, exchange) = (start.elapsed(), search.runner.assignment.exchange.clone());
+        let reached = survey(search.dispatcher, &case.input, &faults)?.reached;
+        let (time, exchange) = (start.elapsed(), search.dispatcher.assignment.exchange.clone());
         let untried = Vec::from_iter(reached.iter().flat_map(|reached| exchange.tried_faults.untried(reached)));
         if untried.is_empty() {
             return Ok(true);
@@ -113,7 +113,7 @@ impl Sweep {
 impl BatchStage for Sweep {
     /// Runs the cases with faults that earlier campaigns have saved.
     fn start(&mut self, search: &mut Search) -> Result<()> {
-        let (assignment, max_len) = (search.runner.assignment.clone(), search.runner.limits().max_len);
+        let (assignment, max_len) = (search.dispatcher.assignment.clone(), search.dispatcher.limits().max_len);
         while let Some(stored) = assignment.exchange.next_fault_seed().filter(|_| !assignment.stop.is_requested()) {
             if let Ok(case) = stored.load() {
                 self.batch.clear();

@@ -11,7 +11,7 @@ use crate::triage::{FailedRun, TWIN_SLOWDOWN, Triage};
 use anyhow::Result;
 use std::time::Instant;
 
-pub struct Runner {
+pub struct Dispatcher {
     pub assignment: Assignment,
     pub target: Target,
     pub triage: Triage,
@@ -22,7 +22,7 @@ pub struct Runner {
     spare_counters: usize,
 }
 
-impl Runner {
+impl Dispatcher {
     pub fn new(assignment: Assignment, target: Target) -> Self {
         Self {
             triage: Triage::new(assignment.recorder.clone(), &target),
