@@ -54,7 +54,7 @@ impl<'a> Suppressions<'a> {
                 } else if !replayed.is_tested {
                     recorder.note(format!(
                         "{id} counts as new: the baseline cannot be tested for it, because {}",
-                        finding.diagnosis.why_untested()
+                        replayed.why_untested(&finding)
                     ));
                 }
             }

@@ -143,7 +143,7 @@ fn describe(subject: &Subject, replayed: &Replayed, in_full: bool) -> String {
         ("flaky", None, _) => format!("flaky, it did not fail now but never did every time: {was}"),
         ("not tested", ..) => {
             let now = if bugs.is_empty() { "" } else { ". Without it: " };
-            let why = subject.finding.as_ref().map(|finding| finding.diagnosis.why_untested()).unwrap_or_default();
+            let why = subject.finding.as_ref().map(|finding| replayed.why_untested(finding)).unwrap_or_default();
             format!("not tested, because {why}: {was}{now}")
         }
         ("fixed", ..) => format!("fixed: {was}"),

@@ -1,6 +1,8 @@
 //! The builds of one target, each behind an executor.
 
-use super::{Advice, Batch, Capability, Ending, Executor, Launch, Options, Pair, Results, fork_server};
+use super::{
+    Advice, Batch, Capability, Ending, Executor, Launch, Options, Outcome, Pair, Probe, Results, Until, fork_server,
+};
 use crate::model::{Diagnosis, Mode, Variant};
 use crate::symbols::stack::is_library;
 use crate::sys::Stop;
@@ -137,6 +139,22 @@ impl Target {
         let symbols = index.locate(index.earliest(&different.collect())?, &mut self.launch.build.symbolizer())?;
         let frame = &symbols.iter().find(|symbol| !is_library(symbol)).or(symbols.first())?.frame;
         Some(format!("{} at {}", frame.name(), frame.short_place()?))
+    }
+
+    /// Whether a whole program ends without reading any of these inputs. A file system may not record reads, so the
+    /// edges also have to show that the inputs made no difference. Returns false if the executor cannot tell.
+    pub fn ignores_inputs(&mut self, inputs: &[&[u8]]) -> Result<bool> {
+        if self.fast.has(Capability::Persistent)
+            || !self.fast.has(Capability::ReadCheck)
+            || !self.launch.spec.feed.is_plain()
+        {
+            return Ok(false);
+        }
+        let options =
+            Options::within(self.launch.spec.limits.timeout()).probe(Probe::InputRead).until(Until::Interrupted);
+        let outcomes = self.fast.run_inputs(inputs.iter().copied(), &options)?.outcomes;
+        let is_ignored = |outcome: &Outcome| !outcome.read_input() && outcome.pattern == outcomes[0].pattern;
+        Ok(!outcomes.is_empty() && outcomes.iter().all(is_ignored))
     }
 
     /// Tells the twin what the fast variant has shown. Returns whether the twin has new plug-ins to load.

@@ -98,7 +98,7 @@ impl Recorder {
                 self.findings().mark_fixed(&finding.id)?;
                 self.announce(News::Fixed(Box::new(finding)));
             } else if replayed.verdict(&finding) == Recheck::NotTested {
-                self.note(format!("{} is not tested, because {}", finding.id, finding.diagnosis.why_untested()));
+                self.note(format!("{} is not tested, because {}", finding.id, replayed.why_untested(&finding)));
             } else if let Some(evidence) = replayed.same {
                 // An edit may have changed the key. It must not be taken from another finding that has just shown it.
                 let mut findings = self.findings();

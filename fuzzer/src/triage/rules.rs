@@ -131,9 +131,10 @@ pub struct Replayed {
     pub others: Vec<Evidence>,
     pub ending: Ending,
     pub output: Vec<u8>,
-    /// Every fault in the case happened, and every program that the bug needs was there. Without that, a bug that did
-    /// not show may still be there.
+    /// The target read the input, every fault in the case happened, and every program that the bug needs was there.
+    /// Without that, a bug that did not show may still be there.
     pub is_tested: bool,
+    pub has_ignored_input: bool,
 }
 
 /// What a replay says about a finding.
@@ -158,6 +159,14 @@ impl Replayed {
             None if !self.others.is_empty() => Recheck::Different,
             None if !finding.reproducible => Recheck::Flaky,
             None => Recheck::Fixed,
+        }
+    }
+
+    /// Explains to the user why the finding was not tested.
+    pub fn why_untested(&self, finding: &Finding) -> String {
+        match self.has_ignored_input {
+            true => "the target ended without reading its input. Check its arguments and environment".into(),
+            false => finding.diagnosis.why_untested(),
         }
     }
 

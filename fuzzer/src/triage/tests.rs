@@ -256,3 +256,14 @@ fn a_flaky_finding_stays_open_when_it_does_not_show() {
     bench.rebuild(|_| passes(), None);
     assert_eq!((bench.finding().0.state, bench.runs()), (State::Open, TRIES as usize));
 }
+
+#[test]
+fn a_fault_gets_a_closer_look_when_it_first_comes_alone() {
+    let (bench, mut deduplicator) = (Bench::new(two_bugs, None), dedup::Deduplicator::default());
+    let [read, write] = [1, 2].map(|context| crate::abi::faults::Fault { context, ..Default::default() });
+    let mut is_admitted = |faults: &[_]| {
+        deduplicator.admit_suspect(&bench.recorder, SuspectRun { input: b"", faults, is_new: false }).is_some()
+    };
+    assert!(is_admitted(&[read, write]) && !is_admitted(&[read, write]));
+    assert!(is_admitted(&[write]) && !is_admitted(&[write]));
+}

@@ -300,7 +300,20 @@ fn forgotten_arguments_do_not_make_a_finding_fixed_nor_an_odd_file_end_a_triage(
 }
 
 #[test]
-fn sharing_a_foreign_programs_start_up_changes_no_result() {
+fn a_finding_is_not_tested_by_a_run_that_never_reads_its_input() {
+    let source = r#"int main() { if (!getenv("FONTS")) return 1; READ(stdin); if (STARTS("bad")) abort(); }"#;
+    let mut project = Project::program(source);
+    project.environment.push(("FONTS", "here".into()));
+    project.seeds(&["bad"]).fuzz(0, "").exits(1);
+    project.environment.clear();
+    project.squall("replay").says("not tested, because the target ended without reading its input");
+    let project = project.with_target(&source.replace("return 1", "return 2"), "");
+    project.fuzz(0, "").exits(1).says("is not tested");
+    assert_eq!(project.finding()["state"], "open");
+}
+
+#[test]
+fn sharing_an_external_programs_start_up_changes_no_result() {
     for (before, input, arguments) in
         [("", "stdin", ""), ("", "fopen(argv[1], \"r\")", "@@"), ("font = open(\"/proc/self/exe\", 0);", "stdin", "")]
     {

@@ -7,7 +7,7 @@ use crate::engine::import_queue::read_input;
 use crate::engine::origin::Origin;
 use crate::engine::search::Search;
 use crate::engine::stage::{BatchStage, Pipeline};
-use crate::exec::{Batch, Capability, Detail, Ending, MAX_BATCH_BYTES, Probe, Until};
+use crate::exec::{Batch, Capability, Detail, Ending, MAX_BATCH_BYTES};
 use crate::model::Mode;
 use anyhow::Result;
 
@@ -93,22 +93,9 @@ fn note_misplaced_options(dispatcher: &Dispatcher) {
     }
 }
 
-/// Tells the user if the target never reads its input. A file system may not record reads, so the edges also have to
-/// show that the input made no difference.
-fn note_unread_input(dispatcher: &mut Dispatcher) -> Result<()> {
-    let (options, target) =
-        (dispatcher.full_timeout().probe(Probe::InputRead).until(Until::Interrupted), &mut dispatcher.target);
-    if target.fast.has(Capability::Persistent)
-        || !target.fast.has(Capability::ReadCheck)
-        || !target.launch.spec.feed.is_plain()
-    {
-        return Ok(());
-    }
-    let outcomes = target.fast.run_inputs(FALLBACK_SEEDS, &options)?.outcomes;
-    if !outcomes.is_empty()
-        && outcomes.iter().all(|outcome| !outcome.read_input() && outcome.pattern == outcomes[0].pattern)
-    {
-        dispatcher.assignment.recorder.note(match target.launch.reads_standard_input() {
+fn note_unread_input(Dispatcher { target, assignment, .. }: &mut Dispatcher) -> Result<()> {
+    if target.ignores_inputs(&FALLBACK_SEEDS)? {
+        assignment.recorder.note(match target.launch.reads_standard_input() {
             true => "the target never reads its input, which is on standard input. If it takes a file, put @@ in its arguments",
             false => "the target never reads its input, which is the file @@. Check its arguments, or leave @@ out if it reads standard input",
         });

@@ -46,7 +46,11 @@ pub fn replay(
                 bugs.iter_mut().for_each(|bug| bug.reproduction.tries = round);
             }
             let same = same.map(|evidence| Evidence { reproduction: total, ..evidence });
-            return Ok(Replayed { same, others: bugs, ending, output, is_tested });
+            // A bug that needs no input is minimised to an empty one, and can be tested without the input being read.
+            let may_be_fixed = finding.is_some() && same.is_none() && !case.input.is_empty();
+            let has_ignored_input = may_be_fixed && target.ignores_inputs(&[&case.input, b""])?;
+            let is_tested = is_tested && !has_ignored_input;
+            return Ok(Replayed { same, others: bugs, ending, output, is_tested, has_ignored_input });
         }
         round += 1;
     }

@@ -89,7 +89,10 @@ impl Deduplicator {
         // A fault that is known to do harm explains the run, whatever other faults came with it.
         let harmful =
             signatures.clone().find(|signature| self.seen.get(signature).is_some_and(|seen| !seen.ids.is_empty()));
-        let signature = harmful.or(signatures.next_back())?;
+        let last = signatures.next_back()?;
+        // Another fault can excuse the harm that the last one does. So runs with several faults are counted apart, and
+        // cannot use up the closer looks that the fault gets when it comes alone.
+        let signature = harmful.unwrap_or(if run.faults.len() == 1 { last } else { !last });
         let seen = self.seen.entry(signature).or_default();
         seen.times += 1;
         let is_due = match harmful {
