@@ -1,7 +1,7 @@
 """Compares this checkout's Squall with an earlier one, on runs per second and on branches covered.
 
-Each trial runs both binaries on one target with one random seed. On two cores they run at the same time and swap cores
-from one trial to the next, so a slow spell or a slow core affects both alike. On one core they take turns to go first.
+Each trial runs both binaries on one target with one random seed, at the same time and on the same core. The speed of a
+virtual core can halve and recover within seconds, and only two programs that share it are slowed down alike.
 The exit status is 1 if the new binary is clearly more than 3% behind on any row.
 """
 
@@ -9,6 +9,7 @@ import argparse
 import hashlib
 import math
 import os
+import queue
 import shutil
 import subprocess
 import sys
@@ -89,13 +90,24 @@ def prepare(target: Target, side: Side, seeds: range, seconds: int) -> list[Tria
 
 def run_in_pairs(race: tables.Race) -> None:
     """Runs every target's first trial, then every target's second, and so on."""
-    cores = [str(core) for core in sorted(os.sched_getaffinity(0))[:2]]
-    rounds = list(zip(*(zip(*sides, strict=True) for sides in race.values()), strict=True))
-    with ThreadPoolExecutor(len(cores)) as pool:
-        for number, pairs in enumerate(rounds, 1):
-            print(f"Trial {number} of {len(rounds)}", file=sys.stderr)
-            for pair in pairs:
-                list(pool.map(Trial.run, pair if number % 2 else reversed(pair), [cores[0], cores[-1]]))
+    rounds = zip(*(zip(*sides, strict=True) for sides in race.values()), strict=True)
+    # The two sides take turns to start first.
+    pairs = [pair[:: -1 if number % 2 else 1] for number, pairs in enumerate(rounds) for pair in pairs]
+    cores: queue.SimpleQueue[str] = queue.SimpleQueue()
+    for core in os.sched_getaffinity(0):
+        cores.put(str(core))
+
+    def run(pair: tuple[Trial, ...]) -> None:
+        core = cores.get()
+        print(f"Trial {pair[0].setup.seed} of {pair[0].setup.target.name}", file=sys.stderr)
+        try:
+            with ThreadPoolExecutor(len(pair)) as sides:
+                list(sides.map(lambda trial: trial.run(core), pair))
+        finally:
+            cores.put(core)
+
+    with ThreadPoolExecutor(cores.qsize()) as lanes:
+        list(lanes.map(run, pairs))
 
 
 def branches(trials: list[Trial]) -> list[float]:
@@ -125,12 +137,12 @@ def parse_options() -> argparse.Namespace:
     )
     parser.add_argument("--target", action="append", choices=TARGETS, help="use only this target; may be repeated")
     parser.add_argument("--trials", type=int, default=16, help="for each target; an even number (default: 16)")
-    parser.add_argument("--seconds", type=int, default=4, help="the length of a trial (default: 4)")
+    parser.add_argument("--seconds", type=int, default=6, help="the length of a trial (default: 6)")
     parser.add_argument("--first-seed", type=int, default=1, help="the random seed of the first trial (default: 1)")
     parser.add_argument("--build-only", action="store_true", help="build the targets, and run no trials")
     options = parser.parse_args()
     if options.trials < 2 or options.trials % 2:
-        parser.error("--trials has to be even and at least 2, so that each binary runs equally often on each core")
+        parser.error("--trials has to be even and at least 2, so that each binary starts first equally often")
     if options.seconds < 1:
         parser.error("--seconds has to be at least 1")
     return options
