@@ -8,6 +8,7 @@ use libafl::state::{HasCorpus, StdState};
 use libafl_bolts::rands::StdRand;
 use std::cell::Ref;
 use std::ops::Range;
+use std::rc::Rc;
 use std::time::Duration;
 
 /// LibAFL's own state: the cases, the random generator, and the metadata that its mutators read.
@@ -22,7 +23,7 @@ pub struct Entry {
     pub features: Vec<Feature>,
     /// The shortest input that has all of the features. It runs faster and each mutation is more likely to matter, but
     /// the input as it was found has more for mutations to work with. The search uses both.
-    pub shortest: Vec<u8>,
+    pub shortest: Rc<[u8]>,
     /// Where the input as it was found differs from its parent, and where that piece is in the shortest input.
     pub changed: Range<usize>,
     pub changed_in_shortest: Range<usize>,
@@ -38,8 +39,8 @@ pub struct Entry {
 }
 
 impl Entry {
-    pub fn new(input: &[u8], features: Vec<Feature>, changed: Range<usize>, cost: u64, time: Duration) -> Self {
-        let (shortest, changed_in_shortest) = (input.into(), changed.clone());
+    pub fn new(input: Rc<[u8]>, features: Vec<Feature>, changed: Range<usize>, cost: u64, time: Duration) -> Self {
+        let (shortest, changed_in_shortest) = (input, changed.clone());
         Self { features, shortest, changed, changed_in_shortest, cost, time, hidden_cost: 1.0, turns: 0, finds: 0 }
     }
 
@@ -82,15 +83,9 @@ pub struct Parent {
 }
 
 /// Entries are never removed, so their ids count up from 0.
-#[inline]
 pub fn case(state: &LibaflState, index: usize) -> Ref<'_, Case> {
     let testcase = state.corpus().get(CorpusId(index)).expect("entries are never removed").borrow();
     Ref::map(testcase, |testcase| testcase.input().as_ref().expect("the corpus is in memory"))
-}
-
-#[inline]
-pub fn input(state: &LibaflState, index: usize) -> Ref<'_, [u8]> {
-    Ref::map(case(state, index), |case| &case.input[..])
 }
 
 /// The part of `new` that is left between the start and the end that it shares with `old`.

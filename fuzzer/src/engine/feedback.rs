@@ -16,6 +16,7 @@ use libafl_bolts::Named;
 use serde::{Deserialize, Serialize};
 use std::borrow::Cow;
 use std::ops::Range;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -129,7 +130,9 @@ impl<EM> Feedback<EM, Case, Observers, State> for CoverageFeedback {
             return Err(Error::illegal_state("a case has to run before it joins the corpus"));
         };
         let changed = origin.parent().map_or(0..case.input.len(), |parent| difference(&parent.input, &case.input));
-        let entry = Entry::new(&case.input, std::mem::take(&mut self.features), changed.clone(), *cost, *time);
+        let input = Rc::<[u8]>::from(&case.input[..]);
+        state.vocabulary.inputs.push(input.clone());
+        let entry = Entry::new(input, std::mem::take(&mut self.features), changed.clone(), *cost, *time);
         if entry.has_new_edge() {
             note_new_edge(state, origin, &case.input, changed);
         }

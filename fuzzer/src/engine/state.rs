@@ -75,7 +75,7 @@ impl State {
         let (entry, case) = (&self.entries[index], corpus::case(&self.libafl, index));
         let (input, focus) = match form {
             Form::AsFound => (case.input.clone(), entry.changed.clone()),
-            Form::Shortest => (entry.shortest.clone(), entry.changed_in_shortest.clone()),
+            Form::Shortest => (entry.shortest.to_vec(), entry.changed_in_shortest.clone()),
         };
         Rc::new(Parent { index, input, focus, faults: case.faults.iter().map(crate::fault::encode).collect() })
     }

@@ -66,7 +66,8 @@ impl Bench {
     }
 
     fn corpus(&self) -> Vec<String> {
-        let input = |index| String::from_utf8_lossy(&super::corpus::input(&self.worker.state.libafl, index)).into();
+        let input =
+            |index| String::from_utf8_lossy(&super::corpus::case(&self.worker.state.libafl, index).input).into();
         (0..self.worker.state.entries.len()).map(input).collect()
     }
 
@@ -155,7 +156,7 @@ fn the_stages_climb_a_ladder_and_trim_what_they_find() {
     while bench.worker.state.entries[2].turns < 2 {
         bench.worker.take_turn().unwrap();
     }
-    assert_eq!(bench.worker.state.entries[2].shortest, b"go");
+    assert_eq!(bench.worker.state.entries[2].shortest[..], *b"go");
 }
 
 #[test]

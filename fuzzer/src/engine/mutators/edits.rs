@@ -2,10 +2,10 @@
 //! something new, and a parser that stops at an error never sees a change beyond it.
 
 use super::tokens::Vocabulary;
-use crate::engine::corpus::{self, LibaflState};
+use crate::engine::corpus::LibaflState;
 use crate::engine::random::Choices;
-use libafl::corpus::Corpus;
-use libafl::state::{HasCorpus, HasMaxSize, HasRand};
+
+use libafl::state::{HasMaxSize, HasRand};
 use libafl_bolts::rands::{Rand, StdRand};
 use std::ops::Range;
 
@@ -172,16 +172,16 @@ impl Edit<'_> {
     /// Puts a record of another entry before one of this input's, or in its place, or takes that one out.
     pub fn record(&mut self) -> bool {
         let Some(framing) = self.vocabulary.records.framing else { return false };
-        let entries = self.state.corpus().count();
+        let entries = self.vocabulary.inputs.len();
         let [other, own_choice, other_choice, action] =
             [entries, 1 << 30, 1 << 30, 4].map(|limit| self.random().under(limit));
         let choose =
             |input: &[u8], choice: usize| framing.records(input).nth(choice % framing.records(input).count().max(1));
         let Some(own) = choose(self.input, own_choice) else { return false };
-        let other = corpus::input(self.state, other);
+        let other = &self.vocabulary.inputs[other];
         self.spare.clear();
-        self.spare.extend_from_slice(&other[choose(&other, other_choice).filter(|_| action > 0).unwrap_or_default()]);
-        drop(other);
+        self.spare.extend_from_slice(&other[choose(other, other_choice).filter(|_| action > 0).unwrap_or_default()]);
+
         self.replace_with_spare(if action < 2 { own } else { own.start..own.start })
     }
 
@@ -197,10 +197,10 @@ impl Edit<'_> {
     }
 
     fn graft_ending(&mut self, replace: bool) -> bool {
-        let (at, entries) = (self.position(), self.state.corpus().count());
+        let (at, entries) = (self.position(), self.vocabulary.inputs.len());
         let [other, start, count] =
             [self.random().under(entries), self.random().next() as usize, self.random().size(256)];
-        let other = corpus::input(self.state, other);
+        let other = &self.vocabulary.inputs[other];
         let from = start % other.len().max(1);
         let start = match at.checked_sub(1).map(|before| self.input[before]) {
             None => 0,
@@ -221,7 +221,7 @@ impl Edit<'_> {
         }
         self.spare.clear();
         self.spare.extend_from_slice(&other[start..end]);
-        drop(other);
+
         start < end && self.replace_with_spare(range)
     }
 }

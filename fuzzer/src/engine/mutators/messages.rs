@@ -3,10 +3,10 @@
 use super::havoc::{Havoc, Recipe, Source};
 use super::tokens::Vocabulary;
 use crate::abi::session::{MAX_MESSAGES, NEXT, spans};
-use crate::engine::corpus::{self, LibaflState};
+use crate::engine::corpus::LibaflState;
 use crate::engine::random::Choices;
-use libafl::corpus::Corpus;
-use libafl::state::{HasCorpus, HasRand};
+
+use libafl::state::HasRand;
 
 type Messages = Vec<Vec<u8>>;
 
@@ -51,9 +51,9 @@ pub fn mutate(
 
 /// Changes the order around the message `at`, and leaves at least one. Returns the message that is new there.
 fn rearrange(state: &mut LibaflState, vocabulary: &Vocabulary, all: &mut Messages, at: usize) -> usize {
-    let count = state.corpus().count();
+    let count = vocabulary.inputs.len();
     let other = state.rand_mut().under(count);
-    let mut others = messages(&corpus::input(state, other));
+    let mut others = messages(&vocabulary.inputs[other]);
     let random = state.rand_mut();
     let (place, from, cut) =
         (at + usize::from(!random.one_in(4)), random.under(others.len()), random.under(all[at].len() + 1));

@@ -52,6 +52,9 @@ pub struct Vocabulary {
     pub operands: TokenSet,
     /// What was put into an input that then reached a new edge.
     pub learned: TokenSet,
+    /// The input of each corpus entry, to take pieces from. Looking an input up in LibAFL's corpus takes several cache
+    /// misses, which came to 5% of all time on expat.
+    pub inputs: Vec<std::rc::Rc<[u8]>>,
     pub records: super::framing::Learner,
 }
 

@@ -2,7 +2,7 @@
 
 use super::havoc::{Havoc, Source};
 use super::tokens::Vocabulary;
-use crate::engine::corpus::{self, LibaflState, new_libafl_state};
+use crate::engine::corpus::{LibaflState, new_libafl_state};
 use crate::engine::random::Choices;
 use crate::exec::Launch;
 use crate::model::Case;
@@ -15,6 +15,7 @@ use libafl::state::{HasCorpus, HasRand};
 pub struct UnguidedMutator {
     state: LibaflState,
     havoc: Havoc,
+    vocabulary: Vocabulary,
     max_len: usize,
 }
 
@@ -28,19 +29,20 @@ impl UnguidedMutator {
     ) -> Result<Self> {
         let mut state = new_libafl_state(seed)?;
         state.add_metadata(Tokens::from(tokens));
+        let mut vocabulary = Vocabulary::default();
         for parent in parents {
+            vocabulary.inputs.push(parent.into());
             state.corpus_mut().add(Case::of(parent).into())?;
         }
-        Ok(Self { state, havoc: Havoc::for_target(launch), max_len: launch.spec.limits.max_len })
+        Ok(Self { state, havoc: Havoc::for_target(launch), vocabulary, max_len: launch.spec.limits.max_len })
     }
 
     pub fn make(mut self, count: usize) -> Vec<Vec<u8>> {
-        let (parents, vocabulary, mut made) = (self.state.corpus().count(), Vocabulary::default(), Vec::new());
+        let (vocabulary, mut made) = (&self.vocabulary, Vec::new());
         while made.len() < count {
-            let index = self.state.rand_mut().under(parents);
-            let input = corpus::input(&self.state, index).to_vec();
-            let parent = Source { input: &input, focus: &(0..input.len()), max_len: self.max_len, is_cheap: false };
-            self.havoc.mutate(&mut self.state, &vocabulary, &parent, |mutated, _| made.push(mutated.into()));
+            let input = &vocabulary.inputs[self.state.rand_mut().under(vocabulary.inputs.len())];
+            let parent = Source { input, focus: &(0..input.len()), max_len: self.max_len, is_cheap: false };
+            self.havoc.mutate(&mut self.state, vocabulary, &parent, |mutated, _| made.push(mutated.into()));
         }
         made
     }

@@ -1,7 +1,7 @@
 //! Has the target's own `LLVMFuzzerCustomMutator` and `LLVMFuzzerCustomCrossOver` make inputs. They run inside the target.
 
 use super::{Setup, comparison_log};
-use crate::engine::corpus;
+
 use crate::engine::mutators::input_to_state;
 use crate::engine::random::Choices;
 use crate::engine::search::Search;
@@ -43,7 +43,7 @@ impl BatchStage for CustomMutator {
                     break;
                 } else if self.has_crossover && random.one_in(CROSSOVER_ODDS) {
                     let (other, seed) = (random.under(count), random.next() as u32);
-                    batch.push_mutation(&parent.input, Some(&corpus::input(&search.state.libafl, other)), seed);
+                    batch.push_mutation(&parent.input, Some(&search.state.vocabulary.inputs[other]), seed);
                 } else if self.has_mutator {
                     batch.push_mutation(&parent.input, None, random.next() as u32);
                 }
